@@ -7,11 +7,11 @@ from typing_extensions import TypeVar
 from ._compile import Child
 from ._driving.driver import BlockingDriver, Driver
 from ._results.checkpoint import Checkpoint
-from ._results.records import Origin
+from ._results.records import NodeInRun
 from ._results.shape import EdgeSpec, NodeSpec
 from ._results.stages import Stage
 from ._results.status import Status
-from ._runs.rules import Rule
+from ._runs.rules import ReuseRule
 
 _Deps = TypeVar("_Deps", covariant=True, default=Any)
 
@@ -134,7 +134,7 @@ class _Span(TypedDict):
 class _HasRecords:
     def read(self, path: str) -> Any: ...
     def _spans(self) -> list[_Span]: ...
-    def _records(self, node: int, start: int, stop: int, origin: Origin | None) -> list[Record]: ...
+    def _records(self, node: int, start: int, stop: int, origin: NodeInRun | None) -> list[Record]: ...
 
 @final
 class Ledger(_HasRecords):
@@ -330,7 +330,7 @@ class Lineages:
 
 @final
 class Rules:
-    def __new__(cls, graphs: Mapping[str, Sequence[Rule]]) -> Rules: ...
+    def __new__(cls, graphs: Mapping[str, Sequence[ReuseRule]]) -> Rules: ...
 
 class _Due(TypedDict):
     node: str
@@ -344,8 +344,8 @@ class _Standing(TypedDict):
     obstacles: list[str]
 
 @final
-class Past:
-    def __new__(cls, saved: Saved, lineages: Lineages, classes: Classes | None = None) -> Past: ...
+class Retracer:
+    def __new__(cls, saved: Saved, lineages: Lineages, classes: Classes | None = None) -> Retracer: ...
     def variables(self, frame: str, short_id: str) -> Kept | None: ...
     def variables_sum(self, frame: str, short_id: str) -> int | None: ...
     def reads(self, frames: Sequence[str]) -> list[tuple[str, dict[str, Any]]]: ...

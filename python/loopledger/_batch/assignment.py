@@ -32,7 +32,7 @@ class Item(NamedTuple):
     tokens_left: int | None = None  # of the whole batch's budget
 
 
-class Outcome(NamedTuple):
+class ItemOutcome(NamedTuple):
     result: Result
     spent: Usage = NOTHING
     was_finished: bool = False
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 class ChunkResults(NamedTuple):
     """Of a chunk's first items."""
 
-    outcomes: list[Outcome]
+    outcomes: list[ItemOutcome]
     seconds: float
 
 
@@ -81,17 +81,17 @@ class Assignment:
                 break
         return ChunkResults(outcomes, time.perf_counter() - started)
 
-    def _outcome(self, item: Item) -> Outcome:
+    def _outcome(self, item: Item) -> ItemOutcome:
         if isinstance(item.input, LoopledgerError):
-            return Outcome(refused_result(item.input))
+            return ItemOutcome(refused_result(item.input))
         try:
             if self._store and item.run_id is not None:
                 return self._stored_outcome(self._store, item.run_id, item)
             return self._run(item)
         except LoopledgerError as error:
-            return Outcome(refused_result(error), stale=error if isinstance(error, StaleRun) else None)
+            return ItemOutcome(refused_result(error), stale=error if isinstance(error, StaleRun) else None)
 
-    def _stored_outcome(self, store: Store, run_id: str, item: Item) -> Outcome:
+    def _stored_outcome(self, store: Store, run_id: str, item: Item) -> ItemOutcome:
         """A run that another worker has is waited for: it may be a twin input, or a dead worker's lease."""
         item = item._replace(input=self._judge.checked(item.input))
         pause = 0.005
@@ -117,7 +117,7 @@ class Assignment:
                 raise ResumeError(f"the batch was stopped while it waited for run `{run_id}`")
             pause = min(2 * pause, 0.5)
 
-    def _begin(self, item: Item, replaced: str | None) -> Outcome:
+    def _begin(self, item: Item, replaced: str | None) -> ItemOutcome:
         """`replaced` is the id that the key's earlier run was moved to."""
         notes = {INPUT_SUM: self._judge.input_sum(item.input)}
         if replaced is None:
@@ -126,7 +126,7 @@ class Assignment:
         key_scope = int.from_bytes(os.urandom(_KEY_SCOPE_BYTES))
         return self._run(item, notes=notes, key_scope=key_scope, reuse=replaced)
 
-    def _go_on(self, store: Store, stored: StoredRun, item: Item) -> Outcome | None:
+    def _go_on(self, store: Store, stored: StoredRun, item: Item) -> ItemOutcome | None:
         """None if the run is to be redone."""
         judge, is_finished = self._judge, stored.status in FINISHED
         earlier = stored_result(stored, store, output_only=is_finished)
@@ -140,14 +140,14 @@ class Assignment:
                     return None
                 raise other_workflow(stored.run_id, changes)
         if is_finished:
-            return Outcome(earlier, was_finished=True)
+            return ItemOutcome(earlier, was_finished=True)
         if stored.is_cancelled:  # only `resume` takes it up again
-            return Outcome(earlier)
+            return ItemOutcome(earlier)
         if self._changed == "redo" and not judge.is_worth_resuming(earlier):
             return None
         return self._run(item, earlier.usage, resume=True)
 
-    def _run(self, item: Item, spent_before: Usage = NOTHING, **how: Any) -> Outcome:
+    def _run(self, item: Item, spent_before: Usage = NOTHING, **how: Any) -> ItemOutcome:
         options = self._options
         if item.tokens_left is not None:
             _require_tokens(item)
@@ -156,7 +156,7 @@ class Assignment:
         result = self._workflow._jobs.run_queued(
             item.input, stop=self._stop, store=self._store, run_id=item.run_id, **how, **options
         )
-        return Outcome(result, combined(result.usage, spent_before, -1) if spent_before else result.usage)
+        return ItemOutcome(result, combined(result.usage, spent_before, -1) if spent_before else result.usage)
 
 
 def _require_tokens(item: Item) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._errors import InputError
 from .._kernel import refused_result, whole_number
 from .._stores import Store, open_store
-from .assignment import Assignment, Changed, Item, Outcome
+from .assignment import Assignment, Changed, Item, ItemOutcome
 from .dispatch import Dispatcher
 from .usage import combined
 
@@ -32,7 +32,7 @@ class Batch:
     finished in the store, and `usage` what this batch has spent on them.
     """
 
-    def __init__(self, outcomes: Generator[Outcome], keyed: bool) -> None:
+    def __init__(self, outcomes: Generator[ItemOutcome], keyed: bool) -> None:
         self._outcomes = outcomes
         self._keyed = keyed
         self.skipped = 0
@@ -138,7 +138,7 @@ def _outcomes(
     on: Executor | None,
     workers: int | None,
     token_budget: int | None,
-) -> Generator[Outcome]:
+) -> Generator[ItemOutcome]:
     executor = on or ThreadPoolExecutor(workers or DEFAULT_THREADS, "loopledger-map")
     size = workers or getattr(executor, "_max_workers", _ASSUMED_WORKERS)
     # A second chunk waits for each worker, unless `workers` is there to limit a larger executor, or it

@@ -14,7 +14,7 @@ from queue import SimpleQueue
 
 from .._errors import LoopledgerError
 from .._kernel import refused_result
-from .assignment import Assignment, ChunkResults, Item, Outcome
+from .assignment import Assignment, ChunkResults, Item, ItemOutcome
 from .shipping import Chunk, Shipper, run_chunk
 from .usage import tokens_in
 
@@ -54,10 +54,10 @@ class Dispatcher:
         self._suspects: list[Item] = []
         self._under_way: dict[Future[ChunkResults], list[Item]] = {}
         self._done: SimpleQueue[Future[ChunkResults]] = SimpleQueue()
-        self._outcomes: dict[int, Outcome] = {}
+        self._outcomes: dict[int, ItemOutcome] = {}
         self._fault: Exception | None = None
 
-    def outcomes(self) -> Iterator[Outcome]:
+    def outcomes(self) -> Iterator[ItemOutcome]:
         """A fault of the inputs or of the executor is raised after the results that come before it."""
         while True:
             while self._delivered in self._outcomes:
@@ -121,7 +121,7 @@ class Dispatcher:
                 self._suspects += reversed(items)
             else:
                 failure = LoopledgerError(f"each worker that ran this input died: {error}")
-                self._outcomes[items[0].number] = Outcome(refused_result(failure))
+                self._outcomes[items[0].number] = ItemOutcome(refused_result(failure))
             return
         self._outcomes.update(zip((item.number for item in items), outcomes, strict=False))
         for item in items[len(outcomes) :]:

@@ -25,7 +25,7 @@ from .._types import Deps, Input
 from .._values.fixed_fields import is_blurred, is_put_under_result
 from .._values.hints import Hint
 from .conditions import condition
-from .drafts import Draft, Entries, Part
+from .drafts import Draft, DraftPart, Entries
 from .fields import fields_of
 from .generating import generate_config, schema_entry, template_entries
 from .later import json_form, require_executor, require_own
@@ -48,7 +48,7 @@ from .outputs import Iterated, McpResult, McpTools, Reply
 from .paths import Path, Read, binding
 from .rules import answer_schema
 from .sites import here, refusal
-from .writing import Written
+from .writing import WrittenFile
 
 if TYPE_CHECKING:
     from .._kernel import NodeType
@@ -168,7 +168,7 @@ class Graph(Generic[Input, Deps]):
         if when is not _ALWAYS:
             entries["condition"] = condition(when, self._draft, "when")
         self._draft.edges.append(
-            Part(entries | written(checked(options, EdgeOptions, "edge")) if options else entries)
+            DraftPart(entries | written(checked(options, EdgeOptions, "edge")) if options else entries)
         )
 
     def chain(self, *nodes: AnyNode) -> None:
@@ -338,12 +338,12 @@ class Graph(Generic[Input, Deps]):
     @property
     def executors(self) -> dict[str, Any]:
         """By their types in `to_yaml()`."""
-        return Written(self._draft).executors
+        return WrittenFile(self._draft).executors
 
     @property
     def schemas(self) -> dict[str, Any]:
         """The classes of models' outputs and of inputs, by their names in `to_yaml()`."""
-        return Written(self._draft).schemas
+        return WrittenFile(self._draft).schemas
 
     def build(self, **options: Unpack[LoadOptions]) -> Workflow[Deps]:
         """Takes the options of `load`. `executors` and `schemas` replace the graph's own, by name."""
@@ -380,7 +380,7 @@ class Graph(Generic[Input, Deps]):
 
     def _to_load(self) -> tuple[Source, Entries]:
         """Its definition, and the options of `load` that this needs."""
-        file = Written(self._draft)
+        file = WrittenFile(self._draft)
         source = file.source()
         source.directory = self._directory
         return source, {"executors": file.executors, "schemas": file.schemas}
@@ -395,7 +395,7 @@ class Graph(Generic[Input, Deps]):
         if id in self._draft.nodes:
             fix = 'give this one another, as in `graph.node(function, "id")` or `graph.response("id", ...)`'
             raise refusal(f"two nodes have the id `{id}`", fix)
-        part = Part({"id": id, "type": kind})
+        part = DraftPart({"id": id, "type": kind})
         if config:
             part.entries["config"] = config
         node: AnyNode = Node(part, Read(self._draft, id, hint=Hint(out) if out else None))
@@ -417,12 +417,12 @@ class Graph(Generic[Input, Deps]):
                     out.update(is_blurred=True)
         return self._outs[id(executor)]
 
-    def _define(self, section: dict[str, Part], what: str, id: str, entries: Entries) -> str:
+    def _define(self, section: dict[str, DraftPart], what: str, id: str, entries: Entries) -> str:
         if not isinstance(id, str):
             raise refusal(f"the id of the {what} must be text", "the id comes first")
         if id in section:
             raise refusal(f"the {what} `{id}` is defined twice", "give one of them another id")
-        section[id] = Part(entries)
+        section[id] = DraftPart(entries)
         return id
 
 

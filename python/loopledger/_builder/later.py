@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from .. import _core
 from .._errors import LoopledgerError
 from .._kernel import MAX_NESTING, TOO_DEEP, NodeType, PerRun, Pool, Shareable, quote
-from .drafts import Draft, Part
+from .drafts import Draft, DraftPart
 from .sites import refusal
 
 IN_A_STEP = "work it out in an executor, and read that node's `out`"
@@ -81,7 +81,7 @@ def json_form(value: Any, keyword: str | None, depth: int = 0) -> Any:
         return sorted((json_form(item, keyword, depth + 1) for item in value), key=repr)
     if type(value) is dict:
         return {key: json_form(item, keyword, depth + 1) for key, item in value.items()}
-    if isinstance(getattr(value, "_part", None), Part):
+    if isinstance(getattr(value, "_part", None), DraftPart):
         raise refusal("this is a node, not its output", "write `node.out.field`", keyword=keyword)
     try:
         return _core.keep(value).plain()

@@ -20,7 +20,7 @@ from typing import (
 from .._core import Context, path_source
 from .._errors import DefinitionError, PathError
 from .._kernel import STRUCTURAL_CONFIGS, shape_behind
-from .drafts import Part
+from .drafts import DraftPart
 from .options import ErrorHandling, NodeOptions, ToolOptions, checked, taken, written
 from .outputs import ToolOutcome
 from .paths import Path, Read, binding
@@ -69,7 +69,7 @@ class Node(_Calling[Callable[P, Any]], Generic[P, Out]):
     out: _Outputs[Out] = _Outputs()
     """Its latest outputs, as a path."""
 
-    def __init__(self, part: Part, read: Read) -> None:
+    def __init__(self, part: DraftPart, read: Read) -> None:
         self._part, self._read = part, read
 
     @property

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from .._kernel import listed, quote
-from .._values.fixed_fields import Step, misread
+from .._values.fixed_fields import Access, misread
 from .._values.hints import Hint
 from .conditions import Condition, Operand, quoted
 from .drafts import Draft
@@ -22,20 +22,20 @@ _ALL = "[*]"
 class Read(NamedTuple):
     owner: Draft
     node: str
-    steps: tuple[Step, ...] = ()
+    accesses: tuple[Access, ...] = ()
     records: str = ""  # the brackets after the node's id
     hint: Hint | None = None  # of the node's outputs, if the loader can't know it
     may_be_absent: bool = False
     is_blurred: bool = False  # its outputs as a whole may not be what the executor returned
     is_guess: bool = False  # that it is `result`: a decorator may return fields instead
-    written: str | None = None  # the user's own text, which `steps` go on from
+    written: str | None = None  # the user's own text, which `accesses` go on from
 
     @property
     def is_history(self) -> bool:
         return self.records == _ALL or ":" in self.records
 
     def checked(self) -> Read:
-        if self.is_blurred and not self.steps:
+        if self.is_blurred and not self.accesses:
             raise refusal(
                 f"the `out` of `{self.node}` can't be read whole: None would come as `{{}}`, "
                 'and a plain value as `{"result": ...}`',
@@ -44,17 +44,17 @@ class Read(NamedTuple):
         return self
 
     def __str__(self) -> str:
-        rest = "".join(map(_spelt, self.steps))
+        rest = "".join(map(_spelt, self.accesses))
         if self.written:
             return self.written + rest
         is_bare = self.node != "input" and not rest.startswith(".")
         return self.node + (self.records or ("[-1]" if is_bare else "")) + rest
 
 
-def _spelt(step: Step) -> str:
-    if isinstance(step, int):
-        return f"[{step}]"
-    return f".{step}" if _NAME.fullmatch(step) or step.isidentifier() else f"[{quoted(step)}]"
+def _spelt(access: Access) -> str:
+    if isinstance(access, int):
+        return f"[{access}]"
+    return f".{access}" if _NAME.fullmatch(access) or access.isidentifier() else f"[{quoted(access)}]"
 
 
 class Path(Operand):
@@ -78,16 +78,16 @@ class Path(Operand):
             raise AttributeError(name)
         return self[name]
 
-    def __getitem__(self, step: object) -> Path:
+    def __getitem__(self, access: object) -> Path:
         read = self.__read__
         if read.is_history:
-            return Path(read._replace(records=_records(read, step)))
-        if not isinstance(step, str | int):
+            return Path(read._replace(records=_records(read, access)))
+        if not isinstance(access, str | int):
             raise refusal(f"{quote(repr(self))} takes only a key or an index in brackets", IN_A_STEP)
-        if read.is_guess and isinstance(step, str):
-            read = read._replace(steps=(), may_be_absent=False)
-        steps = (*read.steps, str.__str__(step) if isinstance(step, str) else int(step))
-        if read.hint and (found := misread(read.hint.options, steps)):
+        if read.is_guess and isinstance(access, str):
+            read = read._replace(accesses=(), may_be_absent=False)
+        accesses = (*read.accesses, str.__str__(access) if isinstance(access, str) else int(access))
+        if read.hint and (found := misread(read.hint.options, accesses)):
             fix = (
                 f"it has {listed(found.fields, 'and')}"
                 if found.fields
@@ -95,15 +95,15 @@ class Path(Operand):
             )
             message = f"{quote(found.owner)} has no field {quote(found.field)}"
             raise refusal(message, fix, near=(found.field, found.fields))
-        return Path(read._replace(steps=steps, is_guess=False))
+        return Path(read._replace(accesses=accesses, is_guess=False))
 
 
-def _records(read: Read, step: object) -> str:
+def _records(read: Read, access: object) -> str:
     if read.records == _ALL:
-        if type(step) is int:
-            return f"[{step}]"
-        if isinstance(step, slice) and step.step is None:
-            bounds = step.start, step.stop
+        if type(access) is int:
+            return f"[{access}]"
+        if isinstance(access, slice) and access.step is None:
+            bounds = access.start, access.stop
             if all(bound is None or type(bound) is int for bound in bounds):
                 return "[{}:{}]".format(*("" if bound is None else bound for bound in bounds))
     fix = "it takes one index or slice; name the field inside, as in `history(node.out.field)[-3:]`"
@@ -123,7 +123,7 @@ class First(Operand):
         fix = "test each path, and join the tests with `|`; a node that has not run reads as None"
         raise refusal(f"{quote(repr(self))} can't be part of a condition", fix)
 
-    def __getitem__(self, step: object) -> NoReturn:
+    def __getitem__(self, access: object) -> NoReturn:
         fix = "name it in each of its paths, as in `first(a.out.text, b.out.text)`"
         raise refusal(f"a field or an item can't be read from {quote(repr(self))}", fix)
 

@@ -6,12 +6,12 @@ from itertools import chain, count
 from typing import Any
 
 from .._kernel import CONFIGS, Location, Source, name_of_executor
-from .drafts import Draft, Entries, Part
+from .drafts import Draft, DraftPart, Entries
 from .rules import has_rules, require_no_code
 from .sites import Site, Sites, refusal
 
 
-class Written:
+class WrittenFile:
     """A draft, and all that it runs, as one file."""
 
     def __init__(self, root: Draft) -> None:
@@ -79,7 +79,7 @@ def _named(draft: Draft, known: dict[str, Draft], site: Site) -> tuple[str, bool
 class _File:
     """The root or a child, with its subgraphs."""
 
-    def __init__(self, whole: Written, draft: Draft, at: Location) -> None:
+    def __init__(self, whole: WrittenFile, draft: Draft, at: Location) -> None:
         self._whole, self._at = whole, at
         self._subgraphs: dict[str, Draft] = {}
         self._sections: dict[str, Entries] = {"subgraphs": {}}
@@ -113,14 +113,14 @@ class _File:
             }
         return graph
 
-    def _placed(self, part: Part, at: Location) -> Entries:
+    def _placed(self, part: DraftPart, at: Location) -> Entries:
         sites = self._whole.sites
         sites[at] = part.site
         for keys, site in part.later_sites.items():
             sites[at + keys] = site
         return part.entries
 
-    def _node(self, draft: Draft, part: Part, at: Location) -> Entries:
+    def _node(self, draft: Draft, part: DraftPart, at: Location) -> Entries:
         entries = self._placed(part, at)
         id, kind = entries["id"], entries["type"]
         if id in draft.executors:
@@ -164,7 +164,7 @@ class _File:
         return name
 
 
-def _with_input(inner: Draft, config: Entries, own: list[str], part: Part) -> Entries:
+def _with_input(inner: Draft, config: Entries, own: list[str], part: DraftPart) -> Entries:
     """Holds a node's variables against the input class of the graph that it runs, and adds its defaults."""
     variables = dict(config.get("variables", {}))
     fields = {field["name"]: field for field in inner.fields}

@@ -10,11 +10,11 @@ from .._definition import Faults
 from .._definition.model import Location
 from .._definition.wording import listed, quote
 from .._executors.signatures import Shape
-from .._values.fixed_fields import Misread, Step, misread_output
+from .._values.fixed_fields import Access, Misread, misread_output
 from .scope import GraphScope
 
 # For paths that the core has accepted. A key with an escape ends the part that is checked.
-_STEP = re.compile(r"""\.([^\s.\[\]()!=<>&|,'"]+)|\[(?:"([^"\\]*)"|'([^'\\]*)'|(-?\d+))\]""")
+_ACCESS = re.compile(r"""\.([^\s.\[\]()!=<>&|,'"]+)|\[(?:"([^"\\]*)"|'([^'\\]*)'|(-?\d+))\]""")
 _MOST_LISTED = 12
 
 
@@ -22,12 +22,12 @@ def check_reads(scope: GraphScope, shapes: Mapping[str, Shape]) -> None:
     """`shapes` are those of the nodes whose executors have a return annotation."""
     codecs = scope.file.load.compiled.codecs
     has_codec: Callable[[type], object] = codecs.of if codecs else lambda _: False
-    known: dict[tuple[Shape, tuple[Step, ...]], Misread | None] = {}
+    known: dict[tuple[Shape, tuple[Access, ...]], Misread | None] = {}
     for text, source, start, at in _reads(scope):
         if (shape := shapes.get(source)) and shape.returns:
-            steps, end = _steps(text, start + len(source))
-            if (key := (shape, tuple(steps))) not in known:
-                known[key] = misread_output(shape.returns, steps, has_codec)
+            accesses, end = _accesses(text, start + len(source))
+            if (key := (shape, tuple(accesses))) not in known:
+                known[key] = misread_output(shape.returns, accesses, has_codec)
             if found := known[key]:
                 _report(found, text[start:end], scope.nodes[source].type, at, scope.file.faults)
 
@@ -42,14 +42,14 @@ def _reads(scope: GraphScope) -> Iterator[tuple[str, str, int, Location]]:
         yield from ((path, _core.path_source(path), 0, binding.at) for path in binding.sources)
 
 
-def _steps(text: str, position: int) -> tuple[list[Step], int]:
+def _accesses(text: str, position: int) -> tuple[list[Access], int]:
     if text.startswith("[", position):  # which records
         position = text.index("]", position) + 1
-    steps: list[Step] = []
-    while found := _STEP.match(text, position):
-        steps.append(int(found[4]) if found[4] else found[1] or found[2] or found[3] or "")
+    accesses: list[Access] = []
+    while found := _ACCESS.match(text, position):
+        accesses.append(int(found[4]) if found[4] else found[1] or found[2] or found[3] or "")
         position = found.end()
-    return steps, position
+    return accesses, position
 
 
 def _report(found: Misread, path: str, executor: str, at: Location, faults: Faults) -> None:

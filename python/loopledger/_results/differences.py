@@ -61,7 +61,7 @@ class Steps:
 
     def variables(self, key: str) -> Kept | None:
         step = self.by_key[key]
-        return self._past.steps.variables(step.frame, step.record.short_id)
+        return self._past.retracer.variables(step.frame, step.record.short_id)
 
     def has_other_variables(self, other: Steps, key: str) -> bool:
         """False if those of either are not known."""
@@ -70,7 +70,7 @@ class Steps:
 
     def _variables_sum(self, key: str) -> int | None:
         step = self.by_key[key]
-        return self._past.steps.variables_sum(step.frame, step.record.short_id)
+        return self._past.retracer.variables_sum(step.frame, step.record.short_id)
 
 
 def diff(a: Recording, b: Recording) -> list[Difference]:

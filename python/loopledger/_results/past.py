@@ -25,14 +25,14 @@ class Past:
         return self.report.saved()
 
     @cached_property
-    def steps(self) -> _core.Past:
-        return _core.Past(self.saved, whole_lineages(self._about, self._starts()), self.report.classes)
+    def retracer(self) -> _core.Retracer:
+        return _core.Retracer(self.saved, whole_lineages(self._about, self._starts()), self.report.classes)
 
     def version(self, frame: str, node: str, short_id: str) -> str | None:
         """None for a record of format 1."""
         if (noted := text_at(self._starts(), short_id)) is None:
             return None
-        name = self.steps.graph_of(frame) if frame else ROOT
+        name = self.retracer.graph_of(frame) if frame else ROOT
         graphs = read_noted(noted)["graphs"]
         found = graphs[name]["nodes"].get(node) if name in graphs else None
         return found["version"] if found else None

@@ -14,7 +14,7 @@ Executions = dict[str, "Records"]
 _AT_ONCE = 256
 
 
-class Origin(NamedTuple):
+class NodeInRun(NamedTuple):
     """A node of one frame of a run. Its records ask it for what they don't hold."""
 
     past: Past
@@ -30,7 +30,7 @@ class Origin(NamedTuple):
         }
 
     def variables(self, short_id: str) -> Any:
-        variables = self.past.steps.variables(self.frame, short_id)
+        variables = self.past.retracer.variables(self.frame, short_id)
         return None if variables is None else variables.read_only()
 
     def version(self, short_id: str) -> str | None:
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 class Records(Sequence[Record]):
-    def __init__(self, owner: Ledger | Report, node: int, indexes: range, origin: Origin | None) -> None:
+    def __init__(self, owner: Ledger | Report, node: int, indexes: range, origin: NodeInRun | None) -> None:
         self._owner = owner
         self._node = node
         self._indexes = indexes
@@ -85,7 +85,7 @@ def executions_of(owner: Ledger | Report, past: Past | None = None, frame: str =
             owner,
             span["node"],
             range(span["start"], span["stop"]),
-            Origin(past, frame, span["id"]) if past else None,
+            NodeInRun(past, frame, span["id"]) if past else None,
         )
         for span in owner._spans()
     }

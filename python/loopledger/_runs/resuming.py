@@ -44,7 +44,7 @@ class Changes(NamedTuple):
     rerun: object = None
 
 
-class _Place(NamedTuple):
+class _Destination(NamedTuple):
     """Where a run goes on. It has a `writer` if the store has it already."""
 
     store: Journals
@@ -78,7 +78,9 @@ def resumed_job(
         contents = at_hand or _contents(origin)
         own_id = contents[1]["run_id"]
         if not (store and run_id is None and own_id and store._status_of(own_id, compiled.name)):
-            return _job(compiled, contents, changes, context, run_id, _Place(store, terms) if store else None)
+            return _job(
+                compiled, contents, changes, context, run_id, _Destination(store, terms) if store else None
+            )
         run_id = own_id
 
     def rehearse(stored: JournaledRun) -> None:
@@ -93,7 +95,12 @@ def resumed_job(
         if not (at_hand and isinstance(origin, Result) and writer.follows(origin._last_commit)):
             at_hand = None
         return _job(
-            compiled, at_hand or _agreed(stored, origin), changes, context, None, _Place(store, terms, writer)
+            compiled,
+            at_hand or _agreed(stored, origin),
+            changes,
+            context,
+            None,
+            _Destination(store, terms, writer),
         )
     except BaseException:
         writer.release()
@@ -110,7 +117,7 @@ def taken_job(
     upgrade: bool,
 ) -> Job:
     """For a worker, which has taken the run over."""
-    place = _Place(store, stored.terms._replace(graph=compiled.fit(deps is not None)), writer)
+    place = _Destination(store, stored.terms._replace(graph=compiled.fit(deps is not None)), writer)
     job = _job(compiled, read_stored(stored), Changes(deps=deps, upgrade=upgrade), context, None, place)
     assert job.recorder
     job.recorder.hands_on = job.is_patient = True
@@ -138,7 +145,7 @@ def _job(
     changes: Changes,
     context: Context,
     run_id: str | None = None,
-    place: _Place | None = None,
+    place: _Destination | None = None,
 ) -> Job:
     saved, about = contents
     if type(changes.upgrade) is not bool:

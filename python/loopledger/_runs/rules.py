@@ -23,7 +23,7 @@ Treatment = Literal["afresh", "live", "opened", "usual"]
 _TRANSPARENT = ("generate", "iterator", "workflow")
 
 
-class Rule(NamedTuple):
+class ReuseRule(NamedTuple):
     id: str
     treatment: Treatment
     is_trusted: bool
@@ -92,10 +92,10 @@ def _rules(
             must_be_reached(how) or has_one_beneath(graph, node) for node, how in own_treatments(graph)
         )
 
-    def rule(graph: str, node: Node, treatment: Treatment) -> Rule:
+    def rule(graph: str, node: Node, treatment: Treatment) -> ReuseRule:
         if treatment == "usual" and has_one_beneath(graph, node):
             treatment = "opened"
-        return Rule(
+        return ReuseRule(
             node.id, treatment, node.reuse is True, *hashes_of(noted["graphs"][graph]["nodes"][node.id])
         )
 

@@ -30,7 +30,7 @@ class Position:
     def __init__(self, compiled: Compiled, saved: _core.Saved, about: Mapping[str, Any]) -> None:
         self._compiled = compiled
         self._then = about["graphs"]
-        self._past = _core.Past(saved, before_upgrades(about.get("upgrades") or ()))
+        self._retracer = _core.Retracer(saved, before_upgrades(about.get("upgrades") or ()))
         self._pauses = frozenset(pause["id"] for pause in about["summary"]["pending"])
         self._plans: dict[str, _core.Plan] = {}
 
@@ -42,8 +42,8 @@ class Position:
     def due(self) -> set[str]:
         """The keys of the executions that were under way or next to start."""
         keys = {each["key"] for frame in self._frames(()) for each in frame.standing["due"]}
-        children = (child for key in keys for child in self._past.children_of(key))
-        tools = ((child, self._past.graph_of(child) or "") for child in children)
+        children = (child for key in keys for child in self._retracer.children_of(key))
+        tools = ((child, self._retracer.graph_of(child) or "") for child in children)
         return keys | {
             f"{child}/{name[len(_TOOL) : -1]}[0]" for child, name in tools if name.startswith(_TOOL)
         }
@@ -79,12 +79,12 @@ class Position:
             for due in frame.standing["due"]:
                 if frame.is_wanted and due["has_begun"] and due["node"] not in restart:
                     built = self._compiled.built.get((frame.graph, due["node"]))
-                    for key in reversed(self._past.children_of(due["key"])):
+                    for key in reversed(self._retracer.children_of(due["key"])):
                         waiting += self._children(key, built.children if built else ())
 
     def _children(self, key: str, wanted: Sequence[str]) -> Iterator[_Frame]:
         """Format 1 does not say which graph a frame is of, so it counts as one of each that fits."""
-        if (graph := self._past.graph_of(key)) is not None:
+        if (graph := self._retracer.graph_of(key)) is not None:
             if graph in self._then:  # or it is a tool of one step
                 yield self._frame(key, graph, graph in wanted)
             return
@@ -100,7 +100,7 @@ class Position:
         if graph not in self._plans:
             self._plans[graph] = bare_plan(self._then[graph])
         program = self._compiled.parts[graph].program if is_wanted else None
-        standing = self._past.standing(key, graph, self._plans[graph], program, self._pauses)
+        standing = self._retracer.standing(key, graph, self._plans[graph], program, self._pauses)
         return _Frame(key, graph, standing, is_wanted)
 
 

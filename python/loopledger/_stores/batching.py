@@ -17,7 +17,7 @@ class Mistaken(Exception):
     """A statement did not meet the row that its work relied on."""
 
 
-class _Noted:
+class _Statement:
     __slots__ = ("is_counted", "statement", "values")
 
     def __init__(self, statement: str, values: Sequence[Any]) -> None:
@@ -32,42 +32,42 @@ class _Noted:
         raise Mistaken
 
 
-class _Lane(deque[_Noted]):
-    def __call__(self, statement: str, values: Sequence[Any] = (), /) -> _Noted:
-        self.append(noted := _Noted(statement, values))
+class _Statements(deque[_Statement]):
+    def __call__(self, statement: str, values: Sequence[Any] = (), /) -> _Statement:
+        self.append(noted := _Statement(statement, values))
         return noted
 
     def next_kind(self) -> tuple[str, bool] | None:
         return (self[0].statement, self[0].is_counted) if self else None
 
 
-class Batch:
+class StatementBatch:
     def __init__(self, execute_many: ExecuteMany) -> None:
         self._execute_many = execute_many
-        self._lanes = defaultdict[Hashable, _Lane](_Lane)
+        self._queues = defaultdict[Hashable, _Statements](_Statements)
 
-    def lane(self, run: Hashable) -> Execute:
+    def queue(self, run: Hashable) -> Execute:
         """The statements of one run keep their order. One whose count is asked for meets one row at most."""
-        return self._lanes[run]
+        return self._queues[run]
 
     def send(self) -> None:
-        waiting = defaultdict[tuple[str, bool], list[_Lane]](list)
-        lanes = list(self._lanes.values())
+        waiting = defaultdict[tuple[str, bool], list[_Statements]](list)
+        queues = list(self._queues.values())
         while True:
-            for lane in lanes:
-                if kind := lane.next_kind():
-                    waiting[kind].append(lane)
+            for queue in queues:
+                if kind := queue.next_kind():
+                    waiting[kind].append(queue)
             if not waiting:
                 return
             statement, is_counted = kind = max(waiting, key=lambda kind: len(waiting[kind]))
-            lanes, rows = waiting.pop(kind), []
-            for lane in lanes:
-                while lane.next_kind() == kind:
-                    rows.append(lane.popleft().values)
+            queues, rows = waiting.pop(kind), []
+            for queue in queues:
+                while queue.next_kind() == kind:
+                    rows.append(queue.popleft().values)
             if self._execute_many(statement, rows) != len(rows) and is_counted:
                 raise Mistaken
 
 
-def batch_on(database: Database, execute: Execute) -> Batch | None:
+def batch_on(database: Database, execute: Execute) -> StatementBatch | None:
     many = database.many(execute)
-    return Batch(many) if many else None
+    return StatementBatch(many) if many else None

@@ -39,7 +39,7 @@ def commit(database: Database, changes: Sequence[Change], *, patience: float | N
         if batch := may_batch and batch_on(database, execute):
             for change in changes:
                 if change.writer is not None:
-                    change.work(batch.lane(change.writer))
+                    change.work(batch.queue(change.writer))
             batch.send()
             # Of the others, only a release must keep its place among a run's changes, and that is the last.
             rest = [change for change in changes if change.writer is None]

@@ -24,7 +24,7 @@ SYNC_SECONDS = 0.04
 _keepers: weakref.WeakSet[Keeper] = weakref.WeakSet()
 
 
-class Kept(Protocol):
+class KeptWriter(Protocol):
     """The writer of a run."""
 
     owner: Owner
@@ -46,7 +46,7 @@ class Keeper:
         self._start_empty()
         _keepers.add(self)
 
-    def add(self, writer: Kept) -> None:
+    def add(self, writer: KeptWriter) -> None:
         with self._lock:
             if not self._awake:
                 start_daemon("loopledger-store", self._keep)
@@ -54,13 +54,13 @@ class Keeper:
             self._writers.add(writer)
             self._had_a_run = True
 
-    def remove(self, writer: Kept) -> None:
+    def remove(self, writer: KeptWriter) -> None:
         with self._lock:
             self._writers.discard(writer)
 
     def _start_empty(self) -> None:
         self._lock = threading.Lock()
-        self._writers: set[Kept] = set()
+        self._writers: set[KeptWriter] = set()
         self._awake = False
 
     def _keep(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import InputError, ResumeError, RunCalledOff
 from .._kernel import NewRun, Verdict
 from . import events, format1, journal, pauses, runs, starts, tags
-from .batching import Batch
+from .batching import StatementBatch
 from .database import Execute
 from .owners import Owner
 from .reading import Outset, StoredRun
@@ -77,7 +77,7 @@ class Taking:
         found: Found,
         texts: starts.Texts | None = None,
         outset: Outset | None = None,
-        batch: Batch | None = None,
+        batch: StatementBatch | None = None,
     ) -> None:
         """`found` is locked. With an `outset` there is no owner to fence off, and nothing more to read."""
         database, owner, run_id = self._services.database, self._owner, found.run.run_id
@@ -104,7 +104,7 @@ class Taking:
             is_cancelled=0,
             sleeps=0,
         )
-        write = batch.lane(found.id) if outset and batch else execute
+        write = batch.queue(found.id) if outset and batch else execute
         if not runs.replace(database, write, found.id, found.run, run):
             raise database.damaged(run_id, "the details")
         before = run._replace(status=self._before.status, is_cancelled=self._before.is_cancelled)

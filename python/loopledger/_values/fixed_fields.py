@@ -14,7 +14,7 @@ from .hints import Hint, Option, field_hints
 from .models import ModelWay
 from .names import loaded_class
 
-Step = str | int
+Access = str | int
 Fields = dict[str, list[Option]]
 
 _LIBRARIES = {
@@ -50,38 +50,45 @@ def is_blurred(hint: Hint) -> bool:
     return None not in kinds and len({_has_no_fields(kind) for kind in kinds if kind}) > 1
 
 
-def misread_output(hint: Hint, steps: Sequence[Step], has_codec: Callable[[type], object]) -> Misread | None:
-    """The first step that can't be taken from the outputs of an executor that returns `hint`."""
+def misread_output(
+    hint: Hint, accesses: Sequence[Access], has_codec: Callable[[type], object]
+) -> Misread | None:
+    """The first access that can't be made to the outputs of an executor that returns `hint`."""
     if not is_put_under_result(hint):
-        return misread(hint.options, steps, has_codec)
-    if steps and isinstance(steps[0], str) and steps[0] != "result" and not steps[0].startswith("_"):
-        return Misread(steps[0], _names(hint.options), ["result"])
-    return misread(hint.options, steps[1:], has_codec) if steps[:1] == ["result"] else None
+        return misread(hint.options, accesses, has_codec)
+    if (
+        accesses
+        and isinstance(accesses[0], str)
+        and accesses[0] != "result"
+        and not accesses[0].startswith("_")
+    ):
+        return Misread(accesses[0], _names(hint.options), ["result"])
+    return misread(hint.options, accesses[1:], has_codec) if accesses[:1] == ["result"] else None
 
 
 def misread(
-    options: list[Option], steps: Iterable[Step], has_codec: Callable[[type], object] = lambda _: False
+    options: list[Option], accesses: Iterable[Access], has_codec: Callable[[type], object] = lambda _: False
 ) -> Misread | None:
-    for step in steps:
+    for access in accesses:
         if any(option.kind and has_codec(option.kind) for option in options):
             return None
         present = [option for option in options if option.kind is not _NOTHING]
-        if isinstance(step, int):
+        if isinstance(access, int):
             if not present or not all(map(_is_uniform_list, present)):
                 return None
             options = [each for option in present for each in option.arguments[0].options]
             continue
         forms = [_plain_form(option.kind) for option in present]
-        if forms and all(forms) and not step.startswith("_"):
+        if forms and all(forms) and not access.startswith("_"):
             return Misread(
-                step, _names(options), [], f"a path sees {forms[0]}; leave the rest to an executor"
+                access, _names(options), [], f"a path sees {forms[0]}; leave the rest to an executor"
             )
         fields = _fields_of_any(present)
-        if fields is None or (step not in fields and step.startswith("_")):
+        if fields is None or (access not in fields and access.startswith("_")):
             return None
-        if step not in fields:
-            return Misread(step, _names(options), [*fields])
-        options = fields[step]
+        if access not in fields:
+            return Misread(access, _names(options), [*fields])
+        options = fields[access]
     return None
 
 

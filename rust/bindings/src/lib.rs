@@ -5,12 +5,12 @@
 mod callee;
 mod hooks;
 mod ledger;
-mod past;
 mod paths;
 mod program;
 mod raw;
 mod record;
 mod report;
+mod retracer;
 mod rows;
 mod run;
 mod saved;
@@ -30,8 +30,6 @@ mod _core {
     #[pymodule_export]
     use crate::ledger::Ledger;
     #[pymodule_export]
-    use crate::past::Past;
-    #[pymodule_export]
     use crate::paths::{condition_sources, path_source};
     #[pymodule_export]
     use crate::program::Program;
@@ -39,6 +37,8 @@ mod _core {
     use crate::record::Record;
     #[pymodule_export]
     use crate::report::Report;
+    #[pymodule_export]
+    use crate::retracer::Retracer;
     #[pymodule_export]
     use crate::rows::{checksum, looping_record, pack_row, unpack_rows};
     #[pymodule_export]

@@ -24,7 +24,7 @@ pub struct Record {
     /// Whether its outputs were taken over from an earlier run.
     #[pyo3(get)]
     reused: bool,
-    /// Its node in its run, which knows the rest. An `Origin` of `_results/records.py`.
+    /// Its node in its run, which knows the rest. A `NodeInRun` of `_results/records.py`.
     origin: Option<Attached<Obj>>,
 }
 

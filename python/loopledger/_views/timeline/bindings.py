@@ -15,5 +15,5 @@ def bindings_read(result: Result, first_definition: str | None) -> dict[str, dic
         plan = bindings_plan(
             Source.from_store(first_definition), frozenset(result._header.get("user_types", ()))
         )
-    past = _core.Past(result._past.saved, whole_lineages(result._header, starts, first_plan=plan))
-    return dict(past.reads(["", *result._report.frame_keys("")]))
+    retracer = _core.Retracer(result._past.saved, whole_lineages(result._header, starts, first_plan=plan))
+    return dict(retracer.reads(["", *result._report.frame_keys("")]))

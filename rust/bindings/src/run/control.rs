@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use loopledger_core::run::{Machine, OnDroppedAnswer, Refusal, SeatUse, Status, Usage, Verdict};
+use loopledger_core::run::{Machine, OnDroppedAnswer, ResumeRefusal, SeatUse, Status, Usage, Verdict};
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -57,7 +57,7 @@ fn seat_states(uses: Vec<SeatUse<Obj>>, classes: &Bound<'_, Classes>) -> PyResul
 }
 
 #[derive(FromPyObject)]
-enum Earlier<'py> {
+enum ResumedFrom<'py> {
     Ended(PyRef<'py, Run>),
     Saved(PyRef<'py, Saved>),
 }
@@ -122,7 +122,7 @@ impl Run {
     fn replay(
         &self,
         py: Python<'_>,
-        past: Earlier<'_>,
+        past: ResumedFrom<'_>,
         seats: Vec<SeatState>,
         upgrades: Option<&Lineages>,
     ) -> PyResult<()> {
@@ -137,8 +137,8 @@ impl Run {
         machine.journal.upgrades = upgrades.map(|upgrades| upgrades.shared(py));
         machine.on_dropped_answer = Some(OnDroppedAnswer::Refuse);
         match past {
-            Earlier::Saved(saved) => return machine.replay(&saved.0, seats).map_err(damaged),
-            Earlier::Ended(run) => machine.go_on_from(&mut run.lock(py)?.machine, seats),
+            ResumedFrom::Saved(saved) => return machine.replay(&saved.0, seats).map_err(damaged),
+            ResumedFrom::Ended(run) => machine.go_on_from(&mut run.lock(py)?.machine, seats),
         }
         Ok(())
     }
@@ -482,8 +482,8 @@ impl Run {
             .map(|mut engine| (engine.machine.raised.take(), engine.machine.take_refusal()))
             .unwrap_or_default();
         let error = |refusal| match refusal {
-            Refusal::OfAnswer(why) => InputError::new_err((why,)),
-            Refusal::OfResume(why) => AnswerAtStake::new_err((why,)),
+            ResumeRefusal::OfAnswer(why) => InputError::new_err((why,)),
+            ResumeRefusal::OfChange(why) => AnswerAtStake::new_err((why,)),
         };
         Ok(raised.or_else(|| refusal.map(|refusal| exception_of(py, error(refusal)))))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use loopledger_core::run::{Earlier, Reuse, Rule};
+use loopledger_core::run::{Earlier, Reuse, ReuseRule};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -30,7 +30,7 @@ impl Rules {
     fn new(graphs: HashMap<String, Vec<RuleSpec>>) -> PyResult<Self> {
         let rule = |RuleSpec { id, treatment, is_trusted, version, model }| {
             let treatment = treatment.parse().map_err(|_| PyValueError::new_err(treatment))?;
-            Ok(Rule { id, treatment, is_trusted, version, model })
+            Ok(ReuseRule { id, treatment, is_trusted, version, model })
         };
         let graph = |(name, rules): (String, Vec<RuleSpec>)| {
             Ok((name, rules.into_iter().map(rule).collect::<PyResult<_>>()?))

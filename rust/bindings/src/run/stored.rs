@@ -41,7 +41,7 @@ impl Pending {
 #[derive(IntoPyObject)]
 pub enum Details {
     Pause(Pending),
-    Refusal(Option<String>),
+    Reason(Option<String>),
 }
 
 pub fn pause_change(
@@ -53,9 +53,9 @@ pub fn pause_change(
             if replaces_another { "replaced" } else { "opened" },
             Details::Pause(Pending::new(id.clone(), pause, classes)),
         ),
-        PauseChange::Settled => ("settled", Details::Refusal(None)),
-        PauseChange::Refused(cause) => ("refused", Details::Refusal(Some(cause))),
-        PauseChange::Dropped => ("dropped", Details::Refusal(None)),
+        PauseChange::Settled => ("settled", Details::Reason(None)),
+        PauseChange::Refused(cause) => ("refused", Details::Reason(Some(cause))),
+        PauseChange::Dropped => ("dropped", Details::Reason(None)),
     };
     (id, name, details)
 }

@@ -23,7 +23,7 @@ use crate::values::none;
 const TURN: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
-struct Place {
+struct StepperState {
     /// The call that is under way, and its context variables while it is suspended.
     call: Option<(Ticket, Box<Routine>)>,
     variables: Option<Variables>,
@@ -40,10 +40,10 @@ pub struct Stepper {
     /// `None` in the task that waits for the run.
     task: Attached<Obj>,
     callers_variables: Attached<Variables>,
-    place: Lock<Option<Box<Place>>>,
+    state: Lock<Option<Box<StepperState>>>,
 }
 
-enum Standing {
+enum CallState {
     Suspended(Obj),
     Finished(Option<(Ticket, Outcome<PythonHost>)>),
 }
@@ -54,7 +54,7 @@ impl Stepper {
             run,
             task: Attached::new(task),
             callers_variables: Attached::new(callers_variables),
-            place: Lock::new(None),
+            state: Lock::new(None),
         }
     }
 
@@ -67,13 +67,13 @@ impl Stepper {
 
     /// What to yield to the task; `None` when there is no more to do.
     pub fn resume(&self, py: Python<'_>, thrown: Option<PyErr>) -> PyResult<Option<Obj>> {
-        let mut place = self.place.lock(py)?.take().unwrap_or_default();
-        let mut scope = Scope::enter(py, self.callers_variables.get(py), place.variables.take())?;
-        let error = match self.work(py, &mut place, &mut scope, thrown) {
+        let mut state = self.state.lock(py)?.take().unwrap_or_default();
+        let mut scope = Scope::enter(py, self.callers_variables.get(py), state.variables.take())?;
+        let error = match self.work(py, &mut state, &mut scope, thrown) {
             Ok(None) => return Ok(None),
             Ok(yielded) => {
-                place.variables = scope.leave();
-                *self.place.lock(py)? = Some(place);
+                state.variables = scope.leave();
+                *self.state.lock(py)? = Some(state);
                 return Ok(yielded);
             }
             Err(error) => error,
@@ -88,7 +88,7 @@ impl Stepper {
             } else {
                 machine.abort(Status::Cancelled, exception.clone());
             }
-            if let Some((ticket, _)) = place.call {
+            if let Some((ticket, _)) = state.call {
                 machine.complete(ticket, Outcome::Nothing);
             }
         })?;
@@ -98,23 +98,23 @@ impl Stepper {
     fn work(
         &self,
         py: Python<'_>,
-        place: &mut Place,
+        state: &mut StepperState,
         scope: &mut Scope<'_>,
         thrown: Option<PyErr>,
     ) -> PyResult<Option<Obj>> {
         let run = self.run.bind(py);
-        let mut progress = self.wake(run, place, thrown)?;
+        let mut progress = self.wake(run, state, thrown)?;
         let mut turn_ends = None;
         loop {
             let finished = match progress {
-                Standing::Finished(finished) => finished,
-                Standing::Suspended(yielded) => return self.suspend(run, place).map(|()| Some(yielded)),
+                CallState::Finished(finished) => finished,
+                CallState::Suspended(yielded) => return self.suspend(run, state).map(|()| Some(yielded)),
             };
             let time = now();
             let turn_is_over = time.steady >= *turn_ends.get_or_insert(time.steady + TURN);
             let mut engine = run.get().lock_at(py, time)?;
             if let Some((ticket, _)) = finished
-                && std::mem::take(&mut place.is_suspended)
+                && std::mem::take(&mut state.is_suspended)
             {
                 engine.machine.task_wakes(ticket); // we hold the task too, so this runs no destructor
             }
@@ -136,106 +136,116 @@ impl Stepper {
                     engine.machine.task_leaves();
                     Next::Idle
                 });
-            let work = engine.work_for(run, next, &mut place.bench);
+            let work = engine.work_for(run, next, &mut state.bench);
             Run::unlock(run, engine)?;
 
             progress = match (work, next) {
                 (Some((ticket, work)), _) => {
                     scope.renew_if_changed(py)?;
-                    match perform(run, scope, &mut place.bench, ticket, work)? {
+                    match perform(run, scope, &mut state.bench, ticket, work)? {
                         Some(Outcome::NeedsTask(mut routine))
                             if self.is_in_callers_task(py) && routine.may_suspend(py) =>
                         {
                             if routine.variables.is_none() {
                                 routine.variables = scope.hand_over(py)?;
                             }
-                            Standing::Finished(Some((ticket, Outcome::NeedsTask(routine))))
+                            CallState::Finished(Some((ticket, Outcome::NeedsTask(routine))))
                         }
                         Some(Outcome::NeedsTask(mut routine)) => {
                             if !routine.object.is_coroutine() {
                                 routine.object = routine.object.call_method(intern!(py, "__await__"), &[])?;
                             }
-                            place.call = Some((ticket, routine));
-                            self.drive(py, place, None)?
+                            state.call = Some((ticket, routine));
+                            self.drive(py, state, None)?
                         }
-                        outcome => Standing::Finished(outcome.map(|outcome| (ticket, outcome))),
+                        outcome => CallState::Finished(outcome.map(|outcome| (ticket, outcome))),
                     }
                 }
-                (None, Next::Commit) => self.wait_for_store(py, place)?,
-                (None, Next::WaitForReader) => self.wait_for_reader(py, place)?,
+                (None, Next::Commit) => self.wait_for_store(py, state)?,
+                (None, Next::WaitForReader) => self.wait_for_reader(py, state)?,
                 (None, Next::Idle) => return Ok(None),
                 (None, _) if turn_is_over => return Ok(Some(none(py))),
-                (None, _) => Standing::Finished(None),
+                (None, _) => CallState::Finished(None),
             };
         }
     }
 
     /// Goes on with whatever the task was suspended in.
-    fn wake(&self, run: &Bound<'_, Run>, place: &mut Place, thrown: Option<PyErr>) -> PyResult<Standing> {
+    fn wake(
+        &self,
+        run: &Bound<'_, Run>,
+        state: &mut StepperState,
+        thrown: Option<PyErr>,
+    ) -> PyResult<CallState> {
         let py = run.py();
-        if let (Some((ticket, _)), None, None) = (&place.call, &place.wait, &thrown) {
+        if let (Some((ticket, _)), None, None) = (&state.call, &state.wait, &thrown) {
             let mut engine = run.get().lock(py)?;
             let (for_store, for_reader) =
                 (engine.machine.must_wait_for_store(*ticket), engine.machine.must_wait_for_reader(*ticket));
             drop(engine);
             if for_store {
-                return self.wait_for_store(py, place);
+                return self.wait_for_store(py, state);
             } else if for_reader {
-                return self.wait_for_reader(py, place);
+                return self.wait_for_reader(py, state);
             }
         }
-        self.drive(py, place, thrown)
+        self.drive(py, state, thrown)
     }
 
-    fn wait_for_store(&self, py: Python<'_>, place: &mut Place) -> PyResult<Standing> {
-        self.wait_for(place, |services| &services.recorder, intern!(py, "commit_soon"))
+    fn wait_for_store(&self, py: Python<'_>, state: &mut StepperState) -> PyResult<CallState> {
+        self.wait_for(state, |services| &services.recorder, intern!(py, "commit_soon"))
     }
 
-    fn wait_for_reader(&self, py: Python<'_>, place: &mut Place) -> PyResult<Standing> {
-        self.wait_for(place, |services| &services.channel, intern!(py, "room"))
+    fn wait_for_reader(&self, py: Python<'_>, state: &mut StepperState) -> PyResult<CallState> {
+        self.wait_for(state, |services| &services.channel, intern!(py, "room"))
     }
 
     /// `method` returns a coroutine, or `None` if there is nothing to wait for.
     fn wait_for(
         &self,
-        place: &mut Place,
+        state: &mut StepperState,
         service: fn(&Services) -> &Option<Obj>,
         method: &Bound<'_, PyString>,
-    ) -> PyResult<Standing> {
+    ) -> PyResult<CallState> {
         let wait = self.run.get().service(method.py(), service)?.call_method(method, &[])?;
-        place.wait = Some(wait).filter(|wait| !matches!(wait.exact(), Exact::None));
-        self.drive(method.py(), place, None)
+        state.wait = Some(wait).filter(|wait| !matches!(wait.exact(), Exact::None));
+        self.drive(method.py(), state, None)
     }
 
     #[inline(always)]
-    fn drive(&self, py: Python<'_>, place: &mut Place, mut thrown: Option<PyErr>) -> PyResult<Standing> {
-        if let Some(wait) = place.wait.take() {
+    fn drive(
+        &self,
+        py: Python<'_>,
+        state: &mut StepperState,
+        mut thrown: Option<PyErr>,
+    ) -> PyResult<CallState> {
+        if let Some(wait) = state.wait.take() {
             match step(py, &wait, thrown.take()) {
                 Ok(Sent::Yielded(yielded)) => {
-                    place.wait = Some(wait);
-                    return Ok(Standing::Suspended(yielded));
+                    state.wait = Some(wait);
+                    return Ok(CallState::Suspended(yielded));
                 }
                 Ok(Sent::Returned(_)) => {}
                 Err(error) => thrown = Some(error),
             }
         }
-        let Some((ticket, routine)) = &place.call else {
-            return thrown.map_or(Ok(Standing::Finished(None)), Err);
+        let Some((ticket, routine)) = &state.call else {
+            return thrown.map_or(Ok(CallState::Finished(None)), Err);
         };
         let returned = match routine.with_variables(py, |object| step(py, object, thrown)) {
-            Ok(Sent::Yielded(yielded)) => return Ok(Standing::Suspended(yielded)),
+            Ok(Sent::Yielded(yielded)) => return Ok(CallState::Suspended(yielded)),
             Ok(Sent::Returned(value)) => Ok(value),
             Err(error) if self.was_cancelled_by_another(py, *ticket, &error)? => return Err(error),
             Err(error) => Err(error),
         };
-        if place.is_suspended {
+        if state.is_suspended {
             self.forget_cancellations(py)?;
         }
         let (run, snapshot) = (self.run.bind(py), routine.snapshot.as_ref());
         let finished =
-            (*ticket, digest(run, *ticket, returned, &routine.arguments, snapshot, &mut place.bench.stacks)?);
-        place.call = None;
-        Ok(Standing::Finished(Some(finished)))
+            (*ticket, digest(run, *ticket, returned, &routine.arguments, snapshot, &mut state.bench.stacks)?);
+        state.call = None;
+        Ok(CallState::Finished(Some(finished)))
     }
 
     /// Those that a call has dealt with, as a `TaskGroup` does, must not count against the next.
@@ -253,10 +263,10 @@ impl Stepper {
             && self.task.get(py).call_method(intern!(py, "cancelling"), &[])?.bind(py).is_truthy()?)
     }
 
-    fn suspend(&self, run: &Bound<'_, Run>, place: &mut Place) -> PyResult<()> {
+    fn suspend(&self, run: &Bound<'_, Run>, state: &mut StepperState) -> PyResult<()> {
         // A task that only waits for the store or the reader will take what is ready afterwards.
-        let Some((ticket, _)) = place.call else { return Ok(()) };
-        if std::mem::replace(&mut place.is_suspended, true) {
+        let Some((ticket, _)) = state.call else { return Ok(()) };
+        if std::mem::replace(&mut state.is_suspended, true) {
             return Ok(());
         }
         Run::update(run, |machine| machine.task_suspends(ticket, self.task.get(run.py()).clone()))

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyDict, PyFloat, PyInt, PyList, PySet, PyString, PyTuple};
 
-use super::classes::{Layout, Plan};
+use super::classes::{ClassPlan, Layout};
 use super::views::{self, Children, Contents};
 use super::{Classes, Freezer, Lending, PyValue, none, text};
 use crate::hooks::{self, LoopledgerError};
@@ -297,7 +297,7 @@ impl<'a, 'py> Builder<'a, 'py> {
     /// Without its constructor, its validators or its `__post_init__`.
     fn regular_instance(
         &self,
-        plan: &Plan,
+        plan: &ClassPlan,
         fields: impl Iterator<Item = PyResult<Obj>>,
         unset: &[PyValue],
     ) -> PyResult<Obj> {

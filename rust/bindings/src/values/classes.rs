@@ -25,9 +25,9 @@ pub enum Layout {
     Other,
 }
 
-/// A `ClassPlan` of `_values/plans.py`, which says what its members mean.
+/// Its namesake in `_values/plans.py` says what its members mean.
 #[derive(FromPyObject)]
-pub struct Plan {
+pub struct ClassPlan {
     pub kind: Obj,
     pub layout: Layout,
     pub is_dumped_alike: bool,
@@ -45,7 +45,7 @@ pub struct Plan {
 pub struct Classes {
     codecs: Attached<Obj>,
     /// By the address of the class, which the plan keeps in use.
-    plans: Lock<FxHashMap<usize, Arc<Attached<Plan>>>>,
+    plans: Lock<FxHashMap<usize, Arc<Attached<ClassPlan>>>>,
 }
 
 #[pymethods]
@@ -81,19 +81,19 @@ impl Classes {
     }
 
     #[inline]
-    pub fn plan_of_instance(&self, object: &Obj) -> PyResult<Arc<Attached<Plan>>> {
+    pub fn plan_of_instance(&self, object: &Obj) -> PyResult<Arc<Attached<ClassPlan>>> {
         let py = object.py();
         let known = self.plans.lock(py)?.get(&object.class_address()).cloned();
         known.map_or_else(|| self.plan(&object.bind(py).get_type().into()), Ok)
     }
 
-    pub fn plan(&self, class: &Obj) -> PyResult<Arc<Attached<Plan>>> {
+    pub fn plan(&self, class: &Obj) -> PyResult<Arc<Attached<ClassPlan>>> {
         let (py, address) = (class.py(), class.as_ptr() as usize);
         if let Some(plan) = self.plans.lock(py)?.get(&address) {
             return Ok(plan.clone());
         }
         let plan = hooks::plan_for(py, &[class.clone(), self.codecs(py).clone()])?;
-        let plan = Arc::new(Attached::new(plan.bind(py).extract::<Plan>()?));
+        let plan = Arc::new(Attached::new(plan.bind(py).extract::<ClassPlan>()?));
         let mut plans = self.plans.lock(py)?;
         let forgotten = (plans.len() >= MOST_CLASSES).then(|| std::mem::take(&mut *plans));
         let replaced = plans.insert(address, plan.clone());

@@ -7,7 +7,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use smallvec::SmallVec;
 
-use super::classes::{Layout, Plan};
+use super::classes::{ClassPlan, Layout};
 use super::freeze::{Freezer, Frozen, access_of, too_deep, too_large, within_limits};
 use super::{ALTERED, Kept, PyValue, Refusal, views};
 use crate::raw::{Exact, Obj, with_buffer};
@@ -51,7 +51,7 @@ impl Freezer<'_, '_> {
         outcome.map_err(|error| Refusal::from_error(self.py, error))
     }
 
-    fn taken_apart(&mut self, object: &Obj, plan: &Plan, room: u16) -> Frozen {
+    fn taken_apart(&mut self, object: &Obj, plan: &ClassPlan, room: u16) -> Frozen {
         self.conversions += usize::from(!plan.is_dumped_alike);
         let parts = plan.take_apart.call(self.py, std::slice::from_ref(object));
         let (kind, note, form): (PyBackedStr, Obj, Obj) =
@@ -89,7 +89,7 @@ impl Freezer<'_, '_> {
     }
 
     /// Its note is its class's name, or that and a mapping of details.
-    fn with_fields(&mut self, object: &Obj, plan: &Plan, room: u16) -> Frozen {
+    fn with_fields(&mut self, object: &Obj, plan: &ClassPlan, room: u16) -> Frozen {
         let (py, conversions) = (self.py, self.conversions);
         let (start, room_inside) = (self.stacks.entries.len(), room.checked_sub(1).ok_or_else(too_deep)?);
         let attributes = plan.attribute_count.map(|_| object.bind(py).getattr(intern!(py, "__dict__")));
@@ -150,13 +150,13 @@ impl Freezer<'_, '_> {
     }
 
     /// A model's own JSON form, and the details that this needs.
-    fn dumped(&self, model: &Obj, plan: &Plan, fields: PyValue, unlike: &[Obj]) -> PyResult<(Obj, Obj)> {
+    fn dumped(&self, model: &Obj, plan: &ClassPlan, fields: PyValue, unlike: &[Obj]) -> PyResult<(Obj, Obj)> {
         let (fields, unlike) = (Bound::new(self.py, Kept::plain_new(fields))?, PyList::new(self.py, unlike)?);
         plan.dump.call(self.py, &[model.clone(), fields.into(), unlike.into()])?.bind(self.py).extract()
     }
 }
 
-fn unset_fields(model: &Obj, plan: &Plan) -> PyResult<Vec<PyValue>> {
+fn unset_fields(model: &Obj, plan: &ClassPlan) -> PyResult<Vec<PyValue>> {
     let py = model.py();
     let (set, mut unset) = (model.bind(py).getattr(intern!(py, "__pydantic_fields_set__"))?, Vec::new());
     if !plan.is_regular || set.len()? != plan.fields.len() {

@@ -35,9 +35,9 @@ pub enum Verdict<L> {
     Expired,
 }
 
-pub enum Refusal {
+pub enum ResumeRefusal {
     OfAnswer(String),
-    OfResume(String),
+    OfChange(String),
 }
 
 pub enum PauseChange<L> {
@@ -59,7 +59,7 @@ pub(super) struct Pauses<L> {
     early_verdicts: BTreeMap<String, Verdict<L>>,
     /// Those that the store has not been handed yet.
     changes: Vec<(String, PauseChange<L>)>,
-    refusal: Option<Refusal>,
+    refusal: Option<ResumeRefusal>,
     /// Those that expired and got no record, with their frames' fingerprints.
     lapsed: Vec<(String, u64)>,
 }
@@ -98,11 +98,11 @@ impl<H: Host> Machine<H> {
     }
 
     /// What the caller raises.
-    pub fn take_refusal(&mut self) -> Option<Refusal> {
+    pub fn take_refusal(&mut self) -> Option<ResumeRefusal> {
         self.pauses.refusal.take()
     }
 
-    pub(super) fn refuse_at_end(&mut self, refusal: Refusal) {
+    pub(super) fn refuse_at_end(&mut self, refusal: ResumeRefusal) {
         self.pauses.refusal.get_or_insert(refusal);
     }
 
@@ -189,7 +189,7 @@ impl<H: Host> Machine<H> {
             (None, _) => {}
             (Some(cause), Verdict::Answer(_)) => {
                 let why = format!("the answer to `{id}` was refused, and the run stays paused: {cause}");
-                self.refuse_at_end(Refusal::OfAnswer(why));
+                self.refuse_at_end(ResumeRefusal::OfAnswer(why));
                 self.stop(Status::Paused, None, false);
             }
             (Some(cause), _) => {

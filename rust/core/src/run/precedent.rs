@@ -25,7 +25,7 @@ pub enum Treatment {
     Usual,
 }
 
-pub struct Rule {
+pub struct ReuseRule {
     pub id: String,
     pub treatment: Treatment,
     /// That it, or a step beneath it, looked beyond its variables is no reason to run it again.
@@ -87,7 +87,7 @@ impl VariablesSum {
 
 /// A step of the earlier run that has a record.
 #[derive(Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct EarlierStep {
     pub traced: Traced,
     pub variables: VariablesSum,
 }
@@ -98,15 +98,15 @@ pub(super) struct Precedent<L> {
     /// For each node of this run's plan, its number among the saved nodes.
     saved_nodes: Vec<Option<usize>>,
     /// By saved node.
-    queues: Vec<Queue>,
+    queues: Vec<StepQueue>,
 }
 
 /// A node's steps that were retraced and have not been asked for yet.
 #[derive(Clone, Default)]
-struct Queue {
+struct StepQueue {
     total: usize,
     first_index: usize,
-    steps: std::collections::VecDeque<Step>,
+    steps: std::collections::VecDeque<EarlierStep>,
 }
 
 impl<L: Leaf> Precedent<L> {
@@ -115,7 +115,7 @@ impl<L: Leaf> Precedent<L> {
         for (number, id) in retrace.saved.nodes.iter().enumerate() {
             plan.find(id).into_iter().for_each(|node| saved_nodes[node] = Some(number));
         }
-        let mut queues = vec![Queue::default(); retrace.saved.nodes.len()];
+        let mut queues = vec![StepQueue::default(); retrace.saved.nodes.len()];
         retrace.saved.records.iter().for_each(|record| queues[record.node].total += 1);
         Precedent { retrace, saved_nodes, queues }
     }
@@ -127,7 +127,7 @@ impl<L: Leaf> Precedent<L> {
 
     /// A node's steps must be asked for in ascending order.
     #[inline]
-    pub fn step(&mut self, node: usize, index: usize, digester: &mut Digester<L>) -> Option<Step> {
+    pub fn step(&mut self, node: usize, index: usize, digester: &mut Digester<L>) -> Option<EarlierStep> {
         let wanted = self.saved_nodes[node].filter(|_| self.has_step(node, index))?;
         loop {
             let queue = &mut self.queues[wanted];
@@ -141,12 +141,12 @@ impl<L: Leaf> Precedent<L> {
             let traced = self.retrace.step(|name, value| variables.add(name, &value, digester))?;
             self.queues[self.retrace.saved.records[traced.record].node]
                 .steps
-                .push_back(Step { traced, variables });
+                .push_back(EarlierStep { traced, variables });
         }
     }
 
     #[inline]
-    pub fn record(&self, step: Step) -> &SavedRecord {
+    pub fn record(&self, step: EarlierStep) -> &SavedRecord {
         &self.retrace.saved.records[step.traced.record]
     }
 

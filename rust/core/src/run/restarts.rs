@@ -1,7 +1,7 @@
 //! What a resume keeps of an unfinished execution whose variables have changed, and what it may throw away.
 
 use super::machine::ROOT;
-use super::{Host, Machine, Refusal, Ticket};
+use super::{Host, Machine, ResumeRefusal, Ticket};
 use crate::journal::Fact;
 use crate::value::{Value, View};
 
@@ -74,7 +74,7 @@ impl<H: Host> Machine<H> {
         );
         self.fail_everything(&message);
         if let Some(OnDroppedAnswer::Refuse) = self.on_dropped_answer {
-            self.refuse_at_end(Refusal::OfResume(message.clone()));
+            self.refuse_at_end(ResumeRefusal::OfChange(message.clone()));
         }
         message
     }

@@ -11,15 +11,15 @@ use super::calls::Phase;
 use super::children::FAILED;
 use super::machine::ROOT;
 use super::marks::{MIXED, PEEKED};
-use super::precedent::{Precedent, Step, VariablesSum};
-use super::{Action, Earlier, EventKind, Host, Lane, Machine, Rule, Ticket, Treatment};
+use super::precedent::{EarlierStep, Precedent, VariablesSum};
+use super::{Action, Earlier, EventKind, Host, Lane, Machine, ReuseRule, Ticket, Treatment};
 use crate::journal::{Fact, Memo};
 use crate::ledger::{Entry, Outputs};
 use crate::route::{Mark, Route};
 use crate::value::{Digester, Leaf, Value};
 
 /// For each node of each of a run's programs, by the program's name.
-pub type Rules = Arc<FxHashMap<String, Arc<[Rule]>>>;
+pub type Rules = Arc<FxHashMap<String, Arc<[ReuseRule]>>>;
 
 pub struct Reuse<L> {
     earlier: Earlier<L>,
@@ -43,7 +43,7 @@ pub struct Halt<L> {
 }
 
 struct FrameReuse<L> {
-    rules: Arc<[Rule]>,
+    rules: Arc<[ReuseRule]>,
     precedent: Option<Box<Precedent<L>>>,
     /// It is beneath a node that runs afresh.
     is_afresh: bool,
@@ -199,7 +199,7 @@ impl<H: Host> Machine<H> {
             Some((step, precedent.record(step).route.contains(&Mark::FAILED)))
         });
         let variables = self.sum_variables(index, node, &mut reuse.digester)?;
-        let is_same = |step: Step| !step.traced.has_variables || step.variables == variables;
+        let is_same = |step: EarlierStep| !step.traced.has_variables || step.variables == variables;
         Some(match (treatment, found) {
             // What it asks of its model or its children tells more than its variables do.
             (Treatment::Opened, Some((_, false))) => Choice::Start,
@@ -258,7 +258,7 @@ impl<H: Host> Machine<H> {
         reuse: &mut Reuse<H::Leaf>,
         index: usize,
         node: usize,
-        step: Step,
+        step: EarlierStep,
     ) -> Option<Choice<H::Leaf>> {
         let precedent = reuse.frames[index].precedent.as_ref()?;
         let (outputs, record) = (precedent.retrace.outputs(step.traced)?, precedent.record(step));

@@ -14,7 +14,7 @@ use loopledger_core::path::Path;
 use loopledger_core::plain::{Plain, PlainLeaf};
 use loopledger_core::plan::{Binding, Edge, Node, Plan};
 use loopledger_core::run::{
-    Action, Behavior, Earlier, Executor, Lane, Leased, Policy, Program, Retry, Reuse, Rule, Treatment,
+    Action, Behavior, Earlier, Executor, Lane, Leased, Policy, Program, Retry, Reuse, ReuseRule, Treatment,
 };
 
 pub const TIMEOUT: Duration = Duration::from_millis(100);
@@ -115,7 +115,7 @@ impl Graph {
                 let is_edited = graph.script(node).is_edited;
                 let treatment =
                     if graph.runs_again(node) && !is_edited { Treatment::Opened } else { Treatment::Usual };
-                Rule { id: id(node), treatment, is_trusted: false, version: is_edited.into(), model: 0 }
+                ReuseRule { id: id(node), treatment, is_trusted: false, version: is_edited.into(), model: 0 }
             };
             (graph.name.clone(), (0..graph.behaviors.len()).map(rule).collect())
         };

@@ -37,7 +37,7 @@ struct Contents {
 }
 
 #[pyclass(frozen, module = "loopledger._core")]
-pub struct Past {
+pub struct Retracer {
     contents: Lock<Contents>,
     classes: Py<Classes>,
 }
@@ -105,7 +105,7 @@ impl Contents {
 }
 
 #[pymethods]
-impl Past {
+impl Retracer {
     #[new]
     #[pyo3(signature = (saved, lineages, classes = None))]
     fn new(
@@ -116,7 +116,7 @@ impl Past {
     ) -> PyResult<Self> {
         let earlier = Earlier::new(saved.0.clone(), lineages.shared(py), retention(false));
         let contents = Lock::new(Contents { earlier, frames: FxHashMap::default() });
-        Ok(Past { contents, classes: Classes::or_standard(py, classes)? })
+        Ok(Retracer { contents, classes: Classes::or_standard(py, classes)? })
     }
 
     /// Of a record, in the frame with this key. `None` if they are not known.
