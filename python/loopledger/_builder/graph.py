@@ -411,7 +411,7 @@ class Graph(Generic[Input, Deps]):
             if (shape := shape_behind(executor)) and (returns := shape.returns):
                 if is_put_under_result(returns):
                     out.update(
-                        steps=("result",), may_be_absent=returns.fits(None), is_guess=shape.is_decorated
+                        accesses=("result",), may_be_absent=returns.fits(None), is_guess=shape.is_decorated
                     )
                 elif is_blurred(returns):
                     out.update(is_blurred=True)
