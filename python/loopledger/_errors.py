@@ -1,7 +1,5 @@
 """The errors that need nothing else. Each error keeps all its state in `args`, so it can be pickled."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

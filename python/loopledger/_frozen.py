@@ -1,10 +1,7 @@
 """Completes the read-only `dict` and `list` subclasses that the extension defines."""
 
-from __future__ import annotations
-
+import sys
 from copy import deepcopy
-
-from yaml.representer import Representer, SafeRepresenter
 
 from ._core import FrozenDict, FrozenList, quick_copy
 
@@ -32,9 +29,30 @@ def _complete(frozen: type, plain: type, mutators: str) -> None:
     }
     for name, method in methods.items():
         setattr(frozen, name, method)
+
+
+def _teach_yaml() -> None:
+    from yaml.representer import Representer, SafeRepresenter
+
     for representer in (SafeRepresenter, Representer):
-        representer.add_representer(frozen, representer.yaml_representers[plain])
+        representer.add_representer(FrozenDict, representer.yaml_representers[dict])
+        representer.add_representer(FrozenList, representer.yaml_representers[list])
+
+
+class _YamlWatcher:
+    """PyYAML dumps only the classes that it was told of, and takes longer to import than all of this package.
+
+    So it is told when somebody imports it, by an import finder that finds nothing.
+    """
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "yaml.cyaml":  # the last module that `yaml` imports
+            _teach_yaml()
 
 
 _complete(FrozenDict, dict, _MUTATORS[FrozenDict])
 _complete(FrozenList, list, _MUTATORS[FrozenList])
+if sys.modules.get("yaml"):
+    _teach_yaml()
+else:
+    sys.meta_path.insert(0, _YamlWatcher())

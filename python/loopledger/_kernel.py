@@ -3,7 +3,7 @@
 They import nothing else of it, but for its errors and the extension.
 """
 
-from ._compile import Child, NodeSetup, bindings_plan, node_type
+from ._compile import Child, LoadOptions, NodeSetup, bindings_plan, node_type
 from ._definition import (
     Faults,
     Source,
@@ -16,11 +16,11 @@ from ._definition import (
 )
 from ._definition.file_format import CONFIGS, STRUCTURAL_CONFIGS
 from ._definition.limits import MAX_NESTING, TOO_DEEP
+from ._definition.mistakes import Mistake, Place
 from ._definition.model import Definition, Edge, Field, Graph, Location, Node
 from ._definition.providers import COMPATIBLE_KIND, PROVIDER_URLS
-from ._definition.redaction import may_hold_a_secret
-from ._definition.report import Mistake, Place, report
-from ._definition.scalars import to_yaml
+from ._definition.secrets import may_hold_a_secret
+from ._definition.source import error_for
 from ._definition.wording import listed, misspelling_of, quote
 from ._driving.nesting import blocking_context
 from ._driving.stop_signal import StopSignal
@@ -58,7 +58,7 @@ from ._runs.resuming import checked_answer
 from ._runs.stored_pauses import borrowed_classes
 from ._runs.storing_late import store_paused
 from ._runs.streams import AsyncStream, Stream
-from ._workflow import LoadOptions, Workflow
+from ._workflow import Workflow
 
 __all__ = [
     "COMPATIBLE_KIND",
@@ -127,6 +127,7 @@ __all__ = [
     "differences",
     "differing_fields",
     "digest_of",
+    "error_for",
     "executions_of",
     "failed_summary",
     "field_changes",
@@ -146,14 +147,12 @@ __all__ = [
     "record_number",
     "recorded",
     "refused_result",
-    "report",
     "shape_behind",
     "start_daemon",
     "store_paused",
     "stored_result",
     "takes",
     "text_at",
-    "to_yaml",
     "what_changed",
     "whole_lineages",
     "whole_number",

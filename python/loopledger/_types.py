@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypeAlias, TypedDict
 
 from ._core import Event
+
+CodecPairs = Mapping[type[Any], tuple[Callable[[Any], Any], Callable[[Any], Any]]]
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar

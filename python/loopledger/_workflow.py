@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import copy_context
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
-from ._compile import Options, compile_workflow
+from ._compile import LoadOptions, Options, compile_workflow
 from ._definition import Source, whole_number
 from ._driving.nesting import blocking_context
-from ._driving.threads import MAX_THREADS
+from ._driving.process import MAX_THREADS
 from ._executors.roster import Executors
 from ._results.result import Result
-from ._runs.job import run_bare
+from ._runs.bare import run_bare
 from ._runs.options import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
@@ -26,7 +26,7 @@ from ._runs.options import (
     check_tags_are_kept,
     store_in,
 )
-from ._types import Deps
+from ._types import CodecPairs, Deps
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -35,19 +35,6 @@ if TYPE_CHECKING:
     from ._batch import Batch
     from ._runs.jobs import Jobs
     from ._runs.streams import AsyncStream, Stream
-    from ._values.codecs import CodecPairs
-
-
-class LoadOptions(TypedDict, total=False):
-    executors: Executors | None
-    max_iterations: int
-    history: Literal["all", "window"]
-    max_threads: int
-    providers: Mapping[str, Any] | None
-    mcp_servers: Mapping[str, Any] | None
-    schemas: Mapping[str, Any] | None
-    tracing: Any
-    codecs: CodecPairs | None
 
 
 def load(path: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> Workflow:

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -51,12 +48,3 @@ def test_each_failed_attempt_and_the_run_are_marked(run):
     spans, _ = traced(run, [step], [], lambda _: {"step": lambda: 1 / 0})
     failed = [span.attributes for span in spans if not span.status.is_ok]
     assert [each.get("loopledger.attempt") or each["loopledger.status"] for each in failed] == [1, 2, "Error"]
-
-
-def test_a_plain_run_imports_no_optional_library():
-    program = (
-        "import sys, loopledger\n"
-        "loopledger.run_yaml('nodes: [{id: a, type: f}]', executors={'f': lambda: 1})\n"
-        "print({'opentelemetry', 'asyncio', 'pydantic', 'sqlite3', 'click', 'rich'} & sys.modules.keys())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -19,7 +19,6 @@ from .._kernel import (
     name_of_executor,
     parse,
     shape_behind,
-    to_yaml,
 )
 from .._types import Deps, Input
 from .._values.fixed_fields import is_blurred, is_put_under_result
@@ -367,7 +366,7 @@ class Graph(Generic[Input, Deps]):
         faults = Faults(source)
         parse(source, faults, own["executors"])
         faults.raise_if_any()
-        return to_yaml(source.data)
+        return source.to_yaml()
 
     def __repr__(self) -> str:
         return f"<Graph {self._draft.name or 'workflow'!r} of {len(self._draft.nodes)} nodes>"

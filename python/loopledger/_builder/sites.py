@@ -11,7 +11,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import DefinitionError
-from .._kernel import Location, Mistake, Place, may_hold_a_secret, report
+from .._kernel import Location, Mistake, Place, error_for, may_hold_a_secret
 
 if TYPE_CHECKING:
     import ast
@@ -48,7 +48,7 @@ def refusal(
 ) -> DefinitionError:
     """For what the user's code is doing now, or for one `keyword` of its call."""
     mistake = Mistake(message, fix, (keyword,) if keyword else (), near=near, on_key=near is not None)
-    return report([mistake], None, None, Sites({(): site or here()}).locate)
+    return error_for(mistake, None, Sites({(): site or here()}).locate)
 
 
 class Sites:

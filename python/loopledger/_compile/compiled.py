@@ -6,65 +6,26 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from threading import RLock
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import _core
 from .._definition import Source, with_fields
-from .._definition.model import Definition, Field, Graph
-from .._driving.threads import MAX_THREADS, executor_threads
-from .._errors import DefinitionError
+from .._definition.model import Definition, Field
+from .._driving.process import MAX_THREADS
 from .._executors.roster import Roster, qualified_name
-from .._results.shape import ROOT, EdgeSpec, GraphShape, NodeSpec, digest_of
-from .._results.stages import layout_of
+from .._results.shape import ROOT, digest_of
+from .._types import CodecPairs
 from .ingredients import Built, Ingredients
+from .options import Options
+from .part import Part
 
 if TYPE_CHECKING:
     from .._results.course import Course
     from .._results.journals import Journals
     from .._results.starts import Starts
-    from .._values.codecs import CodecPairs, Codecs
+    from .._values.codecs import Codecs
     from .input_class import InputClass
     from .versions import Versions, Wiring
-
-
-class Options(NamedTuple):
-    max_iterations: int = 100
-    history: str = "all"
-    max_threads: int = MAX_THREADS
-    providers: Mapping[str, Any] | None = None
-    mcp_servers: Mapping[str, Any] | None = None
-    tracing: Any = False
-    schemas: Mapping[str, Any] | None = None
-    codecs: CodecPairs | None = None
-
-    def check(self) -> None:
-        for name, least in (("max_iterations", 0), ("max_threads", 1)):
-            value = getattr(self, name)
-            if type(value) is not int or not least <= value < 2**63:
-                raise DefinitionError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
-        if self.history not in ("all", "window"):
-            raise DefinitionError(f'`history` must be "all" or "window", not {self.history!r}')
-        for name in ("providers", "mcp_servers"):
-            given = getattr(self, name)
-            if not isinstance(given, Mapping | None) or not all(isinstance(id, str) for id in given or ()):
-                raise DefinitionError(f"`{name}` must be a mapping of ids to settings")
-        if not isinstance(self.schemas, Mapping | None):
-            raise DefinitionError("`schemas` must be a mapping of names to classes")
-        if not isinstance(self.tracing, bool | None) and not hasattr(self.tracing, "get_tracer"):
-            raise DefinitionError(f"`tracing` must be True, False or a tracer provider, not {self.tracing!r}")
-
-
-class Part(NamedTuple):
-    """One graph of a workflow: its own, a subgraph, a child workflow, or a tool."""
-
-    name: str
-    program: _core.Program
-    graph: Graph
-    aliases: dict[str, list[str]]
-    seats_by_node: dict[str, set[int]]  # the stateful executors that a node or its children may call
-    height: int  # how many levels of children it has
-    nodes: list[NodeSpec]
-    edges: list[EdgeSpec]
 
 
 class Compiled:
@@ -82,7 +43,10 @@ class Compiled:
         self.max_threads = options.max_threads
         self.codecs = None if options.codecs is None else _codecs(options.codecs)
         self.classes = None if self.codecs is None else _core.Classes(self.codecs)
-        executor_threads.grow_to(options.max_threads)
+        if options.max_threads > MAX_THREADS:
+            from .._driving.threads import executor_threads
+
+            executor_threads.grow_to(options.max_threads)
         self.parts: dict[str, Part] = {}
         self.pause_fields: dict[tuple[str, str], tuple[Field, ...]] = {}
         self.answer_schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
@@ -132,7 +96,7 @@ class Compiled:
             "workflow": self.name,
             "name": self.definition.name or None,
             "history": self.options.history,
-            "graphs": {name: _shape(part) for name, part in self.parts.items()},
+            "graphs": {name: part.shape() for name, part in self.parts.items()},
             "user_types": sorted(types & self.roster.registered.keys()),
         }
         return cast("Mapping[str, Any]", _core.keep(header).read_only())
@@ -162,10 +126,11 @@ class Compiled:
 
     @cached_property
     def _wiring(self) -> Wiring:
+        from .._results.stages import layout_of
         from .versions import Wiring
 
         parts = self.parts | self.tools
-        shapes = {name: _shape(part) for name, part in parts.items()}
+        shapes = {name: part.shape() for name, part in parts.items()}
         layouts = {name: layout_of(part.nodes, part.edges, self.classes) for name, part in parts.items()}
         return Wiring({name: part.graph for name, part in parts.items()}, shapes, self.built, layouts)
 
@@ -207,17 +172,3 @@ def _codecs(pairs: CodecPairs) -> Codecs:
     from .._values.codecs import Codecs
 
     return Codecs(pairs)
-
-
-def _shape(part: Part) -> GraphShape:
-    edges = zip(part.graph.edges, part.program.edges(), strict=True)
-    return GraphShape(
-        nodes={node.id: node.type for node in part.graph.nodes},
-        edges=[
-            [e.source, e.target, planned["ordinal"], e.max_iterations, planned["limit"]]
-            for e, planned in edges
-        ],
-        per_run=[number for number, edge in enumerate(part.graph.edges) if edge.limit_is_per_run],
-        heads=part.program.heads(),
-        aliases=part.aliases,
-    )

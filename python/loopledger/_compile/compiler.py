@@ -16,15 +16,17 @@ from .._executors.roster import Executors, Leased, Roster
 from .._executors.signatures import Callee
 from .._results.shape import ROOT, EdgeSpec, NodeSpec
 from .checks import check_pauses_keep_state, report_plan_faults, warn_of_single_use
-from .compiled import Compiled, Options, Part
+from .compiled import Compiled
 from .nodes import ENGINE_TYPES, NodeCompiler, binding_specs
+from .options import Options
+from .part import Part
 from .scope import Child, GraphScope, Load
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 MAX_NESTING = 32
-_STEM = re.compile(r"[^/\\\0:]+")
+_STEM = r"[^/\\\0:]+"
 
 
 def compile_workflow(
@@ -102,7 +104,8 @@ class FileCompiler:
     def child_workflow(self, stem: str, at: Location) -> Child | None:
         root, name = self.load.compiled.source, f"workflow `{stem}`"
         inline = self.load.compiled.definition.workflows
-        paths = [self.load.directory / f"{stem}{end}" for end in (".yaml", ".yml") if _STEM.fullmatch(stem)]
+        endings = (".yaml", ".yml") if re.fullmatch(_STEM, stem) else ()
+        paths = [self.load.directory / f"{stem}{end}" for end in endings]
         if stem in inline:
             read = partial(root.child, stem)
         elif path := next(filter(_is_file, paths), None):

@@ -9,7 +9,7 @@ from importlib import import_module
 from .._core import Lane
 from .._definition.ignored import check_nothing_is_left_out, check_unread_config
 from .._definition.model import ErrorHandling, Node
-from .._definition.redaction import without_secrets
+from .._definition.secrets import without_secrets
 from .._definition.wording import listed
 from .._executors.declarations import NodeType
 from .._executors.roster import Entry, Leased

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from .. import _core
 from .._definition import Faults, field_changes
 from .._definition.model import Binding, Definition, Field, Graph, Location
-from .compiled import Compiled, Part
+from .compiled import Compiled
+from .part import Part
 
 if TYPE_CHECKING:
     from pathlib import Path

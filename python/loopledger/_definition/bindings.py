@@ -16,11 +16,12 @@ from .model import Binding, Location
 from .wording import kind_of, quote
 
 _HEAD = re.compile(r"([^.\[]+)(?:\[|\.(?!\s))")
-_JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+# Few loads need the others, so they are left to the cache of `re`.
+_JSON_NUMBER = r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?"
 _PATH_IN_CONDITION = r"[\w-]+(?:\.[\w-]+|\[[^\]]{0,80}\])*"
 # `{{path}}`, `${path}`, `${{path}}` and `{path}`, as other tools write them; and `$path` as a whole text.
-_PLACEHOLDER = re.compile(r"\$?\{\{? {0,9}(([\w-]{1,200})(?:[.\[][\w.\[\]*:-]{1,200})?) {0,9}\}\}?")
-_DOLLAR_PATH = re.compile(r"\$\.?(([\w-]+)[.\[][\w.\[\]*:-]+)")
+_PLACEHOLDER = r"\$?\{\{? {0,9}(([\w-]{1,200})(?:[.\[][\w.\[\]*:-]{1,200})?) {0,9}\}\}?"
+_DOLLAR_PATH = r"\$\.?(([\w-]+)[.\[][\w.\[\]*:-]+)"
 _LITERAL_LIST = "for a fallback write `{from: [...], default: ...}`, and for a list as it is `{value: [...]}`"
 
 
@@ -75,7 +76,7 @@ def _is_meant_as_path(text: str, node_ids: Collection[str], whole_node: bool) ->
     if not head:
         return False
     name = head[1].strip()
-    if name.lstrip("+-").isdigit() and (name not in node_ids or _JSON_NUMBER.fullmatch(text)):
+    if name.lstrip("+-").isdigit() and (name not in node_ids or re.fullmatch(_JSON_NUMBER, text)):
         return False  # a number or a version
     if _exists(name, node_ids):
         return True
@@ -90,8 +91,8 @@ def _refuse_placeholder(
     text: str, at: Location, node_ids: Collection[str], faults: Faults, whole_node: bool
 ) -> bool:
     """Whether `text` holds a path in another tool's wrapping."""
-    whole = _PLACEHOLDER.fullmatch(text.strip()) or _DOLLAR_PATH.fullmatch(text)
-    for found in [whole] if whole else _PLACEHOLDER.finditer(text):
+    whole = re.fullmatch(_PLACEHOLDER, text.strip()) or re.fullmatch(_DOLLAR_PATH, text)
+    for found in [whole] if whole else re.finditer(_PLACEHOLDER, text):
         path, node = found.groups()
         if _exists(node, node_ids):
             is_meant = path != node or (whole and "{{" in text)
@@ -111,7 +112,7 @@ def _refuse_placeholder(
 def _literal(text: str) -> Any:
     if text in ("true", "false"):
         return text == "true"
-    found = _JSON_NUMBER.fullmatch(text) if len(text) <= MAX_DIGITS else None
+    found = re.fullmatch(_JSON_NUMBER, text) if len(text) <= MAX_DIGITS else None
     if not found:
         return text
     if not found.lastindex:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from .mistakes import Mistake
 from .model import Location
-from .report import Mistake, report
 from .source import Source
 
 
@@ -46,4 +46,6 @@ class Faults:
 
     def raise_if_any(self) -> None:
         if self._mistakes:
+            from .report import report
+
             raise report(self._mistakes, self._source.file, self._source.text, self._source.locate)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .limits import MAX_BYTES, MAX_DIGITS, MAX_NESTING, TOO_BIG, TOO_BIG_FIX, TOO_DEEP
+from .mistakes import Mistake, Unreadable
 from .model import Location
-from .report import Mistake, Unreadable
 from .wording import kind_of
 
 _JSON_ONLY = "use text, finite numbers, true, false, null, lists and mappings"

@@ -1,35 +1,47 @@
 """YAML to plain data, in one pass over libyaml's events that never recurses and never expands an alias."""
 
-from __future__ import annotations
-
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from yaml import (
     AliasEvent,
+    CSafeLoader,
     DocumentStartEvent,
     MappingEndEvent,
     MappingStartEvent,
+    MarkedYAMLError,
     ScalarEvent,
     SequenceEndEvent,
     SequenceStartEvent,
 )
+from yaml.reader import ReaderError
 
 from .limits import MAX_BYTES, MAX_NESTING, TOO_BIG, TOO_BIG_FIX, TOO_DEEP
-from .outline import events_of
-from .report import Mistake, Unreadable
+from .mistakes import QUOTE_IT, Mistake, Unreadable
 from .scalars import NUMBER_STARTS, TAG_PREFIX, WORDS, number_or_text, tagged, unknown_tag
-from .syntax_errors import QUOTE_IT
 from .wording import quote
 
 # What the open container waits for, when that is not the value of an ordinary key.
 _ITEM, _KEY, _MERGE, _DISCARD = object(), object(), object(), object()
 _CONTAINER_TAGS = (None, "!", f"{TAG_PREFIX}map", f"{TAG_PREFIX}seq")
 
+FAILURES = (UnicodeDecodeError, ReaderError, MarkedYAMLError, Unreadable)
+"""What `decoded` and `read_yaml` raise."""
+
 
 class _Anchored(NamedTuple):
     value: Any
     size: int  # characters, with the aliases in it expanded
     height: int
+
+
+def events_of(text: str | bytes) -> Iterator[Any]:
+    """libyaml's events. Its parser, unlike its composer, neither recurses nor expands aliases."""
+    return iter(CSafeLoader(text).get_event, None)
+
+
+def decoded(content: bytes) -> str:
+    return content.decode(next(events_of(content)).encoding).removeprefix("\ufeff")
 
 
 def read_yaml(text: str, size: int) -> tuple[Any, list[Mistake]]:

@@ -19,7 +19,7 @@ from .wording import did_you_mean, misspelling_of, quote
 
 _DEFAULTS = ErrorHandling()._asdict()
 _HANDLING_KEYS = ("retry", "retry_delay_ms", "timeout_ms", "on_exhausted")
-_FOREIGN_SLOT = re.compile(r"(?<![{\w])\$?\{(\w+)\}(?!\})")
+_FOREIGN_SLOT = r"(?<![{\w])\$?\{(\w+)\}(?!\})"
 
 
 def check_error_handling(kind: str, written: Mapping[str, Any], at: Location, faults: Faults) -> None:
@@ -129,7 +129,7 @@ def _unread_slots(template: Mapping[str, Any], at: Location) -> dict[str, tuple[
     slots = {
         found[1]: (found[0], (*at, part))
         for part, text in texts.items()
-        for found in _FOREIGN_SLOT.finditer(text)
+        for found in re.finditer(_FOREIGN_SLOT, text)
     }
     try:
         read = {name for text in texts.values() if slots for name in _core.Template(text).variables()}

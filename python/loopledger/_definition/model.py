@@ -1,11 +1,12 @@
 """A workflow file after it has been read and checked: plain data that says where each part stood."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 Location = tuple[str | int, ...]
 """The keys and indexes that lead from the top of the file to a value."""
+
+Span = tuple[int, int]
+"""The offsets of a first character and of the one after the last."""
 
 
 class Binding(NamedTuple):

@@ -8,18 +8,11 @@ from typing import Any
 
 import yaml
 
+from .from_yaml import events_of
 from .limits import MAX_NESTING
-from .model import Location
-
-Span = tuple[int, int]
-"""The offsets of a first character and of the one after the last."""
+from .model import Location, Span
 
 _WORD = re.compile(r"[\w-]+|.?", re.DOTALL)
-
-
-def events_of(text: str | bytes) -> Iterator[Any]:
-    """libyaml's events. Its parser, unlike its composer, neither recurses nor expands aliases."""
-    return iter(yaml.CSafeLoader(text).get_event, None)
 
 
 class Spot:

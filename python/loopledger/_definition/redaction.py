@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from .._core import LEFT_OUT
-from .outline import Outline, Span, Spot
+from .model import Span
+from .outline import Outline, Spot
+from .secrets import SECRET_KEY, SECRET_NAME, names_a_value
 
 _SECTIONS = {"providers": "api_key", "mcp_servers": "auth"}
-_SECRET_KEY = (
-    r"(?i)api[-_]?key|x-api-key|password|passwd|token|secret|authorization"
-    r"|(?:access|api|auth|bearer|refresh)[-_]?token|client[-_]?secret|(?:private|secret)[-_]?key"
-)
 # These name fields of data, which may well be called `token`.
 _SCHEMA_KEYS = {"output", "fields", "output_schema", "answer_schema", "tools"}
 _HARMLESS_SETTINGS = {"kind", "default_model", "requests_per_minute"}
 _ENVIRONMENT_REFERENCE = r"\$\{\w+(?::-)?\}"
-_SECRET_NAME = r"(?i)api[-_ ]?key|(?<![a-z])(?:auth(?:orization)?|token|secret|password)(?![a-z])"
 _COMMENTED_OUT = (
     rf"\b(?:api_key|auth|token)[\"']?[ \t]*:[ \t]*(?![\s\"']*{_ENVIRONMENT_REFERENCE})(\S[^\r\n]*)"
 )
@@ -50,21 +46,9 @@ def redact(text: str) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def without_secrets(name: object, literal: Any, is_secret: bool = False) -> Any:
-    """A binding's literal as `redact` would leave it. The very same object if it holds no secret."""
-    is_secret = is_secret or (isinstance(name, str) and re.fullmatch(_SECRET_KEY, name) is not None)
-    if not isinstance(literal, Mapping | list | tuple):
-        return LEFT_OUT if is_secret and literal is not None and not isinstance(literal, bool) else literal
-    entries = list(literal.items() if isinstance(literal, Mapping) else enumerate(literal))
-    shown = {key: without_secrets(key, value, is_secret) for key, value in entries}
-    if all(shown[key] is value for key, value in entries):
-        return literal
-    return shown if isinstance(literal, Mapping) else list(shown.values())
-
-
 def secret_spans(outline: Outline) -> Iterator[Span]:
     """Whatever may be a secret in a faulty file, where keys can be misspelt or misplaced."""
-    text, secret_name = outline.text, re.compile(_SECRET_NAME)
+    text, secret_name = outline.text, re.compile(SECRET_NAME)
     names = list(secret_name.finditer(text))
     suspects = [
         value
@@ -78,7 +62,7 @@ def secret_spans(outline: Outline) -> Iterator[Span]:
         suspects += [value for key, value in entry.entries() if key.value not in _HARMLESS_SETTINGS]
     yield from ((spot.start, spot.end) for spot in _scalars_in(suspects))
     # Comments and broken lines have no spots.
-    yield from (found.span() for found in names if _names_a_value(found))
+    yield from (found.span() for found in names if names_a_value(found))
     if outline.is_broken:
         yield from (found.span() for found in re.finditer(r"(?<!\S)&\w", text))
         open_keys = [key.value or "" for spot in outline.unfinished for key in _last_key(spot)]
@@ -90,15 +74,6 @@ def _workflows(roots: list[Spot]) -> list[Spot]:
     """With the children that are written in them."""
     sections = (section for root in roots for section in _under(root, "workflows"))
     return [*roots, *(child for section in sections for _, child in section.entries())]
-
-
-def may_hold_a_secret(line: str) -> bool:
-    """For a line of Python."""
-    return any(map(_names_a_value, re.finditer(_SECRET_NAME, line)))
-
-
-def _names_a_value(found: re.Match[str]) -> bool:
-    return found.string[found.end() : found.end() + 8].lstrip("\"' \t").startswith((":", "="))
 
 
 def _last_key(spot: Spot) -> list[Spot]:
@@ -151,7 +126,7 @@ def _named_as_secrets(key: Spot, values: list[Spot]) -> Iterator[Spot]:
     """The scalars in `values` that are under a secret's name, which may be `key`."""
     entries = [(key, value) for value in values]
     entries += [entry for spot in _within(values) for entry in spot.written_entries()]
-    named = [value for name, value in entries if re.fullmatch(_SECRET_KEY, name.value or "")]
+    named = [value for name, value in entries if re.fullmatch(SECRET_KEY, name.value or "")]
     return (spot for spot in _scalars_in(named) if spot.value not in ("true", "false", "null", "~"))
 
 

@@ -1,55 +1,23 @@
-"""Mistakes, and the one error that tells of them all: place, line, marker, suggestion."""
+"""The one error that tells of all mistakes: place, line, marker, suggestion."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from operator import itemgetter
-from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
 from .._errors import DefinitionError, Fault
-from .model import Location
-from .outline import Outline, Span
+from .mistakes import Locate, Mistake
+from .model import Location, Span
+from .outline import Outline
 from .redaction import secret_spans
 from .wording import did_you_mean
 
 _MOST_SHOWN = 50
 _MOST_SPELLINGS_COMPARED = 300_000
 _WIDEST_LINE = 160
-
-
-class Mistake(NamedTuple):
-    """A fault before its line is known. It lies at `span` in the text, or else at `at` in the data."""
-
-    message: str
-    suggestion: str | None = None
-    at: Location = ()
-    span: Span | None = None
-    mark: str | int | None = None
-    on_key: bool = False
-    near: tuple[str, Collection[str]] | None = None
-
-
-class Place(NamedTuple):
-    """Where a mistake stands in Python's source."""
-
-    file: str
-    line: int
-    text: str | None
-    marked: Span
-
-
-Locate = Callable[[Mistake, bool], Place]
-"""Its second argument says whether the mistake is shown, and so needs its marker."""
-
-
-class Unreadable(Exception):
-    """A mistake after which there is no data to check."""
-
-    def __init__(self, mistake: Mistake) -> None:
-        self.mistake = mistake
 
 
 def report(

@@ -6,8 +6,6 @@ import math
 import re
 from typing import Any
 
-import yaml
-
 from .limits import MAX_DIGITS
 from .wording import quote
 
@@ -19,7 +17,7 @@ WORDS: dict[str, bool | None] = {
 }
 NUMBER_STARTS = "0123456789+-."
 
-_NUMBER = re.compile(
+NUMBER = (
     r"(?:(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0o[0-7]+|0x[0-9a-fA-F]+)"
     r"|(?P<float>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
     r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))\Z"
@@ -29,7 +27,9 @@ _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": float}
 
 def number_or_text(text: str) -> int | float | str:
     """The value of an unquoted scalar that is none of `WORDS`. ValueError if JSON has no such number."""
-    found = _NUMBER.match(text)
+    if text.isascii() and text.isdigit() and len(text) <= MAX_DIGITS:
+        return int(text)
+    found = re.match(NUMBER, text)
     if not found:
         return text
     if found.lastgroup == "decimal" and len(text) <= MAX_DIGITS:
@@ -60,22 +60,3 @@ def unknown_tag(tag: str) -> str:
     # What follows a single `!` was meant as a value, and may be a secret.
     name = quote(tag.replace(TAG_PREFIX, "!!")) if tag.startswith(TAG_PREFIX) else "what starts with `!`"
     return f"YAML reads {name} as a tag, and a workflow has no such tag"
-
-
-class _Dumper(yaml.CSafeDumper):
-    """Also quotes the texts that only YAML 1.2 would take for numbers, such as `1e3`."""
-
-
-_Dumper.add_implicit_resolver(f"{TAG_PREFIX}float", _NUMBER, list(NUMBER_STARTS))
-
-
-def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    is_prose = "\n" in text and text.replace("\n", "").isprintable()
-    return dumper.represent_scalar(f"{TAG_PREFIX}str", text, "|" if is_prose else None)
-
-
-_Dumper.add_representer(str, _text)
-
-
-def to_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,4 +1,7 @@
-"""Where a definition came from, and its plain data."""
+"""Where a definition came from, and its plain data.
+
+PyYAML takes longer to import than all of this package, so the modules that use it wait until they are needed.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-from yaml.reader import ReaderError
-
-from .._errors import DefinitionError, Fault
+from .._errors import DefinitionError
 from .from_python import read_python
-from .from_yaml import read_yaml
 from .limits import MAX_BYTES, MAX_NODES, TOO_BIG, TOO_BIG_FIX
+from .mistakes import Locate, Mistake, Unreadable
 from .model import Location
-from .outline import events_of
-from .redaction import redact
-from .report import Locate, Mistake, Unreadable, report
-from .scalars import to_yaml
-from .syntax_errors import explain
 
 
 class Source:
@@ -59,18 +54,16 @@ class Source:
         content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
         if len(content) > MAX_BYTES:
             raise _refusal(file, TOO_BIG, TOO_BIG_FIX)
-        # Each error is raised outside its handler: the one that it replaces may hold a secret of the text.
+        from .from_yaml import FAILURES, decoded, read_yaml
+
         try:
-            text = content.decode(next(events_of(content)).encoding).removeprefix("\ufeff")
+            text = decoded(content)
             return cls(*read_yaml(text, len(content)), file, text)
-        except UnicodeDecodeError as error:
-            failure = _bad_character(file, content, error.start, error.reason)
-        except ReaderError as error:
-            failure = _bad_character(file, content, error.position, error.reason)
-        except yaml.MarkedYAMLError as error:
-            failure = report([explain(error, str(text))], file, str(text))
-        except Unreadable as error:
-            failure = report([error.mistake], file, str(text))
+        except FAILURES as error:
+            from .syntax_errors import refusal_of
+
+            failure = refusal_of(error, file, content, str(text))
+        # Outside the handler: the error that it replaces may hold a secret of the text.
         raise failure
 
     @classmethod
@@ -88,7 +81,7 @@ class Source:
         try:
             source = cls(*read_python(mapping), None, None)
         except Unreadable as error:
-            raise report([error.mistake], None, None, locate) from None
+            raise error_for(error.mistake, None, locate) from None
         source.locate = locate
         return source
 
@@ -101,10 +94,17 @@ class Source:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"locate": None}
 
+    def to_yaml(self) -> str:
+        from .to_yaml import to_yaml
+
+        return to_yaml(self.data)
+
     def redacted_text(self) -> str:
         """This workflow as YAML, less its secrets."""
         if self._redacted is None:
-            self._redacted = redact(to_yaml(self.data) if self.text is None else self.text)
+            from .redaction import redact
+
+            self._redacted = redact(self.to_yaml() if self.text is None else self.text)
         return self._redacted
 
 
@@ -120,11 +120,10 @@ def _entries(data: Any, section: str) -> list[Any]:
 
 
 def _refusal(file: str | None, message: str, suggestion: str) -> DefinitionError:
-    return report([Mistake(message, suggestion)], file, None)
+    return error_for(Mistake(message, suggestion), file)
 
 
-def _bad_character(file: str | None, content: bytes, position: int, reason: str) -> DefinitionError:
-    line = content.count(b"\n", 0, position) + 1
-    message, fix = f"this is not UTF-8 text: {reason}", "save the file as UTF-8, without control characters"
-    place = f"{file}:{line}" if file else f"line {line}"
-    return DefinitionError(f"{place}: {message}\n    {fix}", (Fault(message, file, line, None, fix),))
+def error_for(mistake: Mistake, file: str | None, locate: Locate | None = None) -> DefinitionError:
+    from .report import report
+
+    return report([mistake], file, None, locate)

@@ -1,15 +1,16 @@
-"""libyaml's complaints, with the fix that each usually calls for."""
+"""Why a text can't be read: libyaml's complaints, with the fix that each usually calls for."""
 
 from __future__ import annotations
 
 import re
 
-import yaml
+from yaml import MarkedYAMLError
+from yaml.reader import ReaderError
 
+from .._errors import DefinitionError, Fault
 from .limits import TOO_DEEP
-from .report import Mistake
-
-QUOTE_IT = "if it is text, put it in quotes"
+from .mistakes import QUOTE_IT, Mistake, Unreadable
+from .report import report
 
 _ALIGN = "line it up with the other keys or items, and quote a value that starts with a quote as a whole"
 _QUOTE_PATHS = 'close it, and put quotes around any value in it with `[`, `{` or `,`, such as "step[*].n"'
@@ -43,7 +44,27 @@ _BLAME_THE_START = (
 )
 
 
-def explain(error: yaml.MarkedYAMLError, text: str) -> Mistake:
+def refusal_of(
+    error: UnicodeDecodeError | ReaderError | MarkedYAMLError | Unreadable,
+    file: str | None,
+    content: bytes,
+    text: str,
+) -> DefinitionError:
+    if isinstance(error, UnicodeDecodeError):
+        return _bad_character(file, content, error.start, error.reason)
+    if isinstance(error, ReaderError):
+        return _bad_character(file, content, error.position, error.reason)
+    return report([error.mistake if isinstance(error, Unreadable) else _explain(error, text)], file, text)
+
+
+def _bad_character(file: str | None, content: bytes, position: int, reason: str) -> DefinitionError:
+    line = content.count(b"\n", 0, position) + 1
+    message, fix = f"this is not UTF-8 text: {reason}", "save the file as UTF-8, without control characters"
+    place = f"{file}:{line}" if file else f"line {line}"
+    return DefinitionError(f"{place}: {message}\n    {fix}", (Fault(message, file, line, None, fix),))
+
+
+def _explain(error: MarkedYAMLError, text: str) -> Mistake:
     problem = error.problem or ""
     offset = error.problem_mark.index if error.problem_mark else 0
     if "nesting depth" in problem:  # Newer libyamls have a limit too, and can meet it while they look ahead.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from unicodedata import normalize
 
 from .model import Location
 
@@ -50,6 +49,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """A suggestion of the choice that `word` is most likely a misspelling of, if there is one."""
     import difflib
     import heapq
+    from unicodedata import normalize
 
     if len(word) > _LONGEST_QUOTE:
         return None

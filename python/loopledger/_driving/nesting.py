@@ -1,15 +1,13 @@
 """What a waiting caller keeps from going on. A nested run learns it from its context variables."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextvars import Context, ContextVar, copy_context
 from threading import RLock, get_ident
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from .threads import after_fork
+from .process import after_fork
 
 
 class Reader(NamedTuple):
@@ -19,7 +17,7 @@ class Reader(NamedTuple):
     code: CodeType
 
     @classmethod
-    def of(cls, frame: FrameType) -> Reader:
+    def of(cls, frame: FrameType) -> Self:
         return cls(id(frame), frame.f_code)
 
 

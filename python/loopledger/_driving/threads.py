@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections import deque
@@ -12,6 +11,7 @@ from contextvars import Context
 from queue import Empty, SimpleQueue
 
 from .._errors import LoopledgerError
+from .process import MAX_THREADS, after_fork
 
 _IDLE_SECONDS = 2.0
 # A thread's stack takes 8 MB of address space, and the allocator reserves more beside it.
@@ -154,13 +154,6 @@ def start_daemon(name: str, target: Callable[[], object]) -> int:
     return thread.ident or 0
 
 
-def after_fork(forget: Callable[[], object]) -> None:
-    """A forked process has none of its parent's threads."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=forget)
-
-
-MAX_THREADS = 256
 executor_threads = ThreadPool(MAX_THREADS)
 # Apart from the executors', so that a run can begin and end while those are all taken.
 service_threads = ThreadPool(32)

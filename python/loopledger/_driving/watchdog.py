@@ -6,7 +6,8 @@ import threading
 from contextlib import suppress
 
 from .._core import Run, fire_alarms, forget_parents_runs
-from .threads import after_fork, service_threads, start_daemon
+from .process import after_fork
+from .threads import service_threads, start_daemon
 
 _LONGEST_SLEEP = 3600.0
 # Released to wake it. Not a `SimpleQueue`, whose `get` can sleep for ever when its timeout is short.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from .._core import Converter, Kept
 from .._errors import InputError
@@ -32,13 +31,19 @@ def bad_variable(name: str, error: Exception) -> Exception:
     return refusal
 
 
-def hints_of(parameters: Iterable[inspect.Parameter], names: dict[str, Any]) -> dict[str, Hint]:
-    annotated = (each for each in parameters if each.annotation is not each.empty)
-    return {each.name: Hint(resolved(each.annotation, names)) for each in annotated}
+def hints_of(annotations: Mapping[str, Any], names: dict[str, Any]) -> dict[str, Hint]:
+    return {name: Hint(resolved(each, names)) for name, each in annotations.items()}
 
 
-def converters_for(hints: Mapping[str, Hint]) -> list[tuple[str, Converter]]:
-    return [(name, Converter(Conversion(hint))) for name, hint in hints.items() if hint.needed_for]
+def hint_of_result(annotation: Any, names: dict[str, Any]) -> Hint:
+    hint = resolved(annotation, names)
+    return Hint(get_args(hint)[-1] if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint) else hint)
+
+
+def converters_for(hints: Mapping[str, Hint], kept: Iterable[str]) -> list[tuple[str, Converter]]:
+    """The variables in `kept` stay as the ledger has them."""
+    converters = [(name, Converter(Conversion(hint))) for name, hint in hints.items() if hint.needed_for]
+    return converters + [(name, Converter(Keeping())) for name in kept]
 
 
 def whole_numbers_among(hints: Mapping[str, Hint]) -> list[str]:

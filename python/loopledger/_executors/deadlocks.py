@@ -17,7 +17,7 @@ from .._driving.nesting import (
     blocked_threads,
     functions_under_way,
 )
-from .._driving.threads import after_fork
+from .._driving.process import after_fork
 
 _enclosing: ContextVar[Party] = ContextVar("loopledger_enclosing_run")
 

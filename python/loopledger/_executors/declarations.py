@@ -1,9 +1,8 @@
 """The ways to say how long an executor lives."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from .._definition import whole_number
@@ -64,6 +63,13 @@ def pool(factory: Callable[[], Resettable], size: int) -> Pool[Resettable]:
     if isinstance(factory, type) and not issubclass(factory, ResettableExecutor):
         raise DefinitionError(not_poolable(factory))
     return Pool(_callable(factory, "pool"), size)
+
+
+def product_of(factory: Any) -> type | None:
+    """The class of a factory's results, if that can be told without calling it."""
+    while isinstance(factory, partial):
+        factory = factory.func
+    return factory if isinstance(factory, type) else None
 
 
 def not_poolable(kind: type) -> str:

@@ -14,8 +14,7 @@ from typing import Any
 
 from .._core import Context, Form, Kept
 from .._errors import LoopledgerError
-from .roster import shape_of
-from .signatures import takes
+from .signatures import shape_of, takes
 
 
 class AsyncEntry:

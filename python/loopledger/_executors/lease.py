@@ -17,8 +17,8 @@ from .annotations import only_argument
 from .deadlocks import Party, streams
 from .declarations import ResettableExecutor, not_poolable
 from .ownership import Claim, Pool
-from .roster import Leased, Roster, keeps_state, shape_of
-from .signatures import Callee, Shape
+from .roster import Leased, Roster, keeps_state
+from .signatures import Callee, Shape, shape_of
 
 
 class Lease:

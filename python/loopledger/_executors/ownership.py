@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
-from .._driving.threads import after_fork
+from .._driving.process import after_fork
 from .._errors import WorkflowBusy, WorkflowNotReusable
 from .._types import Made
 from .deadlocks import Party, why_hopeless

@@ -1,33 +1,21 @@
 """A workflow's executors, sorted by how long they live. Only those that a node uses are looked at."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core import Kept, Lane
 from .._errors import DefinitionError
-from .._values.lazy_annotations import signature_of
-from .declarations import NodeType, PerRun, ResettableExecutor, Shareable
-from .ownership import Pool, Resource, tenancy_of
-from .signatures import Callee, Shape, instance_behind
+from .declarations import NodeType, PerRun, Shareable, product_of
+from .declared import is_plain_function
+from .ownership import Pool, Resource
+from .signatures import Callee, Shape, shape_of
 
 if TYPE_CHECKING:
     from .._core import SeatState
+    from .seats import Seat
 
 Executors = Mapping[str, Any] | Iterable[Any]
-
-
-class Seat(NamedTuple):
-    """One stateful instance of each run: made for it, borrowed from a pool, or the user's own."""
-
-    name: str
-    kind: type | None  # None if only the factory knows
-    factory: Callable[[], Any] | None = None
-    instance: object = None
-    resource: Resource | None = None
 
 
 class Leased(NamedTuple):
@@ -70,50 +58,19 @@ class Roster:
         return self._entries[name]
 
     def admit(self, name: str, executor: Any) -> Entry:
-        if isinstance(executor, type):
-            if getattr(executor, "shareable", False) is True:
-                return self._shared(executor())
-            return self._made_later(Seat(name, executor, executor), name)
-        if isinstance(executor, PerRun | Pool):
-            pool = executor if isinstance(executor, Pool) else None
-            return self._made_later(
-                Seat(name, _product(executor.factory), executor.factory, None, pool), id(executor)
-            )
-        if isinstance(executor, Shareable):
-            shared = executor.executor
-            return self._shared(shared() if isinstance(shared, type) else shared)
-        if isinstance(executor, partial) and isinstance(executor.func, type):
-            return self._made_later(Seat(name, executor.func, executor), name)
-        instance = instance_behind(executor)
-        if instance is None or getattr(instance, "shareable", False) is True:
+        if is_plain_function(executor):
             return self._shared(executor)
-        shape = shape_of(executor)
-        tenancy = tenancy_of(instance, isinstance(instance, ResettableExecutor))
-        return self._lease(executor, shape, Seat(name, type(instance), None, instance, tenancy), id(instance))
+        from .seats import Stateful, lifetime_of
+
+        found = lifetime_of(name, executor)
+        return self._lease(*found) if isinstance(found, Stateful) else self._shared(found)
 
     def _shared(self, function: Any) -> Entry:
         shape = shape_of(function)
         self.has_async |= shape.lane == Lane.Task
         return Entry(function, shape, self.decorate(shape.callee(function)))
 
-    def _made_later(self, seat: Seat, identity: object) -> Entry:
-        is_known = seat.kind is not None and any("__call__" in vars(base) for base in seat.kind.__mro__)
-        if seat.kind is not None and not is_known and not _is_context_manager(seat.kind):
-            raise TypeError(
-                f"is the class {seat.kind.__name__}, whose instances can't be called. Give it a `__call__`"
-            )
-        if needed := _required_parameters(seat.factory):
-            raise TypeError(
-                f"needs the argument `{needed[0]}` to be made. Register `per_run(lambda: ...)` instead"
-            )
-        shape = _checked(Shape(seat.kind, of_instances=True)) if is_known else None
-        return self._lease(seat.kind, shape, seat, identity)
-
-    def _lease(self, function: Any, shape: Shape | None, seat: Seat, identity: object) -> Entry:
-        if any(
-            inspect.iscoroutinefunction(getattr(seat.kind, name, None)) for name in ("snapshot", "restore")
-        ):
-            raise TypeError("has an async `snapshot` or `restore`. Make them plain methods")
+    def _lease(self, function: Any, shape: Shape | None, seat: "Seat", identity: object) -> Entry:
         if identity not in self._seat_numbers:
             self._seat_numbers[identity] = len(self.seats)
             self.seats.append(seat)
@@ -126,7 +83,7 @@ class Roster:
         self.leased.append(Entry(function, shape, leased))
         return self.leased[-1]
 
-    def states(self, seats: Iterable[SeatState]) -> dict[str, list[Any]]:
+    def states(self, seats: Iterable["SeatState"]) -> dict[str, list[Any]]:
         """The extension's seats as they are saved."""
         return {
             self.seats[each["seat"]].name: [
@@ -142,20 +99,6 @@ class Roster:
         if isinstance(executor, Leased):
             return executor.seat
         return next((number for number, seat in enumerate(self.seats) if seat.name == name), None)
-
-
-def shape_of(function: Any) -> Shape:
-    if not callable(function):
-        raise TypeError(
-            f"is of type {type(function).__name__}, which can't be called. Register a function or a method"
-        )
-    return _checked(Shape(function))
-
-
-def _checked(shape: Shape) -> Shape:
-    if shape.flaw:
-        raise TypeError(shape.flaw)
-    return shape
 
 
 def qualified_name(executor: Any) -> str:
@@ -179,7 +122,7 @@ def shape_behind(executor: Any) -> Shape | None:
     inner = _inside(executor)
     if isinstance(executor, NodeType) or not callable(inner):
         return None
-    kind = _product(inner)
+    kind = product_of(inner)
     if kind is None and isinstance(executor, PerRun | Pool):
         made = Shape(inner).returns
         kind = made.options[0].kind if made and len(made.options) == 1 else object
@@ -195,27 +138,6 @@ def _inside(executor: Any) -> Any:
 
 def keeps_state(kind: object) -> bool:
     return callable(getattr(kind, "snapshot", None)) and callable(getattr(kind, "restore", None))
-
-
-def _required_parameters(factory: Any) -> list[str]:
-    try:
-        parameters = signature_of(factory).parameters.values()
-    except (TypeError, ValueError):  # written in C, with no signature to check
-        return []
-    return [
-        p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-
-
-def _is_context_manager(kind: type) -> bool:
-    return hasattr(kind, "__enter__") or hasattr(kind, "__aenter__")
-
-
-def _product(factory: Any) -> type | None:
-    """The class of a factory's results, if that can be told without calling it."""
-    while isinstance(factory, partial):
-        factory = factory.func
-    return factory if inspect.isclass(factory) else None
 
 
 def _by_name(executors: Executors | None) -> dict[str, Any]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._errors import InputError, ResumeError
 from .about import read_about
-from .journals import Journals
+
+if TYPE_CHECKING:
+    from .journals import Journals
 
 _ALTERED = "the checkpoint was edited or damaged: its checksum does not match"
 

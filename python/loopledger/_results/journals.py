@@ -1,7 +1,5 @@
 """All that the kernel knows of a store."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 

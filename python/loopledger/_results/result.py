@@ -1,13 +1,11 @@
 """What a run came to. All but the status is worked out when it is first asked for."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from .. import _core
 from .._definition import did_you_mean
@@ -15,15 +13,13 @@ from .._definition.model import Field
 from .._errors import InputError, LoopledgerError, ResumeError
 from .._executors.roster import Roster
 from .checkpoint import Checkpoint
-from .journals import Journals
-from .past import Past
-from .records import executions_of
 from .shape import ROOT, GraphShape, skeleton
-from .stages import before_upgrades
 from .status import FINISHED, WENT_WELL, Status
 
 if TYPE_CHECKING:
     from .course import Course
+    from .journals import Journals
+    from .past import Past
     from .starts import Starts
     from .usage import ModelCall
 
@@ -47,7 +43,7 @@ class Pause(NamedTuple):
     deadline: int | None = None
 
     @classmethod
-    def _of(cls, saved: Mapping[str, Any]) -> Pause:
+    def _of(cls, saved: Mapping[str, Any]) -> Self:
         fields = tuple(Field(*field) for field in saved["fields"])
         return cls(saved["id"], saved["node"], _plain(saved["output"]), fields, saved.get("deadline"))
 
@@ -63,7 +59,7 @@ class Edge(NamedTuple):
 class Result(ABC):
     status: Status
     _report: _core.Report
-    _store: Journals | None = None  # where the run is kept, and so where it goes on
+    _store: "Journals | None" = None  # where the run is kept, and so where it goes on
     _last_commit = b""  # the checksum of the journal there, if this process wrote it
     _cause: BaseException | None = None
     _output: dict[str, Any] | None = None
@@ -83,13 +79,17 @@ class Result(ABC):
 
     @cached_property
     def executions(self) -> Mapping[str, Sequence[_core.Record]]:
+        from .records import executions_of
+
         return executions_of(self._report, self._past)
 
     @cached_property
-    def _past(self) -> Past:
+    def _past(self) -> "Past":
+        from .past import Past
+
         return Past(self._report, self._header, self._later_starts())
 
-    def _later_starts(self) -> Callable[[], Starts]:
+    def _later_starts(self) -> "Callable[[], Starts]":
         starts = self._starts
         return lambda: starts
 
@@ -123,7 +123,7 @@ class Result(ABC):
         return usage_of(self._report)
 
     @cached_property
-    def model_calls(self) -> list[ModelCall]:
+    def model_calls(self) -> "list[ModelCall]":
         """What each request to a model was sent and what it cost, in the order in which they ended."""
         from .usage import calls_of
 
@@ -256,7 +256,7 @@ class Result(ABC):
         """How the run ended, which its records don't tell."""
 
     @property
-    def _starts(self) -> Starts:
+    def _starts(self) -> "Starts":
         return self._header.get("starts") or ()
 
     def _edge(self, number: int) -> Edge:
@@ -308,13 +308,13 @@ class Loaded(Protocol):
 
     @property
     def header(self) -> Mapping[str, Any]: ...
-    def starts_at_load(self) -> Starts: ...
+    def starts_at_load(self) -> "Starts": ...
 
 
 class LiveResult(Result):
     """Of a run in this process."""
 
-    def __init__(self, status: Status, run: _core.Run, workflow: Loaded, course: Course | None) -> None:
+    def __init__(self, status: Status, run: _core.Run, workflow: Loaded, course: "Course | None") -> None:
         self.status = status
         self._run = run
         self._report = run.report
@@ -337,10 +337,10 @@ class LiveResult(Result):
         return {**self._workflow.header, **own, "upgrades": self._course and self._course.upgrades}
 
     @property
-    def _starts(self) -> Starts:
+    def _starts(self) -> "Starts":
         return self._course.starts if self._course else self._workflow.starts_at_load()
 
-    def _later_starts(self) -> Callable[[], Starts]:
+    def _later_starts(self) -> "Callable[[], Starts]":
         return super()._later_starts() if self._course else self._workflow.starts_at_load
 
     def _reuse_note(self) -> Any:
@@ -377,12 +377,14 @@ class SavedResult(Result):
 
     @cached_property
     def _report(self) -> _core.Report:  # type: ignore[override]
+        from .stages import before_upgrades
+
         saved, about = self._contents
         upgrades = before_upgrades(about["upgrades"]) if about.get("upgrades") else None
         return _core.Report(skeleton(about["graphs"][ROOT], about["history"] == "window"), saved, upgrades)
 
     @cached_property
-    def _past(self) -> Past:
+    def _past(self) -> "Past":
         past = super()._past
         past.saved = self._contents[0]
         return past

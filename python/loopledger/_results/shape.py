@@ -3,8 +3,6 @@
 It is enough to rebuild a result without the workflow, and to tell whether a run can go on in another.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, NotRequired, TypedDict

@@ -1,14 +1,12 @@
 """The graphs as they were for each part of a run: between its starts, and before each upgrade."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
 from .. import _core
-from .._definition.redaction import without_secrets
+from .._definition.secrets import without_secrets
 from .shape import ROOT, Alias, BindingSpec, EdgeSpec, NodeSpec, Shapes, bare_plan
 from .starts import NodeVersion, NotedGraph, Starts, read_noted
 

@@ -3,8 +3,6 @@
 A record needs no version of its own: its number says which start it came after.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypedDict, cast

@@ -17,7 +17,6 @@ from .._compile import Compiled
 from .._core import Run
 from .._definition import whole_number
 from .._driving.driver import block_for
-from .._driving.nesting import blocking_context
 from .._driving.waits import Blocking, Until, Waiting, asyncio_part, finish_async, finish_blocking
 from .._errors import LoopledgerError
 from .._executors.deadlocks import Party
@@ -201,17 +200,3 @@ class Job:
         if check:
             raise_if_failed(result)
         return result
-
-
-def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
-    """For a run that nothing surrounds. It gets a job only if it does not simply succeed on this thread."""
-    context = blocking_context()
-    run = Run(compiled.program, input, context, compiled.max_threads, compiled.key_scope)
-    try:
-        if run.succeed_here(context):
-            return LiveResult(_SUCCESS, run, compiled, None)
-        if not run.is_done:
-            run.driver.wait()
-    except BaseException as error:
-        Job(compiled, run, context).interrupt(error)
-    return Job(compiled, run, context).finish(check)

@@ -1,22 +1,22 @@
 """The options of a run, and their checks."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict
 
 from .._definition import whole_number
 from .._errors import InputError
+from .._results.checkpoint import Checkpoint
+from .._results.result import Pause, Result
 from .._types import Deps
 
 if TYPE_CHECKING:
-    from .._results.checkpoint import Checkpoint
-    from .._results.result import Pause, Result
     from .._stores import PendingPause, Store
+else:
+    PendingPause = Store = object  # a run without a store imports none
 
-Where: TypeAlias = "Store | str | os.PathLike[str] | None"
-Origin: TypeAlias = "Checkpoint | Result | str | None"
+Where: TypeAlias = Store | str | os.PathLike[str] | None
+Origin: TypeAlias = Checkpoint | Result | str | None
 
 _MAX_TAGS = 32
 # PostgreSQL can't index more than about 2,700 bytes.

@@ -10,10 +10,9 @@ from weakref import WeakValueDictionary
 
 from .._core import checksum
 from .._errors import DefinitionError
+from .._types import CodecPairs
 from .errors import NotLoaded, NotRebuilt, Unkeepable
 from .names import name_of
-
-CodecPairs = Mapping[type[Any], tuple[Callable[[Any], Any], Callable[[Any], Any]]]
 
 _KEPT_AS_THEY_ARE = (object, type(None), bool, int, float, str, bytes, list, tuple, dict)
 _loaded: WeakValueDictionary[int, Codecs] = WeakValueDictionary()

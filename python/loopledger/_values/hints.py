@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import datetime
 import enum
 import re
@@ -225,6 +224,8 @@ def for_pydantic(kind: Any) -> Any:
     """The class, or a dataclass for a TypedDict, less the members that hold one: those are not validated."""
     if not hasattr(kind, "__required_keys__"):
         return kind
+    import dataclasses
+
     fields = []
     for name, hint in hints_with_stand_ins(kind, include_extras=True).items():
         while getattr(typing.get_origin(hint), "__name__", None) in ("Required", "NotRequired", "ReadOnly"):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from inspect import Signature
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
-    def signature_of(function: Any) -> inspect.Signature:
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    _LENIENTLY: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
 
     def annotations_of(holder: Any) -> Any:
         """All as text, if one can't be evaluated."""
@@ -19,10 +20,20 @@ if sys.version_info >= (3, 14):
         except (NameError, AttributeError):
             return get_annotations(holder, format=Format.STRING)
 
-else:
+    def forward_annotations_of(function: Any) -> Any:
+        """As its signature has them: a name that is not defined is a `ForwardRef`."""
+        return get_annotations(function, format=Format.FORWARDREF)
 
-    def signature_of(function: Any) -> inspect.Signature:
-        return inspect.signature(function)
+else:
+    _LENIENTLY: dict[str, Any] = {}
 
     def annotations_of(holder: Any) -> Any:
         return holder.__annotations__
+
+    forward_annotations_of = annotations_of
+
+
+def signature_of(function: Any) -> Signature:
+    import inspect
+
+    return inspect.signature(function, **_LENIENTLY)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dis import get_instructions, opmap
 from functools import lru_cache
+from opcode import opmap
 from types import CodeType
 from typing import Any
 
@@ -54,6 +54,8 @@ def names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], tuple[tu
         own, operations = each.co_names, each.co_code[::2]
         names += own
         if len(own) > _MOST_NAMES_IN_A_BYTE or _LOAD_NAME in operations or _IMPORT_NAME in operations:
+            from dis import get_instructions
+
             steps = [step for step in get_instructions(each) if step.opname != "EXTENDED_ARG"]
             read += [step.argval for step in steps if step.opcode in (_LOAD_GLOBAL, _LOAD_NAME)]
             for at, step in enumerate(steps):
