@@ -3,10 +3,8 @@
 import asyncio
 import itertools
 import json
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from functools import partial
 
 import loopledger
@@ -203,12 +201,7 @@ def test_a_stored_chat_of_a_thousand_turns(compare, report, tmp_path, characters
         for _ in range(1000):
             agent.session(id="long", store=store).send(text)
     size = sum(file.stat().st_size for file in tmp_path.iterdir())
-    with closing(sqlite3.connect(tmp_path / "chats.db")) as file:
-        [(free,)] = file.execute(
-            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        )
-    used, whole = ((size - free) / (2000 * characters), size / (2000 * characters))
-    report(f"{size / 1e6:.2f} MB: {used:.2f} times its text, and {whole:.2f} with the file's free room")
+    report(f"{size / 1e6:.2f} MB: {size / (2000 * characters):.2f} times its text")
     with loopledger.Store(tmp_path / "chats.db") as store:
         in_memory = agent.session(agent.session(id="long", store=store).to_json())
         compare(

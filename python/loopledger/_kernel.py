@@ -33,7 +33,7 @@ from ._executors.signatures import Callee, takes
 from ._results.about import read_pause
 from ._results.checkpoint import Checkpoint
 from ._results.differences import Difference, Recording, Steps, diff, differences, differing_fields
-from ._results.journals import Extras, Listener, NewRun, PauseChange, Terms, Verdict
+from ._results.journals import Extras, History, Listener, NewRun, PauseChange, Terms, Verdict
 from ._results.recordings import recorded
 from ._results.records import executions_of
 from ._results.result import Pause, Result, RunFailed, no_summary, refused_result
@@ -83,6 +83,7 @@ __all__ = [
     "Faults",
     "Field",
     "Graph",
+    "History",
     "Job",
     "Listener",
     "LoadOptions",

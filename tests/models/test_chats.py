@@ -3,12 +3,10 @@
 import asyncio
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import loopledger
@@ -54,8 +52,9 @@ def clerk(request):
     last = request.messages[-1]
     if last["content"] == "fail":
         raise loopledger.ModelError("the model is down")
-    if last["content"] in ("look", "refund", "confirm"):
-        return tool_call(last["content"])
+    name, _, order = last["content"].partition(" ")
+    if name in ("look", "refund", "confirm"):
+        return tool_call(name, order=order) if order else tool_call(name)
     return ModelReply(f"<{last['content']}>", native={"service": "thought"})
 
 
@@ -135,8 +134,8 @@ def test_a_managers_question_is_not_the_users(reopened):
 
 def test_two_runs_wait_and_each_gets_its_own_answer(reopened):
     session = reopened(desk()[0])
-    session.send("refund")
-    session.send("refund")
+    session.send("refund 1")
+    session.send("refund 2")
     first, second = session.pending
     with pytest.raises(InputError, match="2 paused runs"):
         session.resume({"ok": True})
@@ -324,9 +323,10 @@ def test_mistakes_are_named(tmp_path):
 def test_the_command_line_reads_a_chat(tmp_path):
     desk()[0].session(id="ann", store=tmp_path / "runs.db").send("hello")
     assert "chat with desk" in command(tmp_path, "show", "ann", "--store", "runs.db").stdout
-    assert json.loads(command(tmp_path, "read", "ann", "turn[*].reply", "--store", "runs.db").stdout) == [
-        "<hello>"
-    ]
+    assert (
+        json.loads(command(tmp_path, "read", "ann", "input.messages[1].content", "--store", "runs.db").stdout)
+        == "<hello>"
+    )
 
 
 def text_of(turn):
@@ -357,10 +357,4 @@ def test_a_thousand_turns_in_two_processes_take_at_most_three_times_their_text(t
         session.send(text_of(1000))
         texts = said(session)
     assert texts == [text for turn in range(1001) for text in (text_of(turn), text_of(turn).upper())]
-    with closing(sqlite3.connect(tmp_path / "runs.db")) as file:
-        [(free,)] = file.execute(
-            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        )
-    size, text = sum(file.stat().st_size for file in tmp_path.iterdir()), sum(map(len, texts))
-    assert size - free <= 3 * text
-    assert free <= 1.5 * text  # the room of one turn's run, which all chats share
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 3 * sum(map(len, texts))

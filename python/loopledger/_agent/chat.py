@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import InputError, ResumeError
-from .._kernel import Checkpoint, Result, Status, Workflow, record_number
+from .._kernel import Checkpoint, Result, Workflow
 from .._values.readable import readable_json
-
-Message = Mapping[str, Any]
+from .exchanges import UNSEEN, Message, is_said, native_of, tools_in, undecided_in
 
 _FORMAT = 2
-_UNSEEN = "_unseen"  # marks the message of a turn that failed, which only the model gets
 
 
 class Waiting(NamedTuple):
@@ -25,46 +24,28 @@ class Waiting(NamedTuple):
     message: str | None = None  # of the turn that has not ended; the chat does not have it yet
     spare: str | None = None  # the id of a copy from before that message, in which `asked` is still open
     recoveries: int = 0  # how often other messages have had it go on after a crash
+    undecided: Sequence[Message] = []  # what the model is told while it waits for somebody else
+    deadline: int | None = None  # when nobody can decide any more
     checkpoint: Checkpoint | None = None  # a stored chat's is read when it is needed
-
-
-class Turn(NamedTuple):
-    """What one run or resume adds. It has no `message` if it was not the user who set it off."""
-
-    message: str | None = None
-    tools: Sequence[Message] = ()  # calls and their results
-    reply: str | None = None
-    native: Any = None  # what the model's service wants back with the reply
-    waiting: Sequence[Waiting] = ()  # afterwards
-
-    def messages(self) -> Iterator[Message]:
-        if self.message is not None:
-            yield {"role": "user", "content": self.message}
-        yield from self.tools
-        if self.reply is not None:
-            yield {"role": "assistant", "content": self.reply} | (
-                {"_native": self.native} if self.native else {}
-            )
 
 
 class Chat(NamedTuple):
     messages: Sequence[Message] = ()  # as the model gets them
     waiting: Sequence[Waiting] = ()
-    unsaved: Sequence[Turn] = ()
 
     def said(self) -> list[dict[str, str]]:
         """As the user has seen it."""
-        return [
-            {"role": each["role"], "content": each["content"]} for each in self.messages if _is_said(each)
-        ]
+        return [{"role": each["role"], "content": each["content"]} for each in self.messages if is_said(each)]
 
     @property
     def reply(self) -> str | None:
-        last = next(filter(_is_said, reversed(self.messages)), None)
+        last = next(filter(is_said, reversed(self.messages)), None)
         return last["content"] if last and last["role"] == "assistant" else None
 
-    def after(self, turn: Turn) -> Chat:
-        return Chat([*self.messages, *turn.messages()], turn.waiting, [*self.unsaved, turn])
+    def undecided(self) -> list[Message]:
+        """What waits for somebody else. The model gets it too, so that it does not ask for it again."""
+        open = (run for run in self.waiting if run.deadline is None or run.deadline > time.time() * 1000)
+        return [message for run in open for message in run.undecided]
 
     def with_run(self, old: Waiting, new: Waiting | None) -> Chat:
         kept = (new if each.run_id == old.run_id else each for each in self.waiting)
@@ -82,26 +63,31 @@ class Chat(NamedTuple):
             questions = {each.id: each.output for each in result.pending if is_users(each.fields)}
             is_old = before is not None and before.asked in questions
             asked = before.asked if before and is_old else next(iter(questions), None)
-            waiting.append(Waiting(str(result.run_id), result._summary["records"], asked, checkpoint=paused))
+            run = Waiting(str(result.run_id), result._summary["records"], asked, checkpoint=paused)
+            if others := [each for each in result.pending if each.id not in questions]:
+                undecided = undecided_in(workflow, result, [each.id for each in others])
+                deadlines = [each.deadline for each in others if each.deadline is not None]
+                deadline = max(deadlines) if len(deadlines) == len(others) else None
+                run = run._replace(undecided=undecided, deadline=deadline)
+            waiting.append(run)
             output = {} if asked is None or is_old else questions[asked]
         since = before.seen if before else 0
-        added = list(_added(workflow, "", result.executions, since))
-        tools = _tools_in(workflow, result, since, self.messages)
-        reply = _reply(output)
-        native = next(
-            (each.get("_native") for each in added[::-1] if each["content"] == reply and _is_said(each)), None
-        )
-        return self.after(Turn(message, tools, reply, native, waiting))
+        new: list[Message] = [] if message is None else [{"role": "user", "content": message}]
+        new += tools_in(workflow, result, since, self.messages)
+        if (reply := _reply(output)) is not None:
+            native = native_of(reply, workflow, result, since)
+            new.append({"role": "assistant", "content": reply} | ({"_native": native} if native else {}))
+        return Chat([*self.messages, *new], waiting)
 
     def without(self, workflow: Workflow, run: Waiting, result: Result | None) -> Chat:
         """Gives a run up. The model must still know of its tool calls, or it would make them again."""
         if run.spare:
             return self.with_run(run, Waiting(run.spare, run.seen, run.asked))
         chat = self.with_run(run, None)
-        if not (tools := result and _tools_in(workflow, result, run.seen, self.messages)):
+        if not (tools := result and tools_in(workflow, result, run.seen, self.messages)):
             return chat
-        asked = [] if run.message is None else [{"role": "user", "content": run.message, _UNSEEN: True}]
-        return chat.after(Turn(tools=[*asked, *tools], waiting=chat.waiting))
+        asked = [] if run.message is None else [{"role": "user", "content": run.message, UNSEEN: True}]
+        return chat._replace(messages=[*chat.messages, *asked, *tools])
 
     def to_json(self) -> str:
         waiting = [
@@ -133,74 +119,6 @@ def is_users(fields: Iterable[Sequence[Any]]) -> bool:
     """Whether a message can answer a pause with these fields. One that has none takes any answer."""
     names = [field[0] for field in fields]
     return not names or "message" in names
-
-
-def _is_said(message: Message) -> bool:
-    return message["role"] != "tool" and not message.get("tool_calls") and _UNSEEN not in message
-
-
-def _added(
-    workflow: Workflow, graph: str, executions: Mapping[str, Sequence[Any]], since: int
-) -> Iterator[Message]:
-    """The messages of the nodes that take part in the chat."""
-    nodes = _nodes_in_chat(workflow, graph)
-    records = [
-        (record_number(each.short_id) or 0, id, each) for id in nodes for each in executions.get(id, ())
-    ]
-    for number, id, record in sorted(records):
-        if number < since:
-            continue
-        if nodes[id].type == "generate":
-            yield from (each for each in record.outputs.get("_messages") or () if each["role"] != "user")
-            continue
-        for child in _children(workflow, graph, id):
-            for frame in record.frames.values():
-                yield from _added(workflow, child, frame, 0)
-
-
-def _tools_in(workflow: Workflow, result: Result, since: int, chat: Sequence[Message]) -> list[Message]:
-    """A node that failed or was stopped has no `_messages`, but has sent its tool rounds to its model."""
-    tools = [each for each in _added(workflow, "", result.executions, since) if not _is_said(each)]
-    if result.status is Status.Paused:  # such nodes may yet finish
-        return tools
-    known = {_calls_of(each) for each in (*tools, *(chat if since else ()))}
-    for spent in result._report.spendings(True):
-        sent = spent["sent"].read_only()["messages"] if spent["sent"] is not None else ()
-        round = [each for each in sent if not _is_said(each)]
-        calls = _calls_of(round[0]) if round else ()
-        if calls and calls not in known and _is_in_chat(workflow, "", spent["execution"].split("/")[::2]):
-            known.add(calls)
-            tools += round
-    return tools
-
-
-def _calls_of(message: Message) -> tuple[tuple[str, str, str], ...]:
-    calls = message.get("tool_calls") or ()
-    return tuple((each["id"], each["function"]["name"], each["function"]["arguments"]) for each in calls)
-
-
-def _is_in_chat(workflow: Workflow, graph: str, executions: Sequence[str]) -> bool:
-    """Each of the `executions` is within the one before."""
-    id = executions[0].partition("[")[0]
-    node = _nodes_in_chat(workflow, graph).get(id)
-    if node is None or node.type == "generate":
-        return node is not None and len(executions) == 1
-    children = _children(workflow, graph, id) if executions[1:] else ()
-    return any(_is_in_chat(workflow, child, executions[1:]) for child in children)
-
-
-def _nodes_in_chat(workflow: Workflow, graph: str) -> dict[str, Any]:
-    """Those that have `messages`, and child workflows."""
-    return {
-        node.id: node
-        for node in workflow._compiled.parts[graph].graph.nodes
-        if node.type == "workflow" or (node.type == "generate" and "messages" in node.config)
-    }
-
-
-def _children(workflow: Workflow, graph: str, id: str) -> Iterable[str]:
-    built = workflow._compiled.built
-    return built[graph, id].children if (graph, id) in built else ()
 
 
 def _reply(output: Mapping[str, Any]) -> str | None:

@@ -193,7 +193,7 @@ class Session:
 
     def _end_turn(self, turn: TurnUnderWay, result: Result, raised: BaseException | None) -> None:
         try:
-            self._chat = turn.outcome(result, raised)._replace(unsaved=())
+            self._chat = turn.outcome(result, raised)
         finally:
             self._in_turn.release()
 

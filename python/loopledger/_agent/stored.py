@@ -1,22 +1,24 @@
 """A chat in a store.
 
-It is kept as a paused run with a record for each turn, and so has a run's owner, checksums, tags and ways
-to be deleted. A turn's run is stored as it goes, and found by its tags if the turn does not end. It holds the
-whole chat, so it is discarded once the chat has what it said.
+It is kept as a paused run, and so has a run's owner, checksums, tags and ways to be deleted. Its messages are
+that run's history, and its records say which runs wait. A turn's run is stored as it goes, found by its tags
+if the turn does not end, and discarded once the chat has what it said.
 """
 
 from __future__ import annotations
 
+import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core import dump_json, keep, looping_record
 from .._errors import InputError, ResumeError, WorkflowBusy
 from .._kernel import (
     Checkpoint,
+    History,
     Status,
     Terms,
     Where,
@@ -27,7 +29,8 @@ from .._kernel import (
     stored_result,
 )
 from .._stores import RunInfo, RunTaken, StoredRun, Writer, open_store
-from .chat import Chat, Turn, Waiting
+from .chat import Chat, Waiting
+from .exchanges import Message
 from .lookup import result_of
 
 _NODE = "turn"
@@ -47,6 +50,12 @@ def _turns_of(name: str) -> Workflow:
     return Workflow(definition, executors={_NODE: lambda: None})
 
 
+class _Contents(NamedTuple):
+    messages: Sequence[Message]
+    waiting: list[list[Any]]
+    records: int
+
+
 class StoredChat:
     def __init__(self, workflow: Workflow, id: object, where: Where, tags: Mapping[str, str] | None) -> None:
         if not (isinstance(id, str) and id.isprintable() and 0 < len(id) <= _LONGEST_ID):
@@ -62,19 +71,17 @@ class StoredChat:
 
     def read(self) -> Chat:
         stored = self.store._load_own(self.id, self._turns.name)
-        return self.chat_in(stored)[0] if stored else Chat()
+        return self.chat_in(stored, _contents_of(stored))[0] if stored else Chat()
 
-    def chat_in(self, stored: StoredRun) -> tuple[Chat, int, set[str]]:
-        """With its number of records, and the ids of its runs."""
-        turns = _turns_in(stored)
-        waiting = [Waiting(*each) for each in turns[-1].waiting] if turns else []
+    def chat_in(self, stored: StoredRun, contents: _Contents) -> tuple[Chat, set[str]]:
+        """With the ids of its runs."""
+        waiting = [Waiting(*each) for each in contents.waiting]
         # Older runs are of an earlier chat with this id.
         runs = [run for run in self._runs() if run.started_at >= stored.info.started_at]
         for run in runs:
-            if run.tags[_TURN_TAG] == str(len(turns)) and (result := result_of(self.store, run.run_id)):
+            if run.tags[_TURN_TAG] == str(contents.records) and (result := result_of(self.store, run.run_id)):
                 waiting.append(Waiting(run.run_id, message=result.read("input.message")))
-        chat = Chat([message for turn in turns for message in turn.messages()], waiting)
-        return chat, len(turns), {run.run_id for run in runs}
+        return Chat(contents.messages, waiting), {run.run_id for run in runs}
 
     def _runs(self) -> list[RunInfo]:
         tagged = self.store.runs(tags={"chat": self.id})
@@ -85,7 +92,8 @@ class StoredChat:
         try:
             if self.store._status_of(self.id, self._turns.name) is None:
                 new = self._turns._jobs.new_run(None, {"run_id": self.id, "tags": self.tags}, self.store)
-                return Hold(self, self.store._begin(new), None)
+                # Without an input of its own, it has its history as `input.messages`.
+                return Hold(self, self.store._begin(new._replace(facts=b"")), None)
             writer, stored = self.store._take_over(self.id)
         except RunTaken:
             raise self.busy() from None
@@ -120,10 +128,15 @@ class Hold:
         self._place, self._writer, self.busy = place, writer, place.busy
         self._started_at, self.store = _now(), place.store
         self._tags = {**(stored.info.tags if stored else {}), **place.tags}
-        self.chat, self._count, self._runs = place.chat_in(stored) if stored else (Chat(), 0, set())
+        self._saved = _contents_of(stored) if stored else _Contents((), [], 0)
+        self.chat, self._runs = place.chat_in(stored, self._saved) if stored else (Chat(), set())
+
+    def history(self, messages: Sequence[Message]) -> History:
+        """They begin with the chat's. Under a salt of its own, no link of the chat's is ever passed by."""
+        return History(keep(messages), self._writer.history, len(self._saved.messages), os.urandom(16))
 
     def options_of_new_run(self) -> dict[str, Any]:
-        return {"store": self.store, "tags": {**self._tags, _TURN_TAG: str(self._count)}}
+        return {"store": self.store, "tags": {**self._tags, _TURN_TAG: str(self._saved.records)}}
 
     def keep_copy(self, paused: Checkpoint, terms: Terms) -> str:
         run_id, terms = uuid.uuid4().hex, terms._replace(tags={**self._tags, _TURN_TAG: "copy"})
@@ -131,22 +144,23 @@ class Hold:
         return run_id
 
     def save(self, chat: Chat, *new_runs: str) -> Chat:
-        """Adds the new turns in one commit, and then discards the runs that the chat has no more need of."""
-        turns = [*chat.unsaved[:-1], (chat.unsaved or [Turn()])[-1]._replace(waiting=chat.waiting)]
-        facts = (
-            looping_record(_NODE, number, self._started_at, _now(), keep(_as_outputs(turn)))
-            for number, turn in enumerate(turns, self._count)
-        )
-        self._writer.append(b"".join(facts))
-        self._count += len(turns)
+        """Adds what is new in one commit, and then discards the runs that the chat has no more need of."""
+        saved, waiting = self._saved, [list(each[:-1]) for each in chat.waiting]
+        outputs = keep({} if waiting == saved.waiting else {"waiting": waiting})
+        record = looping_record(_NODE, saved.records, self._started_at, _now(), outputs)
+        if len(chat.messages) > len(saved.messages):
+            self._writer.append_with_history(record, self.history(chat.messages))
+        else:
+            self._writer.append(record)
+        self._saved = _Contents(chat.messages, waiting, saved.records + 1)
         needed = {id for run in chat.waiting for id in (run.run_id, run.spare) if id}
         needless, self._runs = self._runs.union(new_runs) - needed, needed
         self.store._discard(sorted(needless))
-        self.chat = chat._replace(unsaved=())
-        return self.chat
+        self.chat = chat
+        return chat
 
     def end(self) -> None:
-        times = {"started_at": self._started_at, "finished_at": _now(), "records": self._count}
+        times = {"started_at": self._started_at, "finished_at": _now(), "records": self._saved.records}
         self._writer.finish(Status.Paused, dump_json(no_summary(None) | times))
 
 
@@ -154,15 +168,10 @@ def _now() -> int:
     return int(time.time() * 1000)
 
 
-def _as_outputs(turn: Turn) -> dict[str, Any]:
-    waiting = [list(each[:-1]) for each in turn.waiting]
-    fields = turn._replace(tools=list(turn.tools))._asdict() | {"waiting": waiting}
-    return {name: value for name, value in fields.items() if value or value == ""}
-
-
-def _turns_in(stored: StoredRun) -> list[Turn]:
+def _contents_of(stored: StoredRun) -> _Contents:
     result = stored_result(stored, None)
-    try:
-        return [Turn(**outputs) for outputs in result.read(f"{_NODE}[*]")]
-    except TypeError:
-        raise ResumeError(f"run `{stored.run_id}` is no chat") from None
+    records = result.read(f"{_NODE}[*]")
+    if any(outputs.keys() - {"waiting"} for outputs in records):
+        raise ResumeError(f"run `{stored.run_id}` is no chat")
+    waiting: list[list[Any]] = next((outputs["waiting"] for outputs in reversed(records) if outputs), [])
+    return _Contents(result._report.input().read_only().get("messages", ()), waiting, len(records))

@@ -9,8 +9,9 @@ import uuid
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
+from .._core import keep
 from .._errors import AnswerRefused, InputError, ResumeError, RunCalledOff, RunMovedOn
-from .._kernel import WENT_WELL, Checkpoint, Job, Result, Status, Workflow
+from .._kernel import WENT_WELL, Checkpoint, History, Job, Result, Status, Workflow
 from .chat import Chat, Waiting
 from .lookup import checkpoint_of, result_of
 
@@ -86,11 +87,23 @@ class TurnUnderWay:
             self.chat = self.chat.with_run(run, run._replace(asked=None) if self._hold else None)
         options = self._options
         if hold := self._hold:
-            if self.chat.unsaved or self.chat.waiting != hold.chat.waiting:
+            if self.chat != hold.chat:
                 self.chat = hold.save(self.chat)
             options = options | hold.options_of_new_run()
-        messages = [*self.chat.messages, {"role": "user", "content": message}]
-        return self._workflow._jobs.new({"message": message, "messages": messages}, self._context, options)
+        messages = [*self.chat.messages, *self.chat.undecided(), {"role": "user", "content": message}]
+        job = self._workflow._jobs.new({"message": message, "messages": messages}, self._context, options)
+        self._share_history(job, len(self.chat.messages))
+        return job
+
+    def _share_history(self, job: Job, count: int) -> None:
+        """The first `count` messages of its input are the chat's, which a store keeps only once."""
+        if not (job.recorder and count):
+            return
+        if self._hold:
+            job.recorder.history = self._hold.history(self.chat.messages)
+        # As the run has them: the class of the input may have made them objects.
+        elif (given := job.run.input.fields().get("messages")) and (items := given.items()):
+            job.recorder.history = History(keep(items[:count]))
 
     def _go_on(self, run: Waiting, message: str) -> Job | None:
         """With a turn that has not ended, so that none of its tools runs twice. None if it is given up."""
@@ -152,12 +165,13 @@ class TurnUnderWay:
         try:
             if self._hold:
                 self._hold.save(self.chat.with_run(run, run._replace(message=message)))
-                self.chat = self.chat._replace(unsaved=())
             return self._job(run, run.run_id if self._hold else paused, answer, options)
         except (RunCalledOff, AnswerRefused):
             return None
         except RunMovedOn:  # a turn that failed took the stored run further than the session
-            return self._job(run, paused, answer, options | {"run_id": uuid.uuid4().hex})
+            job = self._job(run, paused, answer, options | {"run_id": uuid.uuid4().hex})
+            self._share_history(job, -1)
+            return job
 
     def _job(self, run: Waiting, origin: Checkpoint | str | None, answer: Any, options: Any) -> Job:
         from .._stores import RunTaken

@@ -2,7 +2,8 @@
 
 Messages have the shape of OpenAI's chat API, whichever provider they go to. Keys of a message that
 start with `_` are loopledger's own: `_error` marks the result of a tool that failed, and `_native`
-holds what one provider wants back as it sent it, such as signed reasoning.
+holds what one provider wants back as it sent it, such as signed reasoning. A chat marks what its user has
+not seen as `_unseen`, and `_waiting` has the ids of the tool calls that are paused.
 """
 
 from __future__ import annotations
@@ -81,3 +82,20 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         is_nested = isinstance(value, Mapping) and isinstance(both.get(name), Mapping)
         both[name] = merged(both[name], value) if is_nested else value
     return both
+
+
+def assistant_message(reply: ModelReply) -> Message:
+    message: Message = {"role": "assistant", "content": reply.text}
+    if reply.tool_calls:
+        message["content"] = reply.text or None
+        message["tool_calls"] = [
+            {
+                "id": call["id"],
+                "type": "function",
+                "function": {"name": call["name"], "arguments": call["arguments"]},
+            }
+            for call in reply.tool_calls
+        ]
+    if reply.native:
+        message["_native"] = reply.native
+    return message

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .._core import Kept
+
 Done = Callable[[Exception | None], None]
 
 
@@ -104,6 +106,15 @@ class JournalWriter(Protocol):
     def release_soon(self, done: Done) -> None: ...
 
 
+class History(NamedTuple):
+    """A chat's messages, which a store keeps once for all the runs that begin with them."""
+
+    messages: Kept
+    base: bytes | None = None  # the store's key for the first `in_base` of them, if that is known
+    in_base: int = 0
+    salt: bytes = b""  # histories share only what they have under the same salt
+
+
 class NewRun(NamedTuple):
     run_id: str
     workflow: str
@@ -112,6 +123,7 @@ class NewRun(NamedTuple):
     facts: bytes
     counter: int = 0
     terms: Terms = Terms()
+    history: History | None = None
 
 
 class Journals(Protocol):

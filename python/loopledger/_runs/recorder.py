@@ -18,7 +18,7 @@ from .._core import Run, dump_json
 from .._driving.waits import GRACE_SECONDS, Blocking, Promise, Soon, Until, Waiting, asyncio_part, block
 from .._errors import AnswerAtStake, InputError, LoopledgerError, RunCalledOff
 from .._once import shared_property
-from .._results.journals import Extras, Journals, JournalWriter, NewRun, Terms, Verdict
+from .._results.journals import Extras, History, Journals, JournalWriter, NewRun, Terms, Verdict
 from .._results.result import Result
 from .._results.status import FINISHED, Status
 from .._results.stored import LARGE_JOURNAL
@@ -32,15 +32,18 @@ States = list[tuple[str, str]]
 _SMALL_OUTPUT = 16 * 1024
 
 
-def new_run(compiled: Compiled, run: Run, header: str, terms: Terms) -> NewRun:
-    definition = compiled.source.redacted_text()
-    return NewRun(run.id, compiled.name, header, definition, run.facts_so_far(), run.counter, terms)
+def new_run(
+    compiled: Compiled, run: Run, header: str, terms: Terms, history: History | None = None
+) -> NewRun:
+    definition, facts = compiled.source.redacted_text(), run.facts_so_far(history and history.messages)
+    return NewRun(run.id, compiled.name, header, definition, facts, run.counter, terms, history)
 
 
 class Recorder:
     is_on_loop = False  # the run's caller is a task
     hands_on = False  # a run that is stopped here goes on under another worker
     dropped_states: Sequence[tuple[str, str]] = ()  # those that `fresh` put aside, to be stored as null
+    history: History | None = None  # of a chat's run
     _writer: JournalWriter | None = None
     _beginning: Promise | None = None
     _last_commit: Promise | None = None
@@ -90,7 +93,7 @@ class Recorder:
     def begin(self) -> Waiting[None]:
         """It ends early if the run does."""
         if self._writer is None:
-            new = new_run(self._compiled, self._run, self._header, self._terms)
+            new = new_run(self._compiled, self._run, self._header, self._terms, self.history)
             if not self._shares:
                 self._attach(self._store._begin(new))
             else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._errors import InputError, StoreError
 from .._kernel import Status
-from . import events, finding, format1, journal, runs, starts
+from . import events, finding, format1, histories, journal, runs, starts
 from .database import Database, Execute
 from .owners import is_dropped
 from .rows import RUNNING, RunInfo, positions
@@ -44,13 +44,16 @@ def delete(database: Database, run_id: str) -> None:
 
 
 def discard(database: Database, run_ids: Collection[str]) -> None:
-    """Deletes those that nobody drives, and holds up no other writer: it neither erases nor removes texts."""
+    """Deletes those that nobody drives, and holds up no other writer: it erases nothing, and leaves texts.
+
+    Their histories must be part of one that another run has.
+    """
 
     def delete(execute: Execute) -> None:
         for run_id in run_ids:
             found = runs.lock(database, execute, run_id, check=False)
             if found and not runs.is_driven(database, found):
-                _remove(database, execute, found, with_texts=False)
+                _remove(database, execute, found, is_exclusive=False)
 
     if run_ids:
         database.write(delete)
@@ -101,7 +104,7 @@ def prune(database: Database, chosen: Sequence[RunInfo]) -> int:
     return len(deleted)
 
 
-def _remove(database: Database, execute: Execute, found: Found, with_texts: bool = True) -> None:
+def _remove(database: Database, execute: Execute, found: Found, is_exclusive: bool = True) -> None:
     if found.format == 1:
         return format1.delete(database, execute, found)
     run, (first, last) = found.run, positions(found.id)
@@ -115,4 +118,6 @@ def _remove(database: Database, execute: Execute, found: Found, with_texts: bool
         execute(f"DELETE FROM loopledger2_{table} WHERE run = ?", (found.id,))
     execute("DELETE FROM loopledger2_runs WHERE id = ?", (found.id,))
     events.delete(execute, found.id)
-    starts.delete(execute, found.id, with_texts)
+    starts.delete(execute, found.id, is_exclusive)
+    if run.history and is_exclusive:
+        histories.release(execute, run.history)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import InputError, ResumeError, RunCalledOff
 from .._kernel import NewRun, Verdict
-from . import events, format1, journal, pauses, runs, starts, tags
+from . import events, format1, histories, journal, pauses, runs, starts, tags
 from .batching import StatementBatch
 from .database import Execute
 from .owners import Owner
@@ -37,11 +37,14 @@ class Beginning:
             Start(new.counter, new.definition, new.header),
             new.facts,
         )
+        self._addition = addition = new.history and histories.Addition(services.database, new.history)
         self._owner = owner = Owner(services.database)
         self.drop = owner.drop
         # A subclass of `str` may spell itself otherwise under the seal than when it is read back.
         names = str.__str__(run_id), indexable(new.workflow), QUEUED if is_queued else RUNNING
         run = Sealed(*names, owner.token, owner.scope, owner.name, 1, 1, keeps_events=int(is_queued))
+        if addition:
+            run = run._replace(history=addition.key, history_digest=addition.digest)
         self._run = run.on(new.terms)
 
     def work(self, execute: Execute) -> None:
@@ -57,6 +60,8 @@ class Beginning:
             )
         starts.add(execute, id, run_id, 0, self._start)
         tags.write(execute, id, self._run.tags)
+        if self._addition:
+            self._addition.work(execute)
         self._id, self._checksum = id, journal.begin(execute, id, run_id, [self._facts])
 
     def writer(self) -> Writer:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._core import unpack_rows
 from .._kernel import FINISHED
-from . import endings, format1, journal, runs, starts, states
+from . import endings, format1, histories, journal, runs, starts, states
 from .database import Database, Execute
 from .rows import INTERRUPTED, QUEUED, RUNNING, SEQUENCE_BITS, RunInfo, encode, positions
 from .runs import Found
@@ -95,6 +95,10 @@ class StoredRun:
         facts = journal.read(self._database, self._found.id, self.run_id, self._commits)
         if facts is None and (new_id := self._database.read(self._id_since_redo)):
             facts = journal.read(self._database, self._found.id, new_id, self._commits)
+        run = self._found.run
+        if facts is not None and run.history and run.history_digest:
+            before = histories.facts(self._database, run.history, run.history_digest)
+            facts = before and before + facts
         if facts is None:
             self._database.read(self._find_again)
             raise self._database.damaged(self.run_id, "steps")

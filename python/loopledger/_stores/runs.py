@@ -45,6 +45,8 @@ class Sealed(NamedTuple):
     sleeps: int = 0  # it is paused in a `wait` node
     recoveries: int = 0  # how many tries workers have begun when it had `recovered_at` records
     recovered_at: int = 0
+    history: bytes | None = None  # the key of its last link
+    history_digest: str | None = None  # by which the journal refers to it
 
     def on(self, terms: Terms) -> Sealed:
         timeout, budget = terms.timeout, terms.token_budget

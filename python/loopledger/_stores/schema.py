@@ -60,6 +60,8 @@ FORMAT_2 = (
         sleeps BIGINT NOT NULL,
         recoveries BIGINT NOT NULL,
         recovered_at BIGINT NOT NULL,
+        history {bytes},
+        history_digest TEXT,
         seal BIGINT NOT NULL,
         started_at BIGINT NOT NULL,
         updated_at BIGINT NOT NULL,
@@ -74,6 +76,13 @@ FORMAT_2 = (
     "CREATE INDEX loopledger2_runs_by_age ON loopledger2_runs (started_at, id)",
     "CREATE INDEX loopledger2_runs_by_status ON loopledger2_runs (status, started_at, id)",
     "CREATE INDEX loopledger2_runs_by_workflow ON loopledger2_runs (workflow, started_at, id)",
+    "CREATE INDEX loopledger2_runs_by_history ON loopledger2_runs (history) WHERE history IS NOT NULL",
+    """CREATE TABLE loopledger2_histories (
+        id {serial},
+        key {bytes} NOT NULL UNIQUE,
+        base BIGINT,
+        data {bytes} NOT NULL)""",
+    "CREATE INDEX loopledger2_histories_by_base ON loopledger2_histories (base)",
     "CREATE TABLE loopledger2_journal (position {integer} PRIMARY KEY, data {bytes} NOT NULL)",
     """CREATE TABLE loopledger2_states (
         run BIGINT NOT NULL,

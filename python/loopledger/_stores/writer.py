@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from .._core import pack_row
 from .._errors import RunCalledOff, StoreError
-from .._kernel import Extras, Listener, Status, Terms, Verdict
-from . import endings, events, journal, pauses, runs, starts, states, tags
+from .._kernel import Extras, History, Listener, Status, Terms, Verdict
+from . import endings, events, histories, journal, pauses, runs, starts, states, tags
 from .commits import Change, Committer, Done, commit
 from .database import Database, Execute, Unavailable
 from .keeper import Keeper
@@ -36,6 +36,14 @@ class Services(NamedTuple):
     database: Database
     keeper: Keeper
     committer: Committer
+
+
+def _in_turn(works: Sequence[Work]) -> Work:
+    def write(execute: Execute) -> None:
+        for work in works:
+            work(execute)
+
+    return write
 
 
 class Writer:
@@ -129,6 +137,31 @@ class Writer:
                 commit(self._database, [change], patience=0)
             except BaseException:
                 self._give_up()
+            raise
+
+    @property
+    def history(self) -> bytes | None:
+        return self._run.history
+
+    def append_with_history(self, facts: bytes, history: History) -> None:
+        """The new history extends the run's own, which so stays in use."""
+        self._require_no_failure()
+        addition, position = histories.Addition(self._database, history), self._position
+        row, checksum = pack_row(self._checksum, facts)
+        run = self._run._replace(history=addition.key, history_digest=addition.digest)
+        works = (
+            self._updating(run, position + 1),
+            self._inserting(position, row, self._checksum),
+            addition.work,
+        )
+        self._position, self._checksum, self.writes = position + 1, checksum, self.writes + 1
+        try:
+            commit(self._database, [Change(_in_turn(works))])
+        except Exception as error:
+            self.failure = error
+            raise
+        except BaseException:
+            self._give_up()
             raise
 
     def append_soon(self, facts: bytes, states: States, extras: Extras | None, done: Done) -> None:
@@ -247,12 +280,7 @@ class Writer:
         if extras:
             works.append(self._adding(extras, position if facts else None))
         self._position, self._checksum, self.writes = position + is_step, checksum, self.writes + 1
-
-        def write(execute: Execute) -> None:
-            for work in works:
-                work(execute)
-
-        return Change(write if len(works) > 1 else works[0], False, self.owner.token)
+        return Change(_in_turn(works) if len(works) > 1 else works[0], False, self.owner.token)
 
     def _adding(self, extras: Extras, step: int | None) -> Work:
         count, tape = extras.events or (0, b"")

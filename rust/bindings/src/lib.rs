@@ -40,7 +40,7 @@ mod _core {
     #[pymodule_export]
     use crate::retracer::Retracer;
     #[pymodule_export]
-    use crate::rows::{checksum, looping_record, pack_row, unpack_rows};
+    use crate::rows::{checksum, history_facts, looping_record, pack_row, pack_value, unpack_rows};
     #[pymodule_export]
     use crate::run::{
         Children, Context, Event, EventReader, Role, Rules, Run, fire_alarms, forget_parents_runs,

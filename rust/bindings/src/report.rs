@@ -137,6 +137,15 @@ impl Report {
         found.into_iter().flatten().map(spent).collect()
     }
 
+    /// The last that an execution remembered under this name.
+    fn memo(&self, py: Python<'_>, execution: &str, name: &str) -> PyResult<Option<Kept>> {
+        let found = self.with(py, |run| {
+            let log = run.journal.log.as_mut()?;
+            log.find_memo(execution, name).map(|memo| log.value_of(memo, &run.journal.shelf))
+        })?;
+        Ok(found.map(Kept::plain_new))
+    }
+
     /// Whether a node has lost records that its window would still hold, as after a rewind.
     fn lacks_recent_records(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(self

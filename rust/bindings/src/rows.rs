@@ -4,10 +4,11 @@
 
 use std::io::Write;
 
-use loopledger_core::journal::Fact;
+use loopledger_core::journal::{self, Fact};
 use loopledger_core::ledger::{Entry, Outputs, Stamp};
 use loopledger_core::route::{Fate, Mark, Route};
 use loopledger_core::tape::{Destination, Writer};
+use loopledger_core::value::Digest;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyByteArray, PyBytes};
@@ -46,6 +47,21 @@ pub fn looping_record<'py>(
     let mut fact = Vec::new();
     Fact::Record { node, entry }.write(&mut fact, number, "", &mut Writer(Destination::Inline));
     PyBytes::new(py, &fact)
+}
+
+/// As a journal has it, but with all its large parts in place.
+#[pyfunction]
+pub fn pack_value<'py>(py: Python<'py>, value: &Kept) -> Bound<'py, PyBytes> {
+    let mut tape = Vec::new();
+    Writer(Destination::Inline).value(&mut tape, value.value(py));
+    PyBytes::new(py, &tape)
+}
+
+/// What goes before the journal of a run that has a history. `messages` are from [`pack_value`].
+#[pyfunction]
+pub fn history_facts<'py>(py: Python<'py>, digest: &str, messages: &[u8]) -> Option<Bound<'py, PyBytes>> {
+    let facts = journal::history_facts(Digest::from_hex(digest.as_bytes())?, messages).ok()?;
+    Some(PyBytes::new(py, &facts))
 }
 
 /// The row that follows the one with the checksum `previous`, and its own checksum. `sqlite3` binds a

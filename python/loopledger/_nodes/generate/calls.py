@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -52,7 +52,10 @@ class Call:
 
 
 class Calls:
-    def __init__(self, ctx: Context, toolbox: Toolbox, transcript: Transcript) -> None:
+    def __init__(
+        self, ctx: Context, toolbox: Toolbox, transcript: Transcript, is_waiting: Callable[[str, Any], bool]
+    ) -> None:
+        self._is_waiting = is_waiting
         self._transcript = transcript
         self._ctx = ctx
         self._toolbox = toolbox
@@ -101,7 +104,12 @@ class Calls:
             raise ToolError(f"there is no tool `{call.name}`; the tools are: {', '.join(tools) or 'none'}")
         if not isinstance(call.arguments, dict):
             raise ToolError("the arguments must be one valid JSON object")
-        return tools[call.name]
+        tool = tools[call.name]
+        # If its variables are all that a tool is given, nothing tells that two calls mean the same.
+        is_comparable = isinstance(tool, LocalTool) and (call.arguments or not tool.variables)
+        if is_comparable and self._is_waiting(call.name, call.arguments):
+            raise ToolError("not done: the same call was made earlier, and waits for someone's decision")
+        return tool
 
     def _input(self, call: Call, tool: LocalTool) -> Input:
         if tool.variables:

@@ -10,7 +10,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from ..._core import Kept
-from ..._providers.protocol import Message, ModelError, ModelReply, ModelRequest
+from ..._providers.protocol import Message, ModelError, ModelReply, ModelRequest, assistant_message
 from .calls import Calls
 from .output_schema import BrokenAnswer, Outputs, OutputSchema
 from .transcript import Transcript
@@ -47,14 +47,14 @@ class Conversation:
     async def finish(self, schema: OutputSchema | None, max_tool_rounds: int) -> Outputs:
         toolbox, rounds = self._toolbox, 0
         earlier_text = ""  # of turns that the server paused
-        calls = Calls(self._ctx, toolbox, self._transcript)
+        calls = Calls(self._ctx, toolbox, self._transcript, self._chat.is_waiting)
         while True:
             reply, is_new = await self._next_reply()
             if reply.stop == "pause" or (reply.tool_calls and reply.stop == "end"):
                 if rounds == max_tool_rounds and not toolbox.ends_turn(reply.tool_calls):
                     raise _too_many(rounds)
                 earlier_text = "" if reply.tool_calls else earlier_text + reply.text
-                self._add([_assistant_message(reply)])
+                self._add([assistant_message(reply)])
                 results, ending = await calls.run(reply.tool_calls, self._transcript.length, announce=is_new)
                 self._add(results)
                 if ending:
@@ -74,7 +74,7 @@ class Conversation:
                 self._corrections = []  # this reply has failed an earlier attempt: ask afresh
             else:
                 if reply.text.strip() or earlier_text:  # services refuse a chat with an empty message
-                    self._add([_assistant_message(reply)])
+                    self._add([assistant_message(reply)])
                 return self._finished(outputs, _NO_TOOL if toolbox.may_end_turn else {})
 
     def _finished(self, answer: Outputs, about: dict[str, Any]) -> Outputs:
@@ -179,20 +179,3 @@ def _too_many(rounds: int) -> ModelError:
     return ModelError(
         f"the model still calls tools after {rounds} rounds: raise `max_tool_rounds`, or tell it when to stop"
     )
-
-
-def _assistant_message(reply: ModelReply) -> Message:
-    message: Message = {"role": "assistant", "content": reply.text}
-    if reply.tool_calls:
-        message["content"] = reply.text or None
-        message["tool_calls"] = [
-            {
-                "id": call["id"],
-                "type": "function",
-                "function": {"name": call["name"], "arguments": call["arguments"]},
-            }
-            for call in reply.tool_calls
-        ]
-    if reply.native:
-        message["_native"] = reply.native
-    return message

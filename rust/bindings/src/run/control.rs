@@ -286,8 +286,8 @@ impl Run {
         Ok(())
     }
 
-    fn facts_so_far<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &self.lock(py)?.machine.facts_so_far()))
+    fn facts_so_far<'py>(&self, py: Python<'py>, shared: Option<&Kept>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.lock(py)?.machine.facts_beside(shared.map(|kept| kept.value(py)))))
     }
 
     /// Appends an `Unsaved` to the list, if there is anything, in one step that Ctrl-C can't split.

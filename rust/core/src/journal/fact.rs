@@ -129,6 +129,25 @@ impl<L: Leaf> Fact<'_, L> {
     }
 }
 
+/// The facts that make a chat's packed `messages` a large value, and the input of a run that has no other.
+pub fn history_facts(digest: Digest, messages: &[u8]) -> Result<Vec<u8>, Malformed> {
+    let (mut reader, mut count) = (Reader::new(messages), 0);
+    while !reader.is_at_end() {
+        reader.skip()?;
+        count += 1;
+    }
+    let mut out = Vec::new();
+    put::value_fact(&mut out, digest);
+    put::list(&mut out, count);
+    out.extend_from_slice(messages);
+    begin_fact(&mut out, b'i', 0, "", 2);
+    put::map(&mut out, 1);
+    put::text(&mut out, b"messages");
+    put::reference(&mut out, digest);
+    put::null(&mut out);
+    Ok(out)
+}
+
 /// A fact as it was read. Values are not decoded: they are ranges of the tape.
 pub(super) struct ReadFact<'a> {
     pub number: u64,

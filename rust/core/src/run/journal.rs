@@ -12,7 +12,7 @@ use crate::journal::{Fact, Log, Saved, fingerprint};
 use crate::json::{Dialect, Printer};
 use crate::plan::Plan;
 use crate::tape::{Destination, Shelf, Writer};
-use crate::value::{Leaf, Value};
+use crate::value::{Digest, Leaf, Value};
 
 /// After a large commit, its buffer shrinks to this.
 const KEPT_ROOM: usize = 4 << 20;
@@ -176,6 +176,16 @@ impl<L: Leaf> Journal<L> {
 
     /// All the run's facts, given its own frame.
     pub fn facts_with(&self, root: &Frame<L>, plan: &Plan<L>) -> Vec<u8> {
+        self.facts_without(None, root, plan).0
+    }
+
+    /// With the digests of the large values among them.
+    fn facts_without(
+        &self,
+        value: Option<Digest>,
+        root: &Frame<L>,
+        plan: &Plan<L>,
+    ) -> (Vec<u8>, Vec<Digest>) {
         let (ledger, mut facts) = (&root.ledger, Vec::new());
         let mut writer = Writer(Destination::Shelf(&self.shelf));
         for (node, id) in root.ids(plan).enumerate() {
@@ -191,12 +201,12 @@ impl<L: Leaf> Journal<L> {
             &mut writer,
         );
         let mut all = Vec::new();
-        self.shelf.write_for_new_store(&mut all, &facts);
+        let digests = self.shelf.write_referred(&mut all, &facts, value);
         if all.is_empty() {
-            return facts;
+            return (facts, digests);
         }
         all.append(&mut facts);
-        all
+        (all, digests)
     }
 
     /// Tells whether a child or a memo was made for these values.
@@ -242,8 +252,20 @@ impl<H: Host> Machine<H> {
 
     /// The facts from which a store that has nothing of the run yet could rebuild it as it stands.
     pub fn facts_so_far(&self) -> Vec<u8> {
-        let root = &self.frames[ROOT];
-        self.journal.facts_with(&root.frame, &root.program.plan)
+        self.facts_beside(None)
+    }
+
+    /// Likewise for a store that has one `shared` value already. All the run's facts only refer to that.
+    pub fn facts_beside(&self, shared: Option<&Value<H::Leaf>>) -> Vec<u8> {
+        let (root, shelf) = (&self.frames[ROOT], &self.journal.shelf);
+        let shared = shared.map(|value| {
+            // Once it is on the shelf, a list that begins with it is written as an extension.
+            Writer(Destination::Shelf(shelf)).value(&mut Vec::new(), value);
+            shelf.digest(value)
+        });
+        let (facts, digests) = self.journal.facts_without(shared, &root.frame, &root.program.plan);
+        shelf.enter_store(digests.into_iter().chain(shared));
+        facts
     }
 
     /// Ends the run as an `Error`, even if it has ended, because a value that calls were given was changed.

@@ -83,17 +83,23 @@ impl<L: Leaf> Shelf<L> {
         }
     }
 
-    /// As facts for a store that has nothing yet: the values that this tape refers to.
-    pub fn write_for_new_store(&self, out: &mut Vec<u8>, tape: &[u8]) {
-        let mut shelved = self.lock();
-        let mut needed = Vec::new();
+    /// Writes as facts the values that a tape refers to, but for one that is `left_out`, and says which they are.
+    pub fn write_referred(&self, out: &mut Vec<u8>, tape: &[u8], left_out: Option<Digest>) -> Vec<Digest> {
+        let (shelved, mut needed) = (self.lock(), Vec::new());
         if shelved.contents.is_some() {
-            shelved.find_references(tape, &mut FxHashSet::default(), &mut needed);
-            shelved.contents().in_store = needed.iter().copied().collect();
+            shelved.find_references(tape, &mut left_out.into_iter().collect(), &mut needed);
         }
-        for digest in needed {
+        for &digest in &needed {
             put::value_fact(out, digest);
             out.extend_from_slice(shelved.get(digest).unwrap_or_default());
+        }
+        needed
+    }
+
+    /// The run enters a store, which has these values and no others.
+    pub fn enter_store(&self, digests: impl Iterator<Item = Digest>) {
+        if let Some(contents) = &mut self.lock().contents {
+            contents.in_store = digests.collect();
         }
     }
 }

@@ -1,0 +1,86 @@
+"""Chats' messages, each kept once however many runs have them as their input.
+
+A history is a chain of links, each with the messages that it adds to the one before. A run names the last
+link of its own, and a link lasts as long as a run or another link needs it. So a run holds, and keeps from
+being deleted, exactly what it would if it had a copy.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from itertools import accumulate
+
+from .._core import digest, history_facts, pack_row, pack_value, unpack_rows
+from .._kernel import History
+from .database import Database, Execute
+from .journal import CHECKSUM_BYTES
+
+_KEYS_A_QUERY = 32
+
+# A base is older than its link. To ask for that ends the walk even in a damaged table.
+_CHAIN = """WITH RECURSIVE chain (id, base, data) AS (
+    SELECT id, base, data FROM loopledger2_histories WHERE key = ?
+    UNION ALL
+    SELECT h.id, h.base, h.data FROM loopledger2_histories h JOIN chain c ON h.id = c.base AND h.id < c.id)
+SELECT data FROM chain ORDER BY id"""
+
+
+class Addition:
+    """A history on its way into the store. `key` and `digest` are what a run's row says of it."""
+
+    def __init__(self, database: Database, history: History) -> None:
+        self._database, self._has_base = database, history.base is not None
+        new = (history.messages.items() or [])[history.in_base :]
+        self._packed = [*map(pack_value, new)]
+        self._keys = list(accumulate(self._packed, _next_key, initial=history.base or history.salt))
+        self.key, self.digest = self._keys[-1], digest(history.messages)
+
+    def work(self, execute: Execute) -> None:
+        known, base, checksum = self._longest_known(execute)
+        if known < len(self._packed):
+            row, _ = pack_row(checksum, b"".join(self._packed[known:]))
+            execute(
+                "INSERT INTO loopledger2_histories (key, base, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                (self.key, base, row),
+            )
+
+    def _longest_known(self, execute: Execute) -> tuple[int, int | None, bytes]:
+        """How many of the new messages the store has, and the id and the checksum of their last link."""
+        for end in range(len(self._keys), 0, -_KEYS_A_QUERY):
+            start = max(end - _KEYS_A_QUERY, 0)
+            keys = self._keys[start:end]
+            statement = (
+                f"SELECT key, id, substr(data, 1, {CHECKSUM_BYTES}) FROM loopledger2_histories "
+                f"WHERE key IN ({', '.join('?' * len(keys))})"
+            )
+            if found := execute(statement, keys).fetchall():
+                return max((start + keys.index(key), id, checksum) for key, id, checksum in found)
+        if self._has_base:
+            raise self._database.error("no longer has this chat's messages: it was deleted during the turn")
+        return 0, None, b""
+
+
+def _next_key(before: bytes, message: bytes) -> bytes:
+    # Users write these messages, and must not be able to make a key that leads to another's.
+    return hashlib.sha256(before + message).digest()[:16]
+
+
+def facts(database: Database, key: bytes, digest: str) -> bytes | None:
+    """What goes before the journal of a run with this history, or None if that is not all there and whole."""
+    rows = [row for (row,) in database.query(_CHAIN, key)]
+    messages = unpack_rows(b"", [row for row in rows if isinstance(row, bytes)], len(rows))
+    return history_facts(digest, messages) if messages else None
+
+
+def release(execute: Execute, key: bytes) -> None:
+    """After a run has gone. It needs an exclusive transaction, so that nothing is being built on a link."""
+    found = execute("SELECT id FROM loopledger2_histories WHERE key = ?", (key,)).fetchall()
+    while found and (id := found[0][0]) is not None:
+        found = execute("SELECT base FROM loopledger2_histories WHERE id = ?", (id,)).fetchall()
+        statement = (
+            "DELETE FROM loopledger2_histories WHERE id = ? "
+            "AND NOT EXISTS (SELECT 1 FROM loopledger2_histories later WHERE later.base = ?) "
+            "AND NOT EXISTS (SELECT 1 FROM loopledger2_runs WHERE history = loopledger2_histories.key)"
+        )
+        if not execute(statement, (id, id)).rowcount:
+            return
