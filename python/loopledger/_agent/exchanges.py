@@ -77,7 +77,7 @@ def undecided_in(workflow: Workflow, result: Result, pauses: Iterable[str]) -> l
         parts = pause.split("/")
         for end in range(1, len(parts) - 1, 2):
             if _is_in_chat(workflow, "", parts[:end:2]):
-                graph = result._past.steps.graph_of("/".join(parts[: end + 1]))
+                graph = result._past.retracer.graph_of("/".join(parts[: end + 1]))
                 held_up.setdefault("/".join(parts[:end]), set()).add(graph)
     rounds = (_rounds_of(workflow, result, execution, graphs) for execution, graphs in held_up.items())
     return [{**message, UNSEEN: True} for each in rounds for message in each] or [_STILL_WAITING]
@@ -107,7 +107,7 @@ def _rounds_of(workflow: Workflow, result: Result, execution: str, paused: set[s
 
 def _tools_that_are(graphs: set[str | None], workflow: Workflow, result: Result, execution: str) -> set[str]:
     frame, _, own = execution.rpartition("/")
-    graph, id = (result._past.steps.graph_of(frame) or "") if frame else "", own.partition("[")[0]
+    graph, id = (result._past.retracer.graph_of(frame) or "") if frame else "", own.partition("[")[0]
     node = _nodes_in_chat(workflow, graph).get(id)
     tools = node.config.get("tools") or () if node else ()
     children = _children(workflow, graph, id)
