@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{fs, io, path};
 
 use loopledger_core::frame::Frame;
-use loopledger_core::journal::{Fact, Saved, Usage};
+use loopledger_core::journal::{Fact, Saved, Shortfall, Usage};
 use loopledger_core::plain::Plain;
 use loopledger_fuzz::sample;
 
@@ -56,6 +56,7 @@ fn run(records: usize) -> (Vec<u8>, Vec<u8>) {
     let mut journal = Vec::new();
     sample::note(&mut journal, &shelf, &Fact::Input { value: &input, previous: &Plain::Null }, 0, "");
     if records > 1 {
+        let shortfall = Shortfall { child: "think[0]/0".to_owned(), why: "a limit".to_owned() };
         for (key, fact) in [
             ("", Fact::Input { value: &input, previous: &input }),
             ("think[0]", Fact::Memo { name: "reply", fingerprint: 7, value: &input }),
@@ -68,7 +69,7 @@ fn run(records: usize) -> (Vec<u8>, Vec<u8>) {
                 },
             ),
             ("think[0]/0", Fact::Open { fingerprint: 5, graph: "subgraph `s`", input: &Plain::Null }),
-            ("think[0]/0", Fact::Shortfall { message: "a limit" }),
+            ("", Fact::Shortfall(&shortfall)),
         ] {
             sample::note(&mut journal, &shelf, &fact, 0, key);
         }

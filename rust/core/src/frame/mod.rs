@@ -30,7 +30,7 @@ use crate::value::{Leaf, Value};
 pub struct Frame<L> {
     pub ledger: Ledger<L>,
     schedule: Schedule,
-    /// The first node that failed and took none of its `on_error` edges.
+    /// The first node of the plan that failed and took none of its `on_error` edges.
     unhandled: Option<usize>,
     /// Some node may have a record whose edges are still to be evaluated.
     has_undecided: bool,
@@ -224,7 +224,7 @@ impl<L: Leaf> Frame<L> {
             }
         }
         if failed && !took_any && plan.nodes[node].has_error_edges() {
-            self.unhandled.get_or_insert(node);
+            self.unhandled = Some(self.unhandled.map_or(node, |other| other.min(node)));
         }
         self.schedule.finish(plan, node);
     }

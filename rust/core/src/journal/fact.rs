@@ -25,6 +25,33 @@ impl Usage {
     }
 }
 
+/// A child frame that ended as `Partial`.
+#[derive(Clone)]
+pub struct Shortfall {
+    /// Its key. In format 1 that is part of `why`.
+    pub child: String,
+    pub why: String,
+}
+
+impl Shortfall {
+    pub(super) fn read(child: &[u8], why: &[u8]) -> Self {
+        let [child, why] = [child, why].map(|text| String::from_utf8_lossy(text).into_owned());
+        Shortfall { child, why }
+    }
+
+    /// Of several, a run tells of the one with the lowest key, so that it does not matter which ended first.
+    pub fn join(self, kept: &mut Option<Box<Shortfall>>) {
+        if kept.as_ref().is_none_or(|kept| (self.child.len(), &self.child) < (kept.child.len(), &kept.child))
+        {
+            *kept = Some(Box::new(self));
+        }
+    }
+
+    pub fn message(&self) -> String {
+        if self.child.is_empty() { self.why.clone() } else { format!("in `{}`, {}", self.child, self.why) }
+    }
+}
+
 pub enum Fact<'a, L> {
     /// A record was written, and these edges taken.
     Record { node: &'a str, entry: &'a Entry<'a, L> },
@@ -42,8 +69,8 @@ pub enum Fact<'a, L> {
     Usage { usage: Usage, bill: &'a Value<L>, sent: &'a Value<L> },
     /// A pause was answered. Its record follows.
     Answer { fingerprint: u64 },
-    /// A child frame ended as `Partial`.
-    Shortfall { message: &'a str },
+    /// The frame's next record rests on a frame beneath it that was `Partial`.
+    Shortfall(&'a Shortfall),
 }
 
 /// A hash that is the same in every release, and fits JSON's safe integers.
@@ -121,9 +148,10 @@ impl<L: Leaf> Fact<'_, L> {
                 writer.value(out, bill);
                 writer.recurring_fields(out, sent);
             }
-            Fact::Shortfall { message } => {
-                begin_fact(out, b'p', number, key, 1);
-                put::text(out, message.as_bytes());
+            Fact::Shortfall(Shortfall { child, why }) => {
+                begin_fact(out, b'p', number, key, 2);
+                put::text(out, child.as_bytes());
+                put::text(out, why.as_bytes());
             }
         }
     }
@@ -166,7 +194,8 @@ pub(super) enum Body<'a> {
     Input { value: Range<usize>, previous: Range<usize> },
     Usage { usage: Usage, bill: Range<usize>, sent: Range<usize> },
     Answer { fingerprint: u64 },
-    Shortfall { message: &'a [u8] },
+    // Format 1 has no child, and counts it for the run whatever its key.
+    Shortfall { child: &'a [u8], why: &'a [u8] },
     LargeValue { digest: Digest, value: Range<usize> },
 }
 
@@ -245,7 +274,8 @@ impl<'a> FactReader<'_, 'a> {
                 let (bill, sent) = if rest == 2 { (0..0, 0..0) } else { (self.mapping()?, self.mapping()?) };
                 Body::Usage { usage, bill, sent }
             }
-            (b"p", 1) => Body::Shortfall { message: self.text()? },
+            (b"p", 1) => Body::Shortfall { child: b"", why: self.text()? },
+            (b"p", 2) => Body::Shortfall { child: self.text()?, why: self.text()? },
             (b"v", 1) => match (Digest::from_hex(key), &mut self.checker) {
                 (Some(digest), Some(checker)) => {
                     let start = self.reader.at;

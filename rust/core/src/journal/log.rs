@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::fact::{Body, Usage, facts_in};
+use super::fact::{Body, Shortfall, Usage, facts_in};
 use super::saved::Saved;
 use crate::archive::{Archive, Extent, Spill};
 use crate::tape::{Malformed, Shelf, decode};
@@ -39,6 +39,8 @@ struct Index {
     memos: BTreeMap<String, BTreeMap<String, Memo>>,
     /// The pauses whose answers still count.
     answers: BTreeMap<String, ()>,
+    /// By the number of the record that rests on it.
+    shortfalls: BTreeMap<u64, Shortfall>,
 }
 
 impl Index {
@@ -161,6 +163,9 @@ impl Log {
                     }
                     Body::Restart => index.restart(&key),
                     Body::Answer { .. } => _ = index.answers.insert(key.into_owned(), ()),
+                    Body::Shortfall { child, why } if !child.is_empty() => {
+                        index.shortfalls.insert(fact.number, Shortfall::read(child, why));
+                    }
                     Body::Record { .. } | Body::Edges { .. } => {
                         let Some(frame) = index.frames.get_mut(&*key) else { continue };
                         let own = extent(fact.extent.start, fact.extent.end);
@@ -193,6 +198,12 @@ impl Log {
         let saved = Saved::read(Arc::new(tape), key, None).map(|saved| saved.with_input(input));
         let FrameFacts { fingerprint, opened_at, .. } = *frame;
         Some(SavedFrame { fingerprint, opened_at, graph: frame.graph.clone(), saved })
+    }
+
+    /// What these records rest on that was `Partial`, by their numbers.
+    pub fn shortfalls_of(&mut self, records: impl Iterator<Item = u64>) -> BTreeMap<u64, Shortfall> {
+        let all = &self.indexed().0.shortfalls;
+        records.filter_map(|number| Some((number, all.get(&number)?.clone()))).collect()
     }
 
     pub fn has_frame(&mut self, key: &str) -> bool {

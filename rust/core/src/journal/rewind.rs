@@ -40,7 +40,7 @@ impl Saved {
         for fact in facts_in(&self.others).filter(|fact| !matches!(fact.body, Body::Usage { .. })) {
             let is_within = matches!(fact.key.strip_prefix(execution.as_bytes()), Some([] | [b'/', ..]));
             let is_later = match fact.body {
-                Body::Record { .. } => fact.number >= number,
+                Body::Record { .. } | Body::Shortfall { .. } => fact.number >= number,
                 _ => fact.number > number,
             };
             if !is_later && !is_within {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::fact::{Body, Usage, facts_in, read_fact};
+use super::fact::{Body, Shortfall, Usage, facts_in, read_fact};
 use crate::archive::SharedBytes;
 use crate::json;
 use crate::ledger::{Ledger, Stamp};
@@ -48,8 +48,8 @@ pub struct Saved {
 #[derive(Default)]
 pub struct Totals {
     pub usage: Usage,
-    /// The first child frame's reason for being `Partial`.
-    pub shortfall: Option<String>,
+    /// Of the run's own frame.
+    pub shortfall: Option<Box<Shortfall>>,
     /// Each answer's record number and fingerprint.
     pub answers: Vec<(u64, u64)>,
 }
@@ -196,8 +196,8 @@ impl Saved {
             match fact.body {
                 Body::Usage { usage, .. } => totals.usage.add(usage),
                 Body::Answer { fingerprint } => totals.answers.push((fact.number, fingerprint)),
-                Body::Shortfall { message } => {
-                    totals.shortfall.get_or_insert_with(|| String::from_utf8_lossy(message).into_owned());
+                Body::Shortfall { child, why } if fact.key.is_empty() || child.is_empty() => {
+                    Shortfall::read(child, why).join(&mut totals.shortfall);
                 }
                 _ => {}
             }

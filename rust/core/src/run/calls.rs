@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::children::Replies;
 use super::machine::ROOT;
 use super::{Effect, Host, Lane, Machine, Moment, Policy, RunFrame, Worker};
+use crate::journal::Shortfall;
 use crate::route::Route;
 
 /// How long the end of a run waits for a cancelled coroutine to unwind, or, if asked to be patient, for
@@ -63,8 +64,8 @@ pub(super) struct Holdings<H: Host> {
     pub children_opened: usize,
     pub open_groups: usize,
     pub has_emitted: bool,
-    /// Why the first of its children that was `Partial` was.
-    pub shortfall: Option<String>,
+    /// Among the children whose outcomes it was given.
+    pub shortfall: Option<Box<Shortfall>>,
     /// It has remembered a value, or been given its children's outcomes, since it last went on.
     pub awaits_commit: bool,
     /// The id of the pause that it is.

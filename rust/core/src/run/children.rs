@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::calls::Phase;
 use super::{Cause, Effect, Failure, Host, Machine, RunFrame, Ticket};
 use crate::frame::Frame;
-use crate::journal::Fact;
+use crate::journal::{Fact, Shortfall};
 use crate::value::Value;
 
 /// The name under which a child's failure is remembered, once its parent may have acted on it.
@@ -50,6 +50,7 @@ pub(super) struct Group<H: Host> {
     is_discreet: bool,
     has_failed: bool,
     replies: Replies<H>,
+    shortfall: Option<Box<Shortfall>>,
     /// `None` if the parent is parked, and is to be resumed with the replies.
     waiter: Option<H::Waiter>,
 }
@@ -79,6 +80,7 @@ impl<H: Host> Machine<H> {
             fail_fast: request.fail_fast,
             is_discreet: request.is_discreet,
             has_failed: false,
+            shortfall: None,
             waiter,
         });
         self.fill(group);
@@ -112,10 +114,14 @@ impl<H: Host> Machine<H> {
         let mut frame = Frame::new(&program.plan, input, program.retention, self.journal.shelf.clone());
         let earlier = self.journal.log_to_recall().and_then(|log| log.frame(&key));
         let replaces_another = earlier.as_ref().is_some_and(|earlier| earlier.fingerprint != fingerprint);
-        let (mut failure, mut opened_at) = (None, self.journal.counter);
+        let (mut failure, mut shortfall, mut opened_at) = (None, None, self.journal.counter);
         if let Some(earlier) = earlier.filter(|_| !replaces_another) {
             opened_at = earlier.opened_at;
             let saved = earlier.saved.map_err(|cause| cause.to_string());
+            if let (Ok(saved), Some(log)) = (&saved, &mut self.journal.log) {
+                let beneath = log.shortfalls_of(saved.records.iter().map(|record| record.stamp.number));
+                beneath.into_values().for_each(|each| each.join(&mut shortfall));
+            }
             let stages = self.journal.stages_of(&program.name);
             if let Err(cause) = saved.and_then(|saved| frame.replay(&program.plan, &saved, stages)) {
                 self.fail_everything(&format!("the saved run is damaged in `{key}`: {cause}"));
@@ -132,7 +138,7 @@ impl<H: Host> Machine<H> {
         self.groups[group].open += 1;
         let child = Some(Child { key, group, item, fingerprint, opened_at, replaces_another });
         let failure = failure.map(Failure::from_outside);
-        let index = self.frames.insert(RunFrame { program, frame, calls: 0, failure, child });
+        let index = self.frames.insert(RunFrame { program, frame, calls: 0, failure, shortfall, child });
         self.changed_frames.push(index);
         if self.reuse.is_some() {
             self.find_precedent(index, Some(self.groups[group].parent));
@@ -142,15 +148,15 @@ impl<H: Host> Machine<H> {
     /// Ends a child frame that has no calls left.
     #[inline(never)]
     pub(super) fn close_child(&mut self, index: usize) {
-        let RunFrame { program, frame, failure, child, .. } = self.frames.remove(index);
+        let RunFrame { program, frame, failure, shortfall, child, .. } = self.frames.remove(index);
         let Some(child) = child else { return };
         let group = &mut self.groups[child.group];
         group.open -= 1;
         match failure {
             None => {
-                if let Some(why) = frame.shortfall(&program.plan) {
-                    let parent = self.calls[group.parent.slot].holdings();
-                    parent.shortfall.get_or_insert_with(|| format!("in `{}`, {why}", child.key));
+                let own = frame.shortfall(&program.plan).map(|why| Shortfall { child: child.key, why });
+                if let Some(shortfall) = own.or(shortfall.map(|beneath| *beneath)) {
+                    shortfall.join(&mut group.shortfall);
                 }
                 group.replies[child.item] = Some(Ok(frame.output(&program.plan)));
             }
@@ -187,7 +193,10 @@ impl<H: Host> Machine<H> {
     }
 
     fn end_group(&mut self, index: usize) {
-        let Group { parent, replies, waiter, .. } = self.groups.remove(index);
+        let Group { parent, replies, shortfall, waiter, .. } = self.groups.remove(index);
+        if let Some(shortfall) = shortfall {
+            shortfall.join(&mut self.calls[parent.slot].holdings().shortfall);
+        }
         self.leave_group(parent.slot);
         if self.must_fail {
             // The parent must not take children that were cut short for ones that failed.

@@ -199,8 +199,10 @@ impl<H: Host> Machine<H> {
             );
         } else if !root.frame.is_finished() {
             self.stop(Status::Paused, None, false);
-        } else if let Some(message) =
-            root.frame.shortfall(&root.program.plan).or_else(|| self.journal.shortfall.clone())
+        } else if let Some(message) = root
+            .frame
+            .shortfall(&root.program.plan)
+            .or_else(|| root.shortfall.as_ref().map(|beneath| beneath.message()))
         {
             self.stop(Status::Partial, Some(Failure::from_outside(message)), false);
         } else {

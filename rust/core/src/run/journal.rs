@@ -8,7 +8,7 @@ use super::{Host, Machine, Status};
 use crate::archive::Spill;
 use crate::frame::{Frame, Lineages, Stage};
 pub use crate::journal::Usage;
-use crate::journal::{Fact, Log, Saved, fingerprint};
+use crate::journal::{Fact, Log, Saved, Shortfall, fingerprint};
 use crate::json::{Dialect, Printer};
 use crate::plan::Plan;
 use crate::tape::{Destination, Shelf, Writer};
@@ -36,8 +36,6 @@ pub struct Journal<L> {
     committed: u64,
     /// Only after a resume or a retry can the log hold anything of an execution that is starting.
     pub(super) may_recall: bool,
-    /// Why the first child frame that was `Partial` was.
-    pub(super) shortfall: Option<String>,
     pub(super) answers: Answers,
     scratch: Vec<u8>,
 }
@@ -57,18 +55,19 @@ impl<L: Leaf> Journal<L> {
             handed_over: 0,
             committed: 0,
             may_recall: false,
-            shortfall: None,
             answers: Answers::default(),
             scratch: Vec::new(),
         }
     }
 
-    pub fn restore(&mut self, saved: &Saved) {
+    /// Returns the shortfall of the run's own frame.
+    pub fn restore(&mut self, saved: &Saved) -> Option<Box<Shortfall>> {
         self.log = Log::of(saved, self.spill);
         let totals = saved.totals();
-        (self.counter, self.usage, self.shortfall) = (saved.counter, totals.usage, totals.shortfall);
+        (self.counter, self.usage) = (saved.counter, totals.usage);
         totals.answers.into_iter().for_each(|(number, hash)| self.answers.add(number, hash));
         self.may_recall = true;
+        totals.shortfall
     }
 
     /// What [`Self::restore`] would make of its facts.
@@ -81,7 +80,6 @@ impl<L: Leaf> Journal<L> {
             key_scope: self.key_scope,
             upgrades: self.upgrades.clone(),
             may_recall: true,
-            shortfall: self.shortfall.clone(),
             answers: self.answers.clone(),
             ..Journal::new(self.spill)
         }
@@ -240,14 +238,12 @@ impl<H: Host> Machine<H> {
         }
     }
 
-    /// If a child of this call was `Partial`, so is the run, now that the call gets its record.
-    pub(super) fn note_shortfall(&mut self, slot: usize) {
-        let call = &mut self.calls[slot];
-        if let Some(message) = call.holdings().shortfall.take().filter(|_| self.journal.shortfall.is_none()) {
-            let key = self.frames[call.frame].execution_key(call.node);
-            self.journal.note(&Fact::Shortfall { message: &message }, &key);
-            self.journal.shortfall = Some(message);
-        }
+    /// Call just before the frame gets a record that rests on a child that was `Partial`. The frame passes that
+    /// on only if it does not fail: how far its other branches had got by then depends on timing.
+    pub(super) fn note_shortfall(&mut self, frame: usize, shortfall: Shortfall) {
+        let frame = &mut self.frames[frame];
+        self.journal.note(&Fact::Shortfall(&shortfall), frame.key());
+        shortfall.join(&mut frame.shortfall);
     }
 
     /// The facts from which a store that has nothing of the run yet could rebuild it as it stands.

@@ -15,7 +15,7 @@ use super::timers::Timers;
 use super::workers::Workers;
 use super::{Host, Journal, Now, OnDroppedAnswer, Reuse, SeatUse, Stream};
 use crate::frame::Frame;
-use crate::journal::Saved;
+use crate::journal::{Saved, Shortfall};
 use crate::value::Value;
 
 pub(super) const ROOT: usize = 0;
@@ -26,6 +26,8 @@ pub struct RunFrame<H: Host> {
     pub(super) calls: usize,
     /// Nothing new starts in a frame that has failed.
     pub(super) failure: Option<Box<Failure<H>>>,
+    /// What its records rest on that was `Partial`.
+    pub(super) shortfall: Option<Box<Shortfall>>,
     /// `None` for the run's own frame.
     pub(super) child: Option<Child>,
 }
@@ -112,7 +114,7 @@ impl<H: Host> Machine<H> {
     ) -> Self {
         let (mut frames, journal) = (Slab::with_capacity(1), Journal::new(program.retention.spill));
         let frame = Frame::new(&program.plan, input, program.retention, journal.shelf.clone());
-        frames.insert(RunFrame { program, frame, calls: 0, failure: None, child: None });
+        frames.insert(RunFrame { program, frame, calls: 0, failure: None, shortfall: None, child: None });
         Machine {
             now,
             frames,
@@ -151,7 +153,7 @@ impl<H: Host> Machine<H> {
     ) -> Result<(), String> {
         let root = &mut self.frames[ROOT];
         root.frame.replay(&root.program.plan, saved, self.journal.stages_of(&root.program.name))?;
-        self.journal.restore(saved);
+        root.shortfall = self.journal.restore(saved);
         self.started_at = saved.records.first().map_or(self.started_at, |record| record.stamp.started_at);
         seats.into_iter().for_each(|used| self.seats.restore(used));
         Ok(())
@@ -163,6 +165,7 @@ impl<H: Host> Machine<H> {
         self.journal = ended.journal.fork();
         let root = &mut self.frames[ROOT];
         root.frame = ended.frames[ROOT].frame.fork(&root.program.plan, self.journal.shelf.clone());
+        root.shortfall = ended.frames[ROOT].shortfall.clone();
         self.started_at = root.frame.ledger.first_stamp().map_or(self.started_at, |stamp| stamp.started_at);
         seats.into_iter().for_each(|used| self.seats.restore(used));
     }

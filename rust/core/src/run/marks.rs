@@ -35,7 +35,9 @@ impl<H: Host> Machine<H> {
             self.remove_call(slot);
             return;
         }
-        self.note_shortfall(slot);
+        if let Some(shortfall) = self.calls[slot].holdings().shortfall.take() {
+            self.note_shortfall(self.calls[slot].frame, *shortfall);
+        }
         let marks = std::mem::take(&mut self.calls[slot].holdings().marks);
         let call = self.remove_call(slot);
         let started_at = call.started_at.unwrap_or(self.now.epoch_ms);

@@ -40,15 +40,13 @@ pub struct Earlier<L> {
     pub log: Option<Box<Log>>,
     pub shelf: Shelf<L>,
     pub lineages: Arc<Lineages<L>>,
-    /// One of its children was `Partial`.
-    pub(super) fell_short: bool,
     retention: Retention,
 }
 
 impl<L: Leaf> Earlier<L> {
     pub fn new(saved: Arc<Saved>, lineages: Arc<Lineages<L>>, retention: Retention) -> Self {
         let (log, shelf) = (Log::of(&saved, retention.spill), saved.shelf(retention.spill));
-        Earlier { fell_short: saved.totals().shortfall.is_some(), saved, log, shelf, lineages, retention }
+        Earlier { saved, log, shelf, lineages, retention }
     }
 
     /// The frame with this key, and the name of its graph unless it is of format 1.

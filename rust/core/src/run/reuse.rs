@@ -272,7 +272,7 @@ impl<H: Host> Machine<H> {
         Some(Choice::TakeOver(outputs, marks))
     }
 
-    /// Gives this run the memos and the child frames of an execution whose record had this number.
+    /// Gives this run the memos, child frames and shortfalls of an execution whose record had this number.
     /// `None` if something in them must run again.
     #[inline(never)]
     fn copy_beneath(
@@ -294,6 +294,8 @@ impl<H: Host> Machine<H> {
             .flat_map(|(key, _, _, saved)| saved.records.iter().map(move |record| (key, saved, record)))
             .collect();
         records.sort_unstable_by_key(|(_, _, record)| record.stamp.number);
+        let mut shortfalls =
+            log.shortfalls_of(records.iter().map(|(_, _, record)| record.stamp.number).chain([number]));
         if !reuse.is_strict {
             let (above, id) = (&reuse.frames[index], &self.frames[index].program.plan.nodes[node].id);
             let is_trusted = above.trusts(node);
@@ -303,7 +305,6 @@ impl<H: Host> Machine<H> {
             };
             let failed = records.iter().filter(|(_, _, record)| record.route.contains(&Mark::FAILED));
             if !above.precedent.as_ref()?.versions(id, first, number).all(is_current)
-                || (reuse.earlier.fell_short && !frames.is_empty())
                 || has_failure_to_retry(&memos, failed.map(|(key, _, _)| key.as_str()))
                 || memos.iter().any(|memo| reuse.forbids(memo, is_trusted).unwrap_or(true))
             {
@@ -320,12 +321,18 @@ impl<H: Host> Machine<H> {
             self.journal.note(&Fact::Memo { name, fingerprint: memo.fingerprint, value }, owner);
         }
         for (key, saved, record) in records {
+            if let Some(shortfall) = shortfalls.get(&record.stamp.number) {
+                self.journal.note(&Fact::Shortfall(shortfall), key);
+            }
             let (outputs, mut route) = (saved.decoded(record, shelf), record.route.clone());
             route.extend((!route.contains(&Mark::REUSED)).then_some(Mark::REUSED));
             let outputs = outputs.as_ref().map_or(Outputs::Dropped, Outputs::Live);
             let entry = &Entry { stamp: self.stamp(self.now.epoch_ms), route, outputs };
             self.journal.note(&Fact::Record { node: &saved.nodes[record.node], entry }, key);
             self.journal.counter += 1;
+        }
+        if let Some(shortfall) = shortfalls.remove(&number) {
+            self.note_shortfall(index, shortfall);
         }
         Some(())
     }

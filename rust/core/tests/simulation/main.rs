@@ -18,6 +18,8 @@ use workflows::{Graph, WAIT_MS};
 
 struct Finished {
     status: Status,
+    /// Why it is `Partial`, if it is.
+    shortfall: Option<String>,
     /// Of the run's own frame, by node.
     records: Vec<Vec<Option<Plain>>>,
     world: World,
@@ -43,7 +45,9 @@ fn run_to_its_end(graph: &Graph, mut rng: Option<&mut Rng>, earlier: Option<Worl
             let of_node =
                 |node| ledger.entries(node, 0).map(|entry| entry.outputs.value(&ledger.shelf)).collect();
             let records = (0..graph.plan.nodes.len()).map(of_node).collect();
-            return Finished { status, records, world };
+            let failure = ending.and_then(|ending| ending.failure.as_ref());
+            let shortfall = failure.filter(|_| status == Status::Partial).map(|why| why.message.clone());
+            return Finished { status, shortfall, records, world };
         }
     }
     panic!("resuming never ends the run");
@@ -53,7 +57,7 @@ fn simulate(seed: u64) -> Status {
     let mut rng = Rng::with_seed(seed);
     let graph = Graph::random(&mut rng, 0);
     let (calm, rough) = (run_to_its_end(&graph, None, None), run_to_its_end(&graph, Some(&mut rng), None));
-    assert_eq!(calm.status, rough.status);
+    assert_eq!((calm.status, &calm.shortfall), (rough.status, &rough.shortfall));
     // How far its other branches had got when a frame failed does depend on timing.
     if calm.status != Status::Error {
         assert_eq!(calm.records, rough.records);
@@ -62,7 +66,7 @@ fn simulate(seed: u64) -> Status {
         assert!(calm.world.finished.get(key).is_none_or(|expected| expected == outputs), "`{key}` differs");
     }
     let reusing = run_to_its_end(&graph, Some(&mut rng), Some(rough.world));
-    assert_eq!(calm.status, reusing.status);
+    assert_eq!((calm.status, &calm.shortfall), (reusing.status, &reusing.shortfall));
     assert!(calm.status == Status::Error || calm.records == reusing.records, "the reusing run differs");
     calm.status
 }
