@@ -1,5 +1,6 @@
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextvars import Context as Variables
+from enum import StrEnum
 from typing import Any, ClassVar, Generic, Literal, Self, TypedDict, final
 
 from typing_extensions import TypeVar
@@ -10,7 +11,6 @@ from ._results.checkpoint import Checkpoint
 from ._results.records import NodeInRun
 from ._results.shape import EdgeSpec, NodeSpec
 from ._results.stages import Stage
-from ._results.status import Status
 from ._runs.rules import ReuseRule
 
 _Deps = TypeVar("_Deps", covariant=True, default=Any)
@@ -19,6 +19,14 @@ MAX_RECORDS_PER_NODE: int
 MAX_CYCLE_DEPTH: int
 LEFT_OUT: str
 VERSION: str
+
+class Status(StrEnum):
+    Success = "Success"
+    Partial = "Partial"
+    Paused = "Paused"
+    Error = "Error"
+    Timeout = "Timeout"
+    Cancelled = "Cancelled"
 
 class FrozenDict(dict[str, Any]): ...
 class FrozenList(list[Any]): ...

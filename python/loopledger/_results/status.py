@@ -1,18 +1,6 @@
-"""How a run can end."""
+"""How a run can end. The statuses are the core's."""
 
-from enum import StrEnum
-
-
-class Status(StrEnum):
-    Success = "Success"
-    Partial = "Partial"
-    Paused = "Paused"
-    Error = "Error"
-    Timeout = "Timeout"
-    Cancelled = "Cancelled"
-
-    __repr__ = str.__repr__
-
+from .._core import Status as Status
 
 WENT_WELL = (Status.Success, Status.Paused)
 FINISHED = (Status.Success, Status.Partial)

@@ -40,7 +40,6 @@ hooks! {
     executions_of in "loopledger._results.records";
     new_driver in "loopledger._driving.driver";
     await_children in "loopledger._driving.tasks";
-    Status in "loopledger._results.status";
     perform_elsewhere in "loopledger._driving.watchdog";
     wake_watchdog in "loopledger._driving.watchdog";
 }

@@ -16,6 +16,7 @@ mod run;
 mod saved;
 mod script;
 mod stages;
+mod status;
 mod system;
 mod template;
 mod values;
@@ -76,6 +77,7 @@ mod _core {
                  `WSGIApplicationGroup %{GLOBAL}`",
             ));
         }
+        status::add_status(module)?;
         values::add_classes(module)
     }
 }

@@ -7,9 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use loopledger_core::run::{Machine, OnDroppedAnswer, ResumeRefusal, SeatUse, Status, Usage, Verdict};
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyList};
-use strum::VariantArray;
 
 use super::event::{Event, kind_named};
 use super::failures::{error_of, exception_of};
@@ -17,12 +15,13 @@ use super::stored::{Pending, Unsaved, list_unless_empty, pause_change};
 use super::task_lane::Stepper;
 use super::thread_lane::{self, Role};
 use super::{Engine, Rules, Run, Services, alarms, guard, interrupts, reusing};
-use crate::hooks::{self, AnswerAtStake, InputError};
+use crate::hooks::{AnswerAtStake, InputError};
 use crate::program::{Program, ProgramHandle};
-use crate::raw::{Attached, Lock, Obj, Variables, park_at_shutdown};
+use crate::raw::{Lock, Obj, Variables, park_at_shutdown};
 use crate::report::Report;
 use crate::saved::{Saved, damaged};
 use crate::stages::Lineages;
+use crate::status::python_status;
 use crate::system::{now, seconds};
 use crate::values::{Classes, Kept, Lender, none, text};
 
@@ -80,13 +79,6 @@ struct Summary {
     records: u64,
     pending: Vec<Pending>,
     wakes_at: Option<i64>,
-}
-
-fn python_status(py: Python<'_>, status: Status) -> PyResult<Obj> {
-    static MEMBERS: PyOnceLock<Attached<Vec<Obj>>> = PyOnceLock::new();
-    let named = |&status: &Status| hooks::Status(py, &[text(py, status.into())]);
-    let members = || Status::VARIANTS.iter().map(named).collect::<PyResult<_>>().map(Attached::new);
-    Ok(MEMBERS.get_or_try_init(py, members)?.get(py)[status as usize].clone())
 }
 
 #[pymethods]
