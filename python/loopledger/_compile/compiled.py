@@ -53,7 +53,7 @@ class Compiled:
         self.input_class: InputClass | None = None
         self.checks: list[Callable[[], object]] = []
         self.preparations: list[Callable[[Any], None]] = []  # each is given the job of every run
-        self.has_timeouts = False
+        self.may_give_up_calls = False  # a node has a timeout, or can stop waiting for its children
         self.tools: dict[str, Part] = {}
         self.built: dict[tuple[str, str], Built] = {}  # by graph and node
         self.hashed_executors: set[str] = set()
@@ -68,7 +68,7 @@ class Compiled:
     @cached_property
     def is_bare(self) -> bool:
         """Nothing comes before or after a run but what its options ask for."""
-        return not (self.checks or self.preparations or self.roster.seats or self.has_timeouts)
+        return not (self.checks or self.preparations or self.roster.seats or self.may_give_up_calls)
 
     def checked_again(self, input: _core.Kept, changes: object = None) -> _core.Kept:
         """An earlier run's input, with these changes and the defaults of today."""

@@ -92,6 +92,9 @@ class NodeCompiler:
             setup = NodeSetup(self._graph, node)
             entry = self._built(declared, setup, node)
             bindings, alias = [*(bindings or ()), *setup._bindings], setup._alias
+            if setup._children and node.type in self._roster.registered:
+                # One that awaits its children may cancel them. The built-in types never do.
+                self._compiled.may_give_up_calls |= not (entry and entry.shape and entry.shape.is_generator)
             for child in setup._children:
                 self.height = max(self.height, child._part.height + 1)
                 seats.update(*child._part.seats_by_node.values())
@@ -205,5 +208,5 @@ class NodeCompiler:
             )
 
     def _policy(self, node: Node) -> ErrorHandling | None:
-        self._compiled.has_timeouts |= node.error_handling.timeout_ms is not None
+        self._compiled.may_give_up_calls |= node.error_handling.timeout_ms is not None
         return None if node.error_handling == _NO_HANDLING else node.error_handling

@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from .._values.lazy_annotations import forward_annotations_of
 
-_VARKEYWORDS, _COROUTINE, _ASYNC_GENERATOR = 0x8, 0x80, 0x200
+_VARKEYWORDS, _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x8, 0x20, 0x80, 0x200
 
 
 class Declared:
@@ -17,7 +17,7 @@ class Declared:
     required: Sequence[str] = ()
     takes_any = False  # it has `**keywords`
     annotations: Mapping[str, Any] = {}
-    is_async = is_async_generator = False
+    is_generator = is_async = is_async_generator = False
     is_decorated = False  # and may return another thing than it says
     code: Any  # that runs when it is called
     namespace: dict[str, Any]  # in which its annotations were written
@@ -40,6 +40,7 @@ def declared_by_code(function: FunctionType) -> Declared:
     found.required = [name for name in names if name not in optional]
     found.takes_any = bool(code.co_flags & _VARKEYWORDS)
     found.annotations = forward_annotations_of(function)
+    found.is_generator = bool(code.co_flags & _GENERATOR)
     found.is_async = bool(code.co_flags & _COROUTINE)
     found.is_async_generator = bool(code.co_flags & _ASYNC_GENERATOR)
     found.code, found.namespace = code, function.__globals__

@@ -23,6 +23,7 @@ def declared_by(executor: Any, *, of_instances: bool = False) -> Declared:
     function = _code_behind(target)
     found.code, found.is_decorated = getattr(function, "__code__", None), hasattr(function, "__wrapped__")
     found.namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    found.is_generator = inspect.isgeneratorfunction(function)
     found.is_async = inspect.iscoroutinefunction(function)
     found.is_async_generator = inspect.isasyncgenfunction(function)
     found.positional = positional_of(target) if isinstance(target, FunctionType) else ()

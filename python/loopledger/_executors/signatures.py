@@ -50,6 +50,7 @@ class Shape:
         self._declared = declared
         self.lane = Lane.Task if declared.is_async else Lane.Thread
         self._awaitless_code = _awaitless(declared.code) if declared.is_async else None
+        self.is_generator = declared.is_generator
         self.is_decorated = declared.is_decorated
         self._context_is_first = "ctx" in declared.by_position[:1]
         self._has_context_keyword = "ctx" in declared.by_name

@@ -58,7 +58,7 @@ class Job:
         try:
             if self.recorder or compiled.roster.seats:
                 self.begin()
-            if self.has_timeout or compiled.has_timeouts:
+            if self.has_timeout or compiled.may_give_up_calls:
                 # A blocking call can't be left behind by the thread that makes it.
                 run.start_elsewhere()
                 run.driver.wait()
