@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from loopledger import _kernel
 
 FROM_TEXT = "loopledger.run_yaml('nodes: [{id: a, type: f}]', executors={'f': lambda: 1}).read('a.result')"
 FROM_A_MAPPING = "loopledger.Workflow({'nodes': [{'id': 'a', 'type': 'f'}]}, executors={'f': lambda: 1})"
@@ -31,6 +32,23 @@ def test_a_plain_run_imports_nothing_for_other_features():
 
 def test_a_workflow_that_is_no_text_imports_no_yaml():
     assert "yaml" not in imported_by(f"{FROM_A_MAPPING}.run()")
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "graph = loopledger.Graph(); graph.node(lambda: 1, id='a'); graph.build().run()",
+        """loopledger.run_yaml("nodes: [{id: a, type: transform, config: {script: '1'}}]")""",
+    ],
+)
+def test_what_stands_on_the_kernel_imports_only_its_part_of_it(program):
+    imported = imported_by(program)
+    assert "_kernel" in imported
+    assert not imported & {*LIBRARIES, "pathlib", "pickle", "_runs.job", "_runs.streams", "_results.journals"}
+
+
+def test_every_name_of_the_kernel_has_a_home():
+    assert all(hasattr(_kernel, name) for name in _kernel.__all__)
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="typing no longer compiles them at once")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence, Sized
-from decimal import Decimal
 from typing import Any
 
 from .._kernel import quote
+from .._values.names import loaded_class
 from .drafts import Draft
 from .later import IN_A_STEP, Later, json_form, require_own
 from .sites import refusal
@@ -113,8 +113,9 @@ def _truth(value: Operand) -> Condition:
 def _operand(value: object) -> Condition:
     if isinstance(value, Operand):
         return value.__condition__()
-    if isinstance(value, Decimal) or getattr(value, "tzinfo", None):
-        kind = "a Decimal" if isinstance(value, Decimal) else "a time with a zone"
+    is_decimal = isinstance(value, loaded_class("decimal", "Decimal"))
+    if is_decimal or getattr(value, "tzinfo", None):
+        kind = "a Decimal" if is_decimal else "a time with a zone"
         raise refusal(f"a condition would compare {kind} as text, and not by its value", IN_A_STEP)
     form = json_form(value, None)
     if isinstance(form, str):

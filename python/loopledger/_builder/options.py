@@ -1,7 +1,5 @@
 """The keywords of the builder's calls. Each has the name of the file's key, unless it says otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 

@@ -2,22 +2,48 @@
 
 from __future__ import annotations
 
+import gc
+from importlib import import_module
 from typing import Any
 
 import click
 
 from .._errors import LoopledgerError
-from .comparing import diff, rerun, save
-from .files import check, graph, schema
-from .history import read, runs, show, timeline
 from .output import Exit, say
-from .running import resume, run
-from .service import cancel, pending, prune, start, worker
+
+# In the order of `--help`, each with its module.
+_COMMANDS = {
+    "run": "running",
+    "check": "files",
+    "resume": "running",
+    "rerun": "comparing",
+    "runs": "history",
+    "show": "history",
+    "read": "history",
+    "diff": "comparing",
+    "save": "comparing",
+    "timeline": "history",
+    "graph": "files",
+    "schema": "files",
+    "worker": "service",
+    "start": "service",
+    "pending": "service",
+    "cancel": "service",
+    "prune": "service",
+}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        # For a name that is none of them, click suggests one of those that it has.
+        for each in [name] if name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(import_module(f".{_COMMANDS[each]}", __name__), each))
+        # What is imported by now stays to the end, so the collector need not walk it, nor at the exit.
+        gc.freeze()
+        return self.commands.get(name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -36,25 +62,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        run,
-        check,
-        resume,
-        rerun,
-        runs,
-        show,
-        read,
-        diff,
-        save,
-        timeline,
-        graph,
-        schema,
-        worker,
-        start,
-        pending,
-        cancel,
-        prune,
-    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success, 1 the run failed, 2 bad file, input or usage, 3 paused, 130 interrupted.",
 )

@@ -18,7 +18,7 @@ from .._values.readable import readable_json
 if TYPE_CHECKING:
     from .._kernel import Result
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"  # slow to compile, and often not needed
 
 
 class Exit(IntEnum):
@@ -79,7 +79,7 @@ def fail(text: str, status: Exit) -> NoReturn:
 
 def printable(text: str) -> str:
     """Text from a model or a file must not be able to command the terminal."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+    return re.sub(_CONTROL, lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def stderr_is_terminal() -> bool:

@@ -47,12 +47,12 @@ def name_of(at: Location) -> str:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """A suggestion of the choice that `word` is most likely a misspelling of, if there is one."""
+    if not choices or len(word) > _LONGEST_QUOTE:
+        return None
     import difflib
     import heapq
     from unicodedata import normalize
 
-    if len(word) > _LONGEST_QUOTE:
-        return None
     word = normalize("NFKC", word).casefold()
     spellings = {normalize("NFKC", choice).casefold(): choice for choice in choices}
     # difflib is too slow for the ids of a large graph, so it sees those that share most letter pairs.

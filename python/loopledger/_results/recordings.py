@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from .._errors import InputError, ResumeError
 from .checkpoint import Checkpoint
@@ -21,7 +20,9 @@ def recorded(run: object, parameter: str) -> Result:
         return run
     if isinstance(run, str | os.PathLike):
         try:
-            run = Checkpoint.from_json(Path(run).read_text(encoding="utf-8"))
+            with open(run, encoding="utf-8") as file:
+                text = file.read()
+            run = Checkpoint.from_json(text)
         except (OSError, ValueError, ResumeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"`{run!s:.200}` is no file from `result.save`: {cause}") from None

@@ -1,7 +1,5 @@
 """What an annotation asks for."""
 
-from __future__ import annotations
-
 import collections
 import datetime
 import enum
@@ -48,8 +46,8 @@ class Option(NamedTuple):
     """One member of a union."""
 
     kind: type | None  # None for anything
-    arguments: tuple[Hint, ...] = ()
-    members: dict[str, Hint] | None = None  # of a TypedDict
+    arguments: tuple["Hint", ...] = ()
+    members: dict[str, "Hint"] | None = None  # of a TypedDict
     repeats: bool = True  # its one argument is that of all its items
     typed_dict: type | None = None
 
@@ -58,10 +56,10 @@ class Option(NamedTuple):
         return "None" if self.kind is type(None) else getattr(self.typed_dict or self.kind, "__name__", "Any")
 
     @property
-    def key(self) -> Hint:
+    def key(self) -> "Hint":
         return self.arguments[0] if self.arguments else _ANY
 
-    def member(self, key: Any) -> Hint:
+    def member(self, key: Any) -> "Hint":
         return self.arguments[-1] if self.arguments else (self.members or {}).get(key, _ANY)
 
     def fits(self, value: Any) -> bool:
@@ -119,7 +117,7 @@ class Hint:
         return isinstance(value, self._bare) or any(option.fits(value) for option in self.options)
 
     @cached_property
-    def item(self) -> Hint | None:
+    def item(self) -> "Hint | None":
         """That of its items, if a list can only be meant as a list."""
         option = self._only(_LISTS)
         return option and (option.arguments[0] if option.arguments else _ANY)
