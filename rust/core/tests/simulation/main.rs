@@ -16,6 +16,11 @@ use loopledger_core::run::{Action, Status};
 use process::{Process, World};
 use workflows::{Graph, WAIT_MS};
 
+/// Far more than crashes, deadlines and waits can cause.
+const MAX_RESUMES_WITHOUT_A_RECORD: u32 = 50;
+/// Far more than the workflows' limits allow.
+const MAX_RECORDS: u64 = 100_000;
+
 struct Finished {
     status: Status,
     /// Why it is `Partial`, if it is.
@@ -29,7 +34,8 @@ fn run_to_its_end(graph: &Graph, mut rng: Option<&mut Rng>, earlier: Option<Worl
     let mut world = World::default();
     world.earlier = earlier.map(Box::new);
     world.mishaps = rng.as_mut().map_or(0, |rng| rng.u32(..4));
-    for _ in 0..2_000 {
+    let (mut most_records, mut fruitless_resumes) = (0, 0);
+    loop {
         let mut process = Process::new(graph, &mut world, rng.as_deref_mut());
         let ending = if process.run() { process.machine.ending.as_ref() } else { None };
         if let Some(status @ (Status::Success | Status::Partial | Status::Error)) =
@@ -49,8 +55,12 @@ fn run_to_its_end(graph: &Graph, mut rng: Option<&mut Rng>, earlier: Option<Worl
             let shortfall = failure.filter(|_| status == Status::Partial).map(|why| why.message.clone());
             return Finished { status, shortfall, records, world };
         }
+        let records = process.machine.journal.counter;
+        fruitless_resumes = if records > most_records { 0 } else { fruitless_resumes + 1 };
+        most_records = most_records.max(records);
+        assert!(fruitless_resumes < MAX_RESUMES_WITHOUT_A_RECORD, "resuming gets the run no further");
+        assert!(records < MAX_RECORDS, "resuming never ends the run");
     }
-    panic!("resuming never ends the run");
 }
 
 fn simulate(seed: u64) -> Status {
