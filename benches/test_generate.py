@@ -124,7 +124,7 @@ def test_a_step_beside_the_library(compare, url, api, turns, steps):
                 "loopledger, run": lambda: workflow.run(input),
             },
             per=steps,
-            rounds=9,
+            rounds=21,
         )
 
 

@@ -402,3 +402,17 @@ def test_an_image_in_a_tools_result_stays_an_image(server, vendor):
     calling(server, vendor, messages="input.chat", **ADD).run({"chat": chat})
     field = r'"(image_url|url|data|bytes)": "(data:image/png;base64,)?'
     assert re.search(field + re.escape(png), json.dumps(server.bodies[0]))
+
+
+def test_plain_messages_equal_those_that_the_library_makes():
+    from loopledger._providers.vendors.plain_messages import answer, question, request
+    from pydantic_ai import messages as ai
+
+    asked, answered = request([question("Hi")]), answer("Hello")
+    when = answered.timestamp
+    expected = [
+        ai.ModelRequest([ai.UserPromptPart("Hi", timestamp=when)]),
+        ai.ModelResponse([ai.TextPart("Hello")], timestamp=when),
+    ]
+    as_json = ai.ModelMessagesTypeAdapter.dump_json
+    assert as_json([asked, answered]) == as_json(expected)

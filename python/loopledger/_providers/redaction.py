@@ -7,6 +7,7 @@ from typing import Any
 from .protocol import OnToken
 
 MASK = "[redacted]"
+_WITHOUT_TEXT = (int, float, type(None))
 
 
 def is_placeholder(key: str) -> bool:
@@ -20,7 +21,7 @@ def redact(value: Any, key: str) -> Any:
     if isinstance(value, dict):
         return {redact(name, key): redact(item, key) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redact(item, key) for item in value]
+        return [item if type(item) in _WITHOUT_TEXT else redact(item, key) for item in value]
     return value
 
 

@@ -25,5 +25,5 @@ def seller_at(url: str | None) -> str | None:
 
 
 def seller_behind(settings: Settings) -> str | None:
-    endpoint = settings.endpoint()
-    return SELLERS.get(settings.service.id) if endpoint.at_home else seller_at(endpoint.address.base)
+    address, at_home, _ = settings.place()
+    return SELLERS.get(settings.service.id) if at_home else seller_at(address.base)

@@ -33,11 +33,7 @@ class BadSetting(ModelError):
 class Address(NamedTuple):
     base: str
     query: str
-
-    @property
-    def host(self) -> str:
-        """The part that errors show: the rest of a URL may be secret."""
-        return urlsplit(self.base).netloc
+    host: str  # the part that errors show: the rest of a URL may be secret
 
 
 class Endpoint(NamedTuple):
@@ -68,7 +64,7 @@ def _address(url: str, api: str) -> Address | None:
     path = parts.path.rstrip("/")
     for ending in ("/messages", "/v1") if api == "anthropic" else ("/chat/completions", "/responses"):
         path = path.removesuffix(ending)
-    return Address(f"{parts.scheme}://{parts.netloc.lower()}{path}", parts.query)
+    return Address(f"{parts.scheme}://{parts.netloc.lower()}{path}", parts.query, parts.netloc.lower())
 
 
 def _home_url(service: Service, region: str = "") -> str:
@@ -101,11 +97,15 @@ class Settings:
     def default_model(self) -> str | None:
         return self._read("default_model") or None
 
-    def endpoint(self) -> Endpoint:
+    def place(self) -> tuple[Address, bool, str]:
+        """The address, whether that is the service's own, and the region."""
         region = self._region()
         home = _home_url(self.service, region)
         address = self._parse(self._read("base_url") or home)
-        at_home = address == _address(home, self.service.api)
+        return address, address == _address(home, self.service.api), region
+
+    def endpoint(self) -> Endpoint:
+        address, at_home, region = self.place()
         if "api_key" in self._values:
             key = self._read("api_key") if self._may_send_named_key(address) else ""
         elif at_home:
@@ -148,9 +148,8 @@ class Settings:
         return region
 
     def _read(self, name: str) -> str:
-        if name not in self._values:
-            return ""
-        return expand(self._values[name], f"`{name}` of provider `{self.id}`").strip()
+        text: str = self._values.get(name, "")
+        return (expand(text, f"`{name}` of provider `{self.id}`") if "${" in text else text).strip()
 
     def _parse(self, url: str) -> Address:
         address = _address(url, self.service.api)

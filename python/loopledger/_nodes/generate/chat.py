@@ -83,7 +83,7 @@ def bind_history(setup: NodeSetup) -> None:
 def history(variables: Mapping[str, Any], reader: Hashable) -> History:
     """The checked messages, not to be changed, and their digest. It looks only at what `reader` lacks."""
     bound = variables.get("@messages")
-    if bound is None:
+    if bound is None or bound == []:
         return History([], "")
     items = bound if isinstance(bound, list) else [bound]
     latest: dict[Hashable, tuple[list[Any], list[Message], str]] = run_local(history, dict)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from ..clients import import_extra, kept
 from ..failures import Failures
 from ..protocol import ModelReply, ModelRequest, OnToken, Provider
 from ..settings import Endpoint, Settings
+
+if TYPE_CHECKING:
+    from .adapter import Adapter
 
 # By API: pydantic-ai's module, and our extra.
 _NEEDS = {
@@ -35,10 +39,14 @@ async def send(
     json_mode: str,
     on_token: OnToken | None,
 ) -> ModelReply:
+    adapter_for = await kept(settings, endpoint, _connect)
+    return await adapter_for(request.model, failures).send(request, json_mode == "json_schema", on_token)
+
+
+async def _connect(settings: Settings, endpoint: Endpoint) -> Callable[[str | None, Failures], Adapter]:
     from .connecting import connect
 
-    adapter_for = await kept(settings, endpoint, connect)
-    return await adapter_for(request.model, failures).send(request, json_mode == "json_schema", on_token)
+    return await connect(settings, endpoint)
 
 
 def is_model(given: Any) -> bool:

@@ -27,6 +27,7 @@ _SEND_SAMPLING = {  # the server decides
     "anthropic_disallows_temperature_with_top_p": False,
     "anthropic_restricts_sampling_with_thinking": False,
 }
+_RESPONSES_JSON = ("model", "input", "tools", "include", "store", "max_output_tokens")
 _NO_TAGS = ("\0<think>", "\0</think>")  # or it would take `<think>` out of answers
 
 
@@ -64,20 +65,40 @@ def _on_client(service: str, api: str, client: Any) -> MakeModel:
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
+        _spare_the_walk(client.beta.messages, {"messages": []})
         return partial(AnthropicModel, provider=AnthropicProvider(anthropic_client=client))
     if api == "openrouter":
         from pydantic_ai.models.openrouter import OpenRouterModel
         from pydantic_ai.providers.openrouter import OpenRouterProvider
 
         return partial(OpenRouterModel, provider=OpenRouterProvider(openai_client=client))
+    from openai import omit
     from pydantic_ai.models.openai import OpenAIResponsesModel
     from pydantic_ai.providers.azure import AzureProvider
     from pydantic_ai.providers.openai import OpenAIProvider
 
+    _spare_the_walk(client.responses, dict.fromkeys(_RESPONSES_JSON, omit))
     provider = (
         AzureProvider(openai_client=client) if service == "azure" else OpenAIProvider(openai_client=client)
     )
     return partial(OpenAIResponsesModel, provider=provider)
+
+
+def _spare_the_walk(resource: Any, stand_ins: dict[str, Any]) -> None:
+    """An SDK's `create` walks through its parameters, which for a long chat is much of a request's time.
+
+    Those that have stand-ins are JSON already. They go as `extra_body`, which overrides the stand-ins.
+    """
+    create = resource.create
+
+    def call(*, extra_body: Any = None, **parameters: Any) -> Any:
+        body = {}
+        for name, stand_in in stand_ins.items():
+            if type(parameters.get(name)) in (list, str, int, bool):
+                body[name], parameters[name] = parameters[name], stand_in
+        return create(**parameters, extra_body=body | dict(extra_body or {}))
+
+    resource.create = call
 
 
 def _mistral(endpoint: Endpoint, http: Any) -> MakeModel:

@@ -8,23 +8,21 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from pydantic import TypeAdapter
 from pydantic_ai import messages as ai
-from pydantic_ai.usage import RequestUsage
 
 from ..._core import thaw
 from ..._per_run import run_local
 from ..chat_stream import text_of
 from ..protocol import Message, ModelError, ModelReply, to_json
 from ..stops import stop_of
+from .plain_messages import answer, question, request
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _KEPT_FIELDS = {"parts", "model_name", "provider_name", "canonical_system"}
-_NO_TIME, _NO_USAGE = datetime.fromtimestamp(0, UTC), RequestUsage()  # neither is sent
 _SPARE_TRANSLATIONS = 4096
 
 
@@ -50,9 +48,9 @@ class Translator:
             role, content = message["role"], message.get("content")
             # Most messages are plain text, and a chat's are all new to the run.
             if role == "user" and type(content) is str:
-                made: Any = ai.UserPromptPart(content, timestamp=_NO_TIME)
+                made: Any = question(content)
             elif role == "assistant" and content and type(content) is str and len(message) == 2:
-                made = ai.ModelResponse([ai.TextPart(content)], timestamp=_NO_TIME, usage=_NO_USAGE)
+                made = answer(content)
             elif entry := known.get(id(message)):
                 made = entry[1]
             else:
@@ -63,7 +61,7 @@ class Translator:
                 parts = None
             elif parts is None:
                 parts = [made]
-                translated.append(ai.ModelRequest(parts))
+                translated.append(request(parts))
             else:
                 parts.append(made)
         unanswered = len(parts or ())
