@@ -26,6 +26,7 @@ from ._definition.secrets import may_hold_a_secret
 from ._definition.source import error_for
 from ._definition.wording import listed, misspelling_of, quote
 from ._driving.nesting import blocking_context
+from ._driving.process import asyncio_part
 from ._executors.declarations import NodeType, PerRun, Shareable
 from ._executors.ownership import Pool
 from ._executors.roster import Roster, name_of_executor, shape_behind
@@ -49,7 +50,6 @@ from ._workflow import Workflow
 if TYPE_CHECKING:
     from ._driving.stop_signal import StopSignal
     from ._driving.threads import start_daemon
-    from ._driving.waits import asyncio_part
     from ._results.differences import Difference, Recording, Steps, diff, differences, differing_fields
     from ._results.journals import Extras, History, Listener, NewRun, PauseChange, Terms, Verdict
     from ._results.recordings import recorded
@@ -169,7 +169,6 @@ __all__ = [
 _HOMES = {
     "._driving.stop_signal": "StopSignal",
     "._driving.threads": "start_daemon",
-    "._driving.waits": "asyncio_part",
     "._results.differences": "Difference Recording Steps diff differences differing_fields",
     "._results.journals": "Extras History Listener NewRun PauseChange Terms Verdict",
     "._results.recordings": "recorded",

@@ -14,7 +14,7 @@ from ._driving.nesting import blocking_context
 from ._driving.process import MAX_THREADS
 from ._executors.roster import Executors
 from ._results.result import Result
-from ._runs.bare import run_bare
+from ._runs.bare import arun_bare, run_bare
 from ._runs.options import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
@@ -105,14 +105,15 @@ class Workflow(Generic[Deps]):
         compiled = self._compiled
         if options or not compiled.is_bare:
             return self._jobs.new(input, blocking_context(), options).drive(check)
-        if self._definition.input_fields or compiled.input_class:
-            input = compiled.checked_input(input)
         return run_bare(compiled, input, check)
 
     async def arun(
         self, input: Any = None, *, check: bool = True, **options: Unpack[RunOptions[Deps]]
     ) -> Result:
-        if options and options.get("reuse") is not None:
+        compiled = self._compiled
+        if not options and compiled.is_bare:
+            return await arun_bare(compiled, input, check)
+        if options.get("reuse") is not None:
             return await (await self._jobs.areusing(input, copy_context(), options)).adrive(check)
         return await self._jobs.new(input, copy_context(), options).adrive(check)
 

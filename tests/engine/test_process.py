@@ -91,6 +91,7 @@ def test_calls_that_timed_out_and_streams_that_nobody_reads_leave_threads_for_ot
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.usefixtures("pythons_own_handler")
 def test_a_swallowed_ctrl_c_stops_a_run_however_many_came_before(is_nested):
     calls = []
 
@@ -102,18 +103,65 @@ def test_a_swallowed_ctrl_c_stops_a_run_however_many_came_before(is_nested):
 
     loop = [{"from": "step", "to": "step", "max_iterations": 3}]
     workflow = flow([node("step", presses="input.presses")], loop, [step])
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        for _ in range(50):
-            workflow.run({"presses": False})
-        with pytest.raises(KeyboardInterrupt):
-            single(lambda: workflow.run({"presses": True})).run() if is_nested else workflow.run(
-                {"presses": True}
-            )
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
+    for _ in range(50):
+        workflow.run({"presses": False})
+    with pytest.raises(KeyboardInterrupt):
+        single(lambda: workflow.run({"presses": True})).run() if is_nested else workflow.run(
+            {"presses": True}
+        )
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert calls.count(True) == 1
+
+
+@pytest.fixture
+def pythons_own_handler():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
+@pytest.mark.parametrize("suspends", [False, True])
+def test_a_swallowed_ctrl_c_stops_arun_on_a_loop_that_has_no_handler(suspends):
+    calls = []
+
+    async def press():
+        calls.append("pressed")
+        with contextlib.suppress(BaseException):
+            signal.raise_signal(signal.SIGINT)
+
+    async def press_later():
+        await asyncio.sleep(0)
+        await press()
+
+    again = [{"from": "step", "to": "step", "max_iterations": 3}]
+    workflow = flow([node("step")], again, {"step": press_later if suspends else press})
+    with contextlib.closing(asyncio.new_event_loop()) as loop, pytest.raises(KeyboardInterrupt):
+        loop.run_until_complete(workflow.arun())
+    assert calls == ["pressed"]
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
+def test_a_ctrl_c_between_runs_stops_none_and_a_programs_handler_keeps_its_own():
+    workflow, heard = single(lambda: signal.raise_signal(signal.SIGINT)), []
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, lambda *_: heard.append("once"))
+    assert workflow.run().status == "Success"
+    assert heard == ["once"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="faulthandler can't register there")
+def test_a_run_leaves_a_handler_of_sigint_that_was_set_from_c():
+    code = """
+import faulthandler, signal, loopledger
+signal.signal(signal.SIGINT, signal.default_int_handler)
+faulthandler.register(signal.SIGINT)
+loopledger.run_yaml("nodes: [{id: a, type: f}]", executors={"f": lambda: 1})
+signal.raise_signal(signal.SIGINT)
+"""
+    ended = python(code)
+    assert (ended.returncode, "(most recent call first)" in ended.stderr) == (0, True)
 
 
 @pytest.mark.parametrize("garbage", ["raise ValueError", "held.cycle = held", "return Slow()"])

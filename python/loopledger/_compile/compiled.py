@@ -70,6 +70,10 @@ class Compiled:
         """Nothing comes before or after a run but what its options ask for."""
         return not (self.checks or self.preparations or self.roster.seats or self.may_give_up_calls)
 
+    @cached_property
+    def checks_input(self) -> bool:
+        return bool(self.definition.input_fields or self.input_class)
+
     def checked_again(self, input: _core.Kept, changes: object = None) -> _core.Kept:
         """An earlier run's input, with these changes and the defaults of today."""
         given = _core.keep_mapping(changes, "the input", self.classes)

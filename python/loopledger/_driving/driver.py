@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import Role, Run
 from .nesting import worker_depth
+from .process import asyncio_part
 from .threads import executor_threads
-from .waits import POLL_SECONDS, Until, Wait, asyncio_part, block
+from .waits import POLL_SECONDS, Until, Wait, block
 
 if TYPE_CHECKING:
     import asyncio
@@ -105,5 +106,8 @@ def block_for(run: Run, wait: Wait) -> Any:
     return run.driver.wait(wait.is_enough) if isinstance(wait, Until) else block(wait)
 
 
-def new_driver(run: Run, context: Context | None = None) -> BlockingDriver:
-    return BlockingDriver(run, Context() if context is None else context)
+def new_driver(run: Run, context: Context | None, loop: asyncio.AbstractEventLoop | None) -> Driver:
+    """A run that was closed has let go of its `context`."""
+    context = Context() if context is None else context
+    driver: Driver = asyncio_part().LoopDriver(run, context, loop) if loop else BlockingDriver(run, context)
+    return driver

@@ -213,8 +213,8 @@ class Uninterrupted:
 class LoopDriver(LoopWaker, Driver, Uninterrupted):
     """For a caller that is a task. It is one object, since each costs a run a pass of the collector."""
 
-    def __init__(self, run: Run, context: Context) -> None:
-        self._loop = running_loop()
+    def __init__(self, run: Run, context: Context, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._run = run
         self._context = context
 

@@ -8,11 +8,10 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
-from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from .nesting import blocking_context
+from .process import asyncio_part
 from .threads import start_daemon
 
 T = TypeVar("T")
@@ -74,12 +73,6 @@ class Soon(NamedTuple):
 Wait: TypeAlias = "Awaitable[Any] | Blocking | Until | Soon"
 Waiting: TypeAlias = "Generator[Wait, Any, T]"
 """It is sent what each wait gives, or thrown what that raises."""
-
-
-@cache
-def asyncio_part() -> Any:
-    """The module `tasks`, on first use. An import statement would cost a microsecond each time."""
-    return import_module(".tasks", __package__)
 
 
 def block(wait: Wait) -> Any:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING
 
 from .._compile import Compiled
 from .._core import Run
 from .._driving.nesting import blocking_context
+from .._driving.process import asyncio_part
 from .._results.result import LiveResult, Result
 from .._results.status import Status
 
 if TYPE_CHECKING:
-    from contextvars import Context
-
     from .job import Job
 
 _SUCCESS = Status.Success
@@ -21,7 +21,8 @@ _SUCCESS = Status.Success
 def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
     """It gets a job only if it does not simply succeed on this thread."""
     context = blocking_context()
-    run = Run(compiled.program, input, context, compiled.max_threads, compiled.key_scope)
+    given = compiled.checked_input(input) if compiled.checks_input else input
+    run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
     try:
         if run.succeed_here(context):
             return LiveResult(_SUCCESS, run, compiled, None)
@@ -30,6 +31,19 @@ def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
     except BaseException as error:
         _job(compiled, run, context).interrupt(error)
     return _job(compiled, run, context).finish(check)
+
+
+async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
+    """Likewise, if it does not simply succeed in this task."""
+    context, loop = copy_context(), asyncio_part().running_loop()
+    given = compiled.checked_input(input) if compiled.checks_input else input
+    run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
+    try:
+        if run.succeed_in_task(context, loop):
+            return LiveResult(_SUCCESS, run, compiled, None)
+    except BaseException as error:
+        run.abort(error, True)
+    return await _job(compiled, run, context).adrive(check, is_under_way=True)
 
 
 def _job(compiled: Compiled, run: Run, context: Context) -> Job:

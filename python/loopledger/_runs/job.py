@@ -11,13 +11,14 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .._compile import Compiled
 from .._core import Run
 from .._definition import whole_number
 from .._driving.driver import block_for
-from .._driving.waits import Blocking, Until, Waiting, asyncio_part, finish_async, finish_blocking
+from .._driving.process import asyncio_part
+from .._driving.waits import Blocking, Until, Waiting, finish_async, finish_blocking
 from .._errors import LoopledgerError
 from .._executors.deadlocks import Party
 from .._executors.lease import Lease
@@ -88,18 +89,18 @@ class Job:
             return result
         return self._hand_over(result, raised, check)
 
-    async def adrive(self, check: bool) -> Result:
+    async def adrive(self, check: bool, is_under_way: bool = False) -> Result:
         run = self.run
         try:
-            driver: LoopDriver = asyncio_part().LoopDriver(run, self.context)
-            run.set_loop_driver(driver)
+            run.set_loop(asyncio_part().running_loop())
+            driver = cast("LoopDriver", run.driver)
             if self.recorder:
                 self.recorder.move_to_loop()
             try:
                 if self.recorder or self.compiled.roster.seats:
                     await finish_async(self._beginning(get_ident()), driver.perform)
                     driver.raise_cancellation()
-                is_done = run.start_in_task(self.context)
+                is_done = run.is_done if is_under_way else run.start_in_task(self.context)
                 while not is_done:
                     await driver.wait()
                     is_done = run.is_done
@@ -125,7 +126,7 @@ class Job:
     async def adiscard(self) -> None:
         if self.recorder:
             self.recorder.move_to_loop()
-        with asyncio_part().LoopDriver(self.run, self.context) as driver:
+        with asyncio_part().LoopDriver(self.run, self.context, asyncio_part().running_loop()) as driver:
             await finish_async(self._discarding(waits=True), driver.perform)
 
     def _discarding(self, waits: bool) -> Waiting[None]:

@@ -46,7 +46,7 @@ class Jobs:
         compiled = self._compiled
         if options:
             check_options(options, RUN_OPTIONS)
-        if compiled.definition.input_fields or compiled.input_class:
+        if compiled.checks_input:
             input = compiled.checked_input(input)
         for check in compiled.checks:
             check()

@@ -101,6 +101,23 @@ impl CalleeSpec {
         builder: &Builder<'_, '_>,
         classes: &Py<Classes>,
     ) -> PyResult<Obj> {
+        let is_plain = self.takes_values_as_they_are() && self.whole_numbers_within.is_empty();
+        let built = if is_plain && !matches!(value, Value::Float(_)) {
+            builder.read_only(value)
+        } else {
+            self.converted(name, value, builder, classes)
+        };
+        built.map_err(|error| bad_variable(builder.py, name, error))
+    }
+
+    #[inline(never)]
+    fn converted(
+        &self,
+        name: &PyValue,
+        value: &PyValue,
+        builder: &Builder<'_, '_>,
+        classes: &Py<Classes>,
+    ) -> PyResult<Obj> {
         let py = builder.py;
         let is_named = |other: &Obj| matches!(name, Value::Text(name) if name.is(other) || name.contents() == other.contents());
         let takers =
@@ -138,7 +155,7 @@ fn with_whole_numbers(value: &PyValue) -> PyValue {
 
 /// For what went wrong as a variable was built.
 #[cold]
-pub fn bad_variable(py: Python<'_>, name: &PyValue, error: PyErr) -> PyErr {
+fn bad_variable(py: Python<'_>, name: &PyValue, error: PyErr) -> PyErr {
     if !error.is_instance_of::<PyException>(py) {
         return error;
     }

@@ -18,7 +18,7 @@ use crate::raw::{Lock, Obj};
 use crate::record::{self, Record};
 use crate::saved::Saved;
 use crate::system::{now, retention, spill};
-use crate::values::{Builder, Classes, Freezer, Lender, Lending, PyValue, Stacks, none};
+use crate::values::{Builder, Classes, Freezer, Lender, Lending, PyValue, none};
 
 /// Every output of every node, in the order of writing, readable by path.
 #[pyclass(frozen, module = "loopledger")]
@@ -106,7 +106,7 @@ impl Ledger {
         if started_at.is_some_and(|time| !(0.0..YEAR_10000).contains(&time)) {
             return Err(InputError::new_err(("`started_at` must be in milliseconds since the epoch",)));
         }
-        let outputs = Freezer::new(py, self.classes.get(), None, &mut Stacks::default())
+        let outputs = Freezer::new(py, self.classes.get(), None)
             .outputs(&outputs)
             .map_err(|refusal| refusal.into_error(&format!("the outputs of `{node}`")))?;
         let finished_at = now().epoch_ms;

@@ -78,6 +78,7 @@ mod _core {
             ));
         }
         status::add_status(module)?;
+        run::stop_runs_on_interrupt(module.py())?;
         values::add_classes(module)
     }
 }

@@ -52,6 +52,8 @@ pub struct Path<L> {
     pub source: Source,
     pub selector: Selector,
     pub accesses: Arc<[Access<L>]>,
+    /// The node and the key, if it is one field of a known node's latest record, as most paths are.
+    pub(crate) latest_field: Option<(usize, L)>,
 }
 
 impl<L: Leaf> Path<L> {
@@ -70,6 +72,11 @@ impl<L: Leaf> Path<L> {
     pub fn resolve(&mut self, find: impl Fn(&str) -> Option<usize>) {
         if self.source == Source::Unknown {
             self.source = find(&self.node).map_or(Source::Unknown, Source::Node);
+        }
+        if let (Source::Node(node), Selector::Latest, [Access::Field { key: Value::Text(key), .. }]) =
+            (self.source, self.selector, &*self.accesses)
+        {
+            self.latest_field = Some((node, key.clone()));
         }
     }
 }
@@ -160,7 +167,14 @@ impl<'a> Cursor<'a> {
             accesses.push(access);
         }
         let text = self.text[start..self.at].to_owned();
-        Ok(Path { text, node: node.to_owned(), source, selector, accesses: accesses.into() })
+        Ok(Path {
+            text,
+            node: node.to_owned(),
+            source,
+            selector,
+            accesses: accesses.into(),
+            latest_field: None,
+        })
     }
 
     fn selector(&mut self, node: &str) -> Result<Selector, SyntaxError> {

@@ -13,6 +13,7 @@ mod exclusive;
 mod exit;
 mod memory;
 mod object;
+mod sigint;
 mod subclass;
 mod variables;
 
@@ -21,6 +22,7 @@ pub use cell::{Attached, Attachment, Guard, Lock};
 pub use exit::park_at_shutdown;
 pub use memory::{ArrayMemory, with_buffer};
 pub use object::{Exact, Obj};
+pub use sigint::observe_interrupts;
 pub use subclass::Subclass;
 pub use variables::{Entered, Variables};
 

@@ -180,16 +180,25 @@ impl Obj {
         }
     }
 
-    /// Gives `visit` each entry of a `dict` or a subclass, whatever that overrides. Anything else has none.
+    /// Gives `read` the length and the entries of a `dict` or a subclass, whatever that overrides. Anything else
+    /// has none. Python code that runs meanwhile may leave more or fewer of them.
     #[inline(always)]
-    pub fn try_for_each_entry<E>(&self, mut visit: impl FnMut(Obj, Obj) -> Result<(), E>) -> Result<(), E> {
-        let (mut position, mut key, mut value) = (0, null_mut(), null_mut());
-        // SAFETY: the call checks the type and the position, and each entry is owned before any other code runs.
+    pub fn with_entries<T>(&self, read: impl FnOnce(usize, Entries<'_>) -> T) -> T {
+        // SAFETY: the type is checked.
         with_critical_section(&self.bind(self.py()), || unsafe {
-            while ffi::PyDict_Next(self.as_ptr(), &raw mut position, &raw mut key, &raw mut value) != 0 {
-                visit(Obj::borrowed(key), Obj::borrowed(value))?;
-            }
-            Ok(())
+            let len = if ffi::PyDict_Check(self.as_ptr()) != 0 { ffi::PyDict_Size(self.as_ptr()) } else { 0 };
+            read(len as usize, Entries { dict: self, position: 0 })
+        })
+    }
+
+    /// Likewise for a `list` or a `tuple`.
+    #[inline(always)]
+    pub fn with_items<T>(&self, read: impl FnOnce(usize, Items<'_>) -> T) -> T {
+        // SAFETY: the type is checked.
+        with_critical_section(&self.bind(self.py()), || unsafe {
+            let is_sequence = ffi::PyList_Check(self.as_ptr()) != 0 || ffi::PyTuple_Check(self.as_ptr()) != 0;
+            let len = if is_sequence { ffi::Py_SIZE(self.as_ptr()) } else { 0 };
+            read(len as usize, Items { sequence: is_sequence.then_some(self), position: 0 })
         })
     }
 
@@ -283,6 +292,51 @@ impl Obj {
         match unsafe { ffi::PyObject_GenericSetAttr(self.as_ptr(), name.as_ptr(), value.as_ptr()) } {
             0 => Ok(()),
             _ => Err(PyErr::fetch(self.py())),
+        }
+    }
+}
+
+pub struct Entries<'a> {
+    dict: &'a Obj,
+    position: isize,
+}
+
+impl Iterator for Entries<'_> {
+    type Item = (Obj, Obj);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(Obj, Obj)> {
+        let (mut key, mut value) = (null_mut(), null_mut());
+        // SAFETY: the call checks the type and the position, and each entry is owned before any other code runs.
+        unsafe {
+            (ffi::PyDict_Next(self.dict.as_ptr(), &raw mut self.position, &raw mut key, &raw mut value) != 0)
+                .then(|| (Obj::borrowed(key), Obj::borrowed(value)))
+        }
+    }
+}
+
+pub struct Items<'a> {
+    sequence: Option<&'a Obj>,
+    position: isize,
+}
+
+impl Iterator for Items<'_> {
+    type Item = Obj;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Obj> {
+        let (sequence, position) = (self.sequence?.as_ptr(), self.position);
+        self.position += 1;
+        // SAFETY: it is a list or a tuple, and its length is read anew for each item.
+        unsafe {
+            (position < ffi::Py_SIZE(sequence)).then(|| {
+                let is_list = ffi::PyList_Check(sequence) != 0;
+                Obj::borrowed(if is_list {
+                    ffi::PyList_GET_ITEM(sequence, position)
+                } else {
+                    ffi::PyTuple_GET_ITEM(sequence, position)
+                })
+            })
         }
     }
 }

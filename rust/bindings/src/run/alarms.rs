@@ -93,7 +93,6 @@ pub fn abort_on_error(run: &Bound<'_, Run>, outcome: PyResult<()>) {
 /// For a forked process, which has neither the watchdog nor the runs' threads.
 #[pyfunction]
 pub fn forget_parents_runs(py: Python<'_>) -> PyResult<()> {
-    super::interrupts::thread_has_become_main();
     std::mem::forget(ALARMS.lock(py)?.take());
     Ok(())
 }

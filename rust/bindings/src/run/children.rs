@@ -11,7 +11,7 @@ use super::{Context, PythonHost, Run, guard};
 use crate::hooks::{self, ChildFailed, LoopledgerError};
 use crate::program::{Program, ProgramHandle};
 use crate::raw::{Lock, Obj};
-use crate::values::{Freezer, PyValue, Stacks, none};
+use crate::values::{Freezer, PyValue, none};
 
 /// The call that children's outcomes are for.
 pub struct Asker {
@@ -68,9 +68,9 @@ impl Children {
         if concurrency == 0 {
             return Err(PyValueError::new_err("`concurrency` must be at least 1"));
         }
-        let (run, mut stacks) = (context.get().run.bind(py), Stacks::default());
+        let run = context.get().run.bind(py);
         guard::check_if_stored(run, context.get().ticket)?;
-        let mut freezer = Freezer::new(py, run.get().classes.get(), Some(&run.get().lender), &mut stacks);
+        let mut freezer = Freezer::new(py, run.get().classes.get(), Some(&run.get().lender));
         let child = |pair: PyResult<Bound<'_, PyAny>>| {
             let (child, input): (Bound<'_, PyAny>, Obj) = pair?.extract()?;
             let program = child.getattr(intern!(py, "_program"))?.cast_into::<Program>()?;

@@ -14,11 +14,11 @@ use rustc_hash::FxHashMap;
 use super::event::kind_named;
 use super::failures::attempt_failure;
 use super::{Children, PythonHost, Run, guard};
-use crate::callee::{CalleeSpec, bad_variable};
+use crate::callee::CalleeSpec;
 use crate::hooks::LoopledgerError;
 use crate::program::Program;
 use crate::raw::{Exact, Lock, Obj};
-use crate::values::{Builder, Freezer, Kept, PyValue, Refusal, Stacks, none};
+use crate::values::{Builder, Freezer, Kept, PyValue, Refusal, none};
 
 #[derive(Default)]
 struct Held {
@@ -73,7 +73,7 @@ impl Context {
 
     fn freeze(&self, object: &Obj) -> Result<PyValue, Box<Refusal>> {
         let run = self.run.get();
-        Freezer::new(object.py(), run.classes.get(), Some(&run.lender), &mut Stacks::default()).freeze(object)
+        Freezer::new(object.py(), run.classes.get(), Some(&run.lender)).freeze(object)
     }
 
     fn builder<'py>(&self, py: Python<'py>) -> PyResult<Builder<'_, 'py>> {
@@ -225,7 +225,7 @@ impl Context {
     fn _argument(&self, py: Python<'_>, callee: CalleeSpec, name: &str, value: &Kept) -> PyResult<Obj> {
         let name = Value::key(name.as_bytes());
         let argument = callee.argument(&name, value.value(py), &self.builder(py)?, &self.run.get().classes);
-        self.hold(argument.map_err(|error| bad_variable(py, &name, error))?)
+        self.hold(argument?)
     }
 
     fn remember(&self, py: Python<'_>, key: &str, value: Obj) -> PyResult<()> {

@@ -14,7 +14,7 @@ use super::failures::{error_of, exception_of};
 use super::stored::{Pending, Unsaved, list_unless_empty, pause_change};
 use super::task_lane::Stepper;
 use super::thread_lane::{self, Role};
-use super::{Engine, Rules, Run, Services, alarms, guard, interrupts, reusing};
+use super::{Engine, Rules, Run, Services, alarms, guard, reusing};
 use crate::hooks::{AnswerAtStake, InputError};
 use crate::program::{Program, ProgramHandle};
 use crate::raw::{Lock, Obj, Variables, park_at_shutdown};
@@ -79,6 +79,16 @@ struct Summary {
     records: u64,
     pending: Vec<Pending>,
     wakes_at: Option<i64>,
+}
+
+fn close_if_successful(run: &Bound<'_, Run>) -> PyResult<bool> {
+    let has_succeeded = || {
+        let machine = &run.get().lock(run.py())?.machine;
+        let status = machine.ending.as_ref().map(|ending| ending.status);
+        PyResult::Ok(machine.raised.is_none() && status == Some(Status::Success))
+    };
+    // Closing checks what was lent, which may yet fail the run.
+    Ok(has_succeeded()? && Run::close(run).and_then(|_| has_succeeded())?)
 }
 
 #[pymethods]
@@ -259,9 +269,12 @@ impl Run {
         Ok(())
     }
 
-    /// For a caller that is a task.
-    fn set_loop_driver(&self, py: Python<'_>, driver: Obj) -> PyResult<()> {
-        self.services.lock(py)?.driver = Some(driver);
+    /// For a caller that is a task. A driver that was made for a thread is let go of.
+    fn set_loop(&self, py: Python<'_>, event_loop: Obj) -> PyResult<()> {
+        let mut services = self.services.lock(py)?;
+        let _former = if services.event_loop.is_none() { services.driver.take() } else { None };
+        services.event_loop.get_or_insert_with(|| event_loop.clone());
+        drop(services);
         self.lock(py)?.machine.prefer_tasks();
         Ok(())
     }
@@ -352,27 +365,15 @@ impl Run {
         Ok(self.lock(py)?.machine.is_stream_full())
     }
 
-    /// Works on the caller's thread, with Ctrl-C guarded until the run is closed. True if the run is then done.
+    /// Works on the caller's thread. True if the run is then done.
     fn start_here(this: &Bound<'_, Self>, variables: Variables) -> PyResult<bool> {
-        interrupts::guard(this)?;
         thread_lane::advance(this, Role::Caller, &variables)?;
         this.get().is_done(this.py())
     }
 
     /// Likewise, and closes the run if it has succeeded, with nothing for its caller to raise.
     fn succeed_here(this: &Bound<'_, Self>, variables: Variables) -> PyResult<bool> {
-        let py = this.py();
-        let has_succeeded = || {
-            let machine = &this.get().lock(py)?.machine;
-            PyResult::Ok(
-                machine.raised.is_none()
-                    && machine.ending.as_ref().is_some_and(|end| end.status == Status::Success),
-            )
-        };
-        // Closing checks what was lent, and ends the guard against Ctrl-C: either may yet fail the run.
-        Ok(Run::start_here(this, variables)?
-            && has_succeeded()?
-            && Run::close(this).and_then(|_| has_succeeded())?)
+        Ok(Run::start_here(this, variables)? && close_if_successful(this)?)
     }
 
     /// Works in the caller's task for as long as nothing must be awaited. True if the run is then done.
@@ -381,6 +382,12 @@ impl Run {
         this.get().lock(py)?.machine.task_joins();
         Stepper::new(this.clone().unbind(), none(py), variables).resume(py, None)?;
         this.get().is_done(py)
+    }
+
+    /// As `succeed_here` is to `start_here`.
+    fn succeed_in_task(this: &Bound<'_, Self>, variables: Variables, event_loop: Obj) -> PyResult<bool> {
+        this.get().set_loop(this.py(), event_loop)?;
+        Ok(Run::start_in_task(this, variables)? && close_if_successful(this)?)
     }
 
     /// Those that the watchdog has left.
@@ -454,7 +461,7 @@ impl Run {
             guard::check_all(run, None)?;
             this.lender.write_off(py)?;
         }
-        let services = {
+        let _services = {
             let mut services = this.services.lock(py)?;
             let lasting = Services { on_seat_freed: services.on_seat_freed.take(), ..Services::default() };
             std::mem::replace(&mut *services, lasting)
@@ -464,7 +471,6 @@ impl Run {
         let status = engine.machine.ending.as_ref().map_or(Status::Cancelled, |ending| ending.status);
         drop(engine);
         drop(callees);
-        services.interrupt_guard.iter().try_for_each(|guard| interrupts::unguard(py, guard))?;
         python_status(py, status)
     }
 
@@ -517,9 +523,8 @@ impl Run {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         if let Some(services) = self.services.for_collector(&visit) {
-            let Services { variables, deps, driver, lease, recorder, channel, interrupt_guard, .. } =
-                &*services;
-            let objects = [deps, driver, lease, recorder, channel, interrupt_guard].into_iter().flatten();
+            let Services { variables, deps, event_loop, driver, lease, recorder, channel, .. } = &*services;
+            let objects = [deps, event_loop, driver, lease, recorder, channel].into_iter().flatten();
             objects
                 .chain(variables.iter().map(Variables::object))
                 .try_for_each(|object| object.traverse(&visit))?;

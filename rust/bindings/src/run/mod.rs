@@ -28,6 +28,7 @@ pub use alarms::{fire_alarms, forget_parents_runs};
 pub use children::Children;
 pub use context::Context;
 pub use event::{Event, EventReader};
+pub use interrupts::stop_runs_on_interrupt;
 use loopledger_core::run::{Host, Machine, Now, Stream};
 use pyo3::prelude::*;
 pub use reusing::Rules;
@@ -38,7 +39,7 @@ use crate::hooks;
 use crate::program::ProgramHandle;
 use crate::raw::{Guard, Lock, Obj, Variables};
 use crate::system::{now, random};
-use crate::values::{Classes, Lender};
+use crate::values::{Classes, Lender, none};
 
 pub struct PythonHost;
 
@@ -65,11 +66,12 @@ struct Services {
     variables: Option<Variables>,
     /// What the caller gave for `ctx.deps`.
     deps: Option<Obj>,
+    /// The caller's, if that is a task.
+    event_loop: Option<Obj>,
     driver: Option<Obj>,
     lease: Option<Obj>,
     recorder: Option<Obj>,
     channel: Option<Obj>,
-    interrupt_guard: Option<Obj>,
     /// Told of each seat that a call which outlived the run gives up, and how many are still to come.
     on_seat_freed: Option<(Obj, usize)>,
 }
@@ -143,15 +145,21 @@ impl Run {
         effects::perform_all(run, engine)
     }
 
-    /// A run that only ever needs its caller's thread gets no driver.
+    /// A run that only ever needs its caller's thread or task gets no driver.
     fn driver(run: &Bound<'_, Run>) -> PyResult<Obj> {
         let py = run.py();
         if let Some(driver) = &run.get().services.lock(py)?.driver {
             return Ok(driver.clone());
         }
-        let variables = run.get().services.lock(py)?.variables.clone();
-        let Some(variables) = variables else { return hooks::new_driver(py, &[run.clone().into()]) };
-        let made = hooks::new_driver(py, &[run.clone().into(), variables.object().clone()])?;
+        let given = Some(run.get().services.lock(py)?).map(|services| {
+            [
+                services.variables.as_ref().map(|variables| variables.object().clone()),
+                services.event_loop.clone(),
+            ]
+        });
+        let [variables, event_loop] =
+            given.unwrap_or_default().map(|given| given.unwrap_or_else(|| none(py)));
+        let made = hooks::new_driver(py, &[run.clone().into(), variables, event_loop])?;
         Ok(run.get().services.lock(py)?.driver.get_or_insert_with(|| made.clone()).clone())
     }
 

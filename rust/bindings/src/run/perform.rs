@@ -10,12 +10,20 @@ use super::failures::failure;
 use super::scope::Scope;
 use super::work::{Bench, Routine, Work};
 use super::{PythonHost, Run, guard};
-use crate::callee::{Callee, CalleeSpec, bad_variable};
+use crate::callee::{Callee, CalleeSpec};
 use crate::program::{Program, keywords};
 use crate::raw::{Obj, Sent};
-use crate::values::{ALTERED, Freezer, PyValue, Refusal, Stacks, int, none};
+use crate::values::{ALTERED, Builder, Classes, Freezer, Refusal, int, none};
 
-/// Does the work as far as it goes without an event loop. `None` if its variables failed the frame.
+pub enum Performed {
+    CameTo(Outcome<PythonHost>),
+    /// The rest is left to the task lane.
+    Awaits(Routine),
+    /// Its variables failed the frame.
+    NotCalled,
+}
+
+/// Does the work as far as it goes without an event loop.
 #[inline(always)]
 pub fn perform<'py>(
     run: &Bound<'py, Run>,
@@ -23,35 +31,36 @@ pub fn perform<'py>(
     bench: &mut Bench,
     ticket: Ticket,
     work: Work<'py>,
-) -> PyResult<Option<Outcome<PythonHost>>> {
-    let py = run.py();
-    Ok(Some(match work {
+) -> PyResult<Performed> {
+    match work {
         Work::Call { program, node, callee } => {
-            let callee = callee.get().spec(py);
-            let returned = call(run, program.get(), node, callee, bench);
-            match returned {
+            let callee = callee.get().spec(run.py());
+            match call(run, program.get(), node, callee, bench) {
                 Ok(object) if !object.is_plain_dict() && (object.is_awaitable() || object.is_generator()) => {
-                    let routine = Box::new(Routine {
+                    let routine = Routine {
                         object,
-                        arguments: std::mem::take(&mut bench.arguments),
+                        arguments: if bench.arguments.is_empty() {
+                            Vec::new()
+                        } else {
+                            std::mem::take(&mut bench.arguments)
+                        },
                         snapshot: callee.snapshot.clone(),
                         awaitless_code: callee.awaitless_code.clone(),
                         variables: None,
                         asker: None,
-                    });
-                    resume(run, scope, bench, ticket, routine, None)?
+                    };
+                    resume(run, scope, ticket, routine, None)
                 }
                 returned => {
-                    let (arguments, snapshot) = (&bench.arguments, callee.snapshot.as_ref());
-                    let outcome = digest(run, ticket, returned, arguments, snapshot, &mut bench.stacks);
+                    let outcome = digest(run, ticket, returned, &bench.arguments, callee.snapshot.as_ref());
                     bench.arguments.clear();
-                    outcome?
+                    outcome.map(Performed::CameTo)
                 }
             }
         }
-        Work::Continue(parked) => resume(run, scope, bench, ticket, parked.0, parked.1)?,
-        Work::Resolve(number) => return resolve(run, scope, bench, ticket, number),
-    }))
+        Work::Continue(parked) => resume(run, scope, ticket, *parked.0, parked.1),
+        Work::Resolve(number) => resolve(run, scope, bench, ticket, number),
+    }
 }
 
 /// The arguments stay on the bench, unless they are all such that it could not change them.
@@ -65,7 +74,10 @@ fn call(
 ) -> PyResult<Obj> {
     let py = run.py();
     if callee.wants_context || !bench.unbuilt.is_empty() {
-        return build_and_call(run, program, node, callee, bench).inspect_err(|_| bench.context = None);
+        return build_and_call(run, program, node, callee, bench).inspect_err(|_| {
+            bench.unbuilt.clear();
+            bench.context = None;
+        });
     }
     let returned =
         callee.function.call_with_keywords(py, &program.callings(py)[node].keywords[0], &bench.arguments);
@@ -83,23 +95,38 @@ fn build_and_call(
 ) -> PyResult<Obj> {
     let (py, this) = (run.py(), run.get());
     let (behavior, builder) = (&program.core(py).behaviors[node], this.builder(py, bench.counter));
-    let argument = |name: &PyValue, value: &PyValue| {
-        callee.argument(name, value, &builder, &this.classes).map_err(|error| bad_variable(py, name, error))
-    };
-    let spread;
-    let mut names = &program.callings(py)[node].keywords;
     if behavior.spreads_input {
-        let input = bench.unbuilt.pop().map_or(Value::Null, |(_, input)| input);
-        for (name, value) in input.entries() {
-            bench.arguments.push(argument(name, value)?);
-        }
-        spread =
-            keywords(py, &input.entries().iter().map(|(name, _)| name.clone()).collect::<Vec<_>>(), None)?;
-        names = &spread;
+        return call_with_input(&builder, &this.classes, callee, bench);
     }
-    for (place, value) in bench.unbuilt.drain(..) {
-        bench.arguments[place] = argument(&behavior.names[place], &value)?;
+    for (place, value) in &bench.unbuilt {
+        bench.arguments[*place] = callee.argument(&behavior.names[*place], value, &builder, &this.classes)?;
     }
+    bench.unbuilt.clear();
+    call_with_context(py, callee, &program.callings(py)[node].keywords, bench)
+}
+
+#[inline(never)]
+fn call_with_input(
+    builder: &Builder<'_, '_>,
+    classes: &Py<Classes>,
+    callee: &CalleeSpec,
+    bench: &mut Bench,
+) -> PyResult<Obj> {
+    let input = bench.unbuilt.pop().map_or(Value::Null, |(_, input)| input);
+    for (name, value) in input.entries() {
+        bench.arguments.push(callee.argument(name, value, builder, classes)?);
+    }
+    let names: Vec<_> = input.entries().iter().map(|(name, _)| name.clone()).collect();
+    call_with_context(builder.py, callee, &keywords(builder.py, &names, None)?, bench)
+}
+
+#[inline(always)]
+fn call_with_context(
+    py: Python<'_>,
+    callee: &CalleeSpec,
+    names: &[Obj; 2],
+    bench: &mut Bench,
+) -> PyResult<Obj> {
     if let Some(context) = bench.context.take() {
         let place = if callee.context_is_first { 0 } else { bench.arguments.len() };
         bench.arguments.insert(place, Bound::new(py, context)?.into());
@@ -115,19 +142,19 @@ fn resolve(
     bench: &mut Bench,
     ticket: Ticket,
     number: usize,
-) -> PyResult<Option<Outcome<PythonHost>>> {
+) -> PyResult<Performed> {
     let py = run.py();
     let lease = run.get().service(py, |services| &services.lease)?;
     let callee = match lease.call_method(intern!(py, "resolve"), &[int(py, number)]) {
         Ok(callee) => Callee::new(py, callee.bind(py).extract()?)?,
-        Err(error) => return Ok(Some(failure(py, error))),
+        Err(error) => return Ok(Performed::CameTo(failure(py, error))),
     };
     // What a factory sets would reach only the call that happens to come first.
     scope.renew_if_changed(py)?;
     let mut engine = run.get().lock(py)?;
     if !engine.machine.is_current(ticket) {
         drop(engine);
-        return Ok(Some(Outcome::Nothing));
+        return Ok(Performed::CameTo(Outcome::Nothing));
     }
     engine.machine.set_lane(number, callee.get().spec(py).lane.into());
     let room = engine.callees.len().max(number + 1);
@@ -135,23 +162,21 @@ fn resolve(
     engine.callees[number] = Some(callee);
     let work = engine.gather(run, ticket, bench);
     Run::unlock(run, engine)?;
-    work.map_or(Ok(None), |work| perform(run, scope, bench, ticket, work))
+    work.map_or(Ok(Performed::NotCalled), |work| perform(run, scope, bench, ticket, work))
 }
 
-/// An awaitable is left to the task lane.
 #[inline(always)]
 fn resume(
     run: &Bound<'_, Run>,
     scope: &mut Scope<'_>,
-    bench: &mut Bench,
     ticket: Ticket,
-    routine: Box<Routine>,
+    routine: Routine,
     replies: Option<Replies<PythonHost>>,
-) -> PyResult<Outcome<PythonHost>> {
+) -> PyResult<Performed> {
     if routine.object.is_generator() {
-        resume_generator(run, scope, bench, ticket, routine, replies)
+        resume_generator(run, scope, ticket, Box::new(routine), replies).map(Performed::CameTo)
     } else {
-        Ok(Outcome::NeedsTask(routine))
+        Ok(Performed::Awaits(routine))
     }
 }
 
@@ -159,7 +184,6 @@ fn resume(
 fn resume_generator(
     run: &Bound<'_, Run>,
     scope: &mut Scope<'_>,
-    bench: &mut Bench,
     ticket: Ticket,
     mut routine: Box<Routine>,
     replies: Option<Replies<PythonHost>>,
@@ -193,7 +217,7 @@ fn resume_generator(
         },
         Err(error) => Err(error),
     };
-    digest(run, ticket, returned, &routine.arguments, routine.snapshot.as_ref(), &mut bench.stacks)
+    digest(run, ticket, returned, &routine.arguments, routine.snapshot.as_ref())
 }
 
 /// What a finished call comes to.
@@ -204,11 +228,10 @@ pub fn digest(
     returned: PyResult<Obj>,
     arguments: &[Obj],
     snapshot: Option<&Obj>,
-    stacks: &mut Stacks,
 ) -> PyResult<Outcome<PythonHost>> {
     let (py, this) = (run.py(), run.get());
     let is_intact = arguments.is_empty() || guard::check_call(run, ticket, arguments)?;
-    let mut freezer = Freezer::new(py, this.classes.get(), Some(&this.lender), stacks);
+    let mut freezer = Freezer::new(py, this.classes.get(), Some(&this.lender));
     let outcome = match returned {
         Err(error) => failure(py, error),
         Ok(_) if !is_intact => {

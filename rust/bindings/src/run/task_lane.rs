@@ -10,7 +10,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::failures::exception_of;
-use super::perform::{digest, perform};
+use super::interrupts::Exposure;
+use super::perform::{Performed, digest, perform};
 use super::scope::Scope;
 use super::work::{Bench, Routine};
 use super::{PythonHost, Run, Services};
@@ -25,7 +26,7 @@ const TURN: Duration = Duration::from_millis(2);
 #[derive(Default)]
 struct StepperState {
     /// The call that is under way, and its context variables while it is suspended.
-    call: Option<(Ticket, Box<Routine>)>,
+    call: Option<(Ticket, Routine)>,
     variables: Option<Variables>,
     /// A coroutine of ours that must finish first: a wait for the store or for the stream's reader.
     wait: Option<Obj>,
@@ -67,6 +68,7 @@ impl Stepper {
 
     /// What to yield to the task; `None` when there is no more to do.
     pub fn resume(&self, py: Python<'_>, thrown: Option<PyErr>) -> PyResult<Option<Obj>> {
+        let _exposure = Exposure::of(self.run.bind(py));
         let mut state = self.state.lock(py)?.take().unwrap_or_default();
         let mut scope = Scope::enter(py, self.callers_variables.get(py), state.variables.take())?;
         let error = match self.work(py, &mut state, &mut scope, thrown) {
@@ -143,22 +145,26 @@ impl Stepper {
                 (Some((ticket, work)), _) => {
                     scope.renew_if_changed(py)?;
                     match perform(run, scope, &mut state.bench, ticket, work)? {
-                        Some(Outcome::NeedsTask(mut routine))
+                        Performed::Awaits(mut routine)
                             if self.is_in_callers_task(py) && routine.may_suspend(py) =>
                         {
                             if routine.variables.is_none() {
                                 routine.variables = scope.hand_over(py)?;
                             }
-                            CallState::Finished(Some((ticket, Outcome::NeedsTask(routine))))
+                            CallState::Finished(Some((ticket, Outcome::NeedsTask(Box::new(routine)))))
                         }
-                        Some(Outcome::NeedsTask(mut routine)) => {
+                        Performed::Awaits(mut routine) => {
                             if !routine.object.is_coroutine() {
                                 routine.object = routine.object.call_method(intern!(py, "__await__"), &[])?;
                             }
-                            state.call = Some((ticket, routine));
-                            self.drive(py, state, None)?
+                            let stepped = self.step_call(py, ticket, &routine, false, None);
+                            if !matches!(stepped, Ok(CallState::Finished(_))) {
+                                state.call = Some((ticket, routine));
+                            }
+                            stepped?
                         }
-                        outcome => CallState::Finished(outcome.map(|outcome| (ticket, outcome))),
+                        Performed::CameTo(outcome) => CallState::Finished(Some((ticket, outcome))),
+                        Performed::NotCalled => CallState::Finished(None),
                     }
                 }
                 (None, Next::Commit) => self.wait_for_store(py, state)?,
@@ -212,7 +218,6 @@ impl Stepper {
         self.drive(method.py(), state, None)
     }
 
-    #[inline(always)]
     fn drive(
         &self,
         py: Python<'_>,
@@ -232,20 +237,34 @@ impl Stepper {
         let Some((ticket, routine)) = &state.call else {
             return thrown.map_or(Ok(CallState::Finished(None)), Err);
         };
+        let stepped = self.step_call(py, *ticket, routine, state.is_suspended, thrown)?;
+        if let CallState::Finished(_) = stepped {
+            state.call = None;
+        }
+        Ok(stepped)
+    }
+
+    #[inline(always)]
+    fn step_call(
+        &self,
+        py: Python<'_>,
+        ticket: Ticket,
+        routine: &Routine,
+        was_suspended: bool,
+        thrown: Option<PyErr>,
+    ) -> PyResult<CallState> {
         let returned = match routine.with_variables(py, |object| step(py, object, thrown)) {
             Ok(Sent::Yielded(yielded)) => return Ok(CallState::Suspended(yielded)),
             Ok(Sent::Returned(value)) => Ok(value),
-            Err(error) if self.was_cancelled_by_another(py, *ticket, &error)? => return Err(error),
+            Err(error) if self.was_cancelled_by_another(py, ticket, &error)? => return Err(error),
             Err(error) => Err(error),
         };
-        if state.is_suspended {
+        if was_suspended {
             self.forget_cancellations(py)?;
         }
-        let (run, snapshot) = (self.run.bind(py), routine.snapshot.as_ref());
-        let finished =
-            (*ticket, digest(run, *ticket, returned, &routine.arguments, snapshot, &mut state.bench.stacks)?);
-        state.call = None;
-        Ok(CallState::Finished(Some(finished)))
+        let outcome =
+            digest(self.run.bind(py), ticket, returned, &routine.arguments, routine.snapshot.as_ref())?;
+        Ok(CallState::Finished(Some((ticket, outcome))))
     }
 
     /// Those that a call has dealt with, as a `TaskGroup` does, must not count against the next.

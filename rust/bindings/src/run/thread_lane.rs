@@ -6,9 +6,10 @@ use loopledger_core::run::{Next, Outcome, Status, Ticket, Worker};
 use pyo3::prelude::*;
 
 use super::failures::exception_of;
-use super::perform::perform;
+use super::interrupts::Exposure;
+use super::perform::{Performed, perform};
 use super::scope::Scope;
-use super::work::Bench;
+use super::work::{Bench, Routine};
 use super::{PythonHost, Run};
 use crate::raw::Variables;
 use crate::system::now;
@@ -35,7 +36,7 @@ type InHand = Option<(Ticket, Option<Outcome<PythonHost>>)>;
 /// Does blocking work until there is none. Whatever goes wrong stops the run, for its caller to raise.
 /// False if the thread's last call had been given up.
 pub fn advance(run: &Bound<'_, Run>, role: Role, variables: &Variables) -> PyResult<bool> {
-    let mut in_hand = None;
+    let (_exposure, mut in_hand) = (Exposure::of(run), None);
     work(run, role, variables, &mut in_hand).or_else(|error| {
         let exception = exception_of(run.py(), error);
         Run::update(run, |machine| {
@@ -76,10 +77,14 @@ fn work(run: &Bound<'_, Run>, role: Role, variables: &Variables, in_hand: &mut I
 
         match (work, next) {
             (Some((ticket, work)), _) => {
-                let mut outcome = perform(run, &mut scope, &mut bench, ticket, work)?;
-                if let Some(Outcome::NeedsTask(routine)) = &mut outcome {
-                    routine.variables = scope.hand_over(py)?;
-                }
+                let outcome = match perform(run, &mut scope, &mut bench, ticket, work)? {
+                    Performed::CameTo(outcome) => Some(outcome),
+                    Performed::Awaits(routine) => Some(Outcome::NeedsTask(Box::new(Routine {
+                        variables: scope.hand_over(py)?,
+                        ..routine
+                    }))),
+                    Performed::NotCalled => None,
+                };
                 *in_hand = Some((ticket, outcome));
                 scope.renew_if_changed(py)?;
             }

@@ -1,10 +1,11 @@
 //! What a worker takes along when it unlocks the machine.
 
+use std::borrow::Cow;
+
 use loopledger_core::run::{Action, Executor, Next, Replies, Ticket};
 use loopledger_core::value::Value;
 use pyo3::intern;
 use pyo3::prelude::*;
-use smallvec::SmallVec;
 
 use super::children::Asker;
 use super::context::Context;
@@ -12,16 +13,14 @@ use super::{Engine, PythonHost, Run};
 use crate::callee::{Callee, CalleeSpec};
 use crate::program::Program;
 use crate::raw::{Obj, Variables};
-use crate::values::{PyValue, Stacks, none, scalar};
-
-pub type Arguments = SmallVec<[Obj; 4]>;
+use crate::values::{PyValue, none, scalar};
 
 /// A call that has begun, and goes on elsewhere or later.
 pub struct Routine {
     /// A coroutine or a generator.
     pub object: Obj,
     /// Those that it could change.
-    pub arguments: Arguments,
+    pub arguments: Vec<Obj>,
     pub snapshot: Option<Obj>,
     pub awaitless_code: Option<Obj>,
     /// Its context variables, once it has left the worker that began it.
@@ -56,14 +55,13 @@ impl Routine {
 /// A worker's room for the call that it is about to make. It is used again for the next.
 #[derive(Default)]
 pub struct Bench {
-    pub arguments: Arguments,
+    pub arguments: Vec<Obj>,
     /// The variables that can't be built under the lock, with their places among the arguments; or the frame's
     /// input, if that is spread.
     pub unbuilt: Vec<(usize, PyValue)>,
     pub context: Option<Context>,
     /// How many records the run has.
     pub counter: u64,
-    pub stacks: Stacks,
 }
 
 impl Bench {
@@ -74,10 +72,10 @@ impl Bench {
     }
 
     #[inline(always)]
-    fn add(&mut self, py: Python<'_>, value: PyValue, as_it_is: bool, callee: &CalleeSpec) {
-        let as_it_is = as_it_is && (!matches!(value, Value::Float(_)) || callee.whole_numbers.is_empty());
+    fn add(&mut self, py: Python<'_>, value: Cow<'_, PyValue>, as_it_is: bool, callee: &CalleeSpec) {
+        let as_it_is = as_it_is && (!matches!(*value, Value::Float(_)) || callee.whole_numbers.is_empty());
         let argument = as_it_is.then(|| scalar(py, &value)).flatten().unwrap_or_else(|| {
-            self.unbuilt.push((self.arguments.len(), value));
+            self.unbuilt.push((self.arguments.len(), value.into_owned()));
             none(py)
         });
         self.arguments.push(argument);
@@ -142,7 +140,11 @@ impl Engine {
         }
         if behavior.spreads_input {
             bench.unbuilt.push((0, site.frame.frame.ledger.input.clone()));
-        } else if !self.machine.bind(ticket, |value| bench.add(py, value, as_it_is, spec)) {
+        } else if !self.machine.bind(
+            ticket,
+            #[inline(always)]
+            |value| bench.add(py, value, as_it_is, spec),
+        ) {
             bench.clear();
             return None;
         }

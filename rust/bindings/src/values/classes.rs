@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use rustc_hash::FxHashMap;
 
-use super::{Freezer, PyValue, Stacks};
+use super::{Freezer, PyValue};
 use crate::hooks;
 use crate::raw::{Attached, Lock, Obj};
 
@@ -73,7 +73,7 @@ impl Classes {
 
     /// A run's input, an answer or a change of input. `whole` names it in the error.
     pub fn mapping(&self, object: &Obj, whole: &str) -> PyResult<PyValue> {
-        Freezer::new(object.py(), self, None, &mut Stacks::default()).mapping(object, whole)
+        Freezer::new(object.py(), self, None).mapping(object, whole)
     }
 
     pub fn codecs(&self, py: Python<'_>) -> &Obj {

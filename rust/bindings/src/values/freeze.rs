@@ -4,7 +4,6 @@ use loopledger_core::MAX_NESTING;
 use loopledger_core::value::{Entry, Holds, Kind, List, MAX_BYTES, MAX_DEPTH, Map, Value, View, merged};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
 use rustc_hash::FxHashMap;
 
 use super::views::{self, Depth};
@@ -17,19 +16,11 @@ const CONTAINERS_BEFORE_MEMO: usize = 50_000;
 
 pub type Frozen = Result<PyValue, Box<Refusal>>;
 
-/// Room for the items of the containers that are open. A worker keeps it from call to call.
-#[derive(Default)]
-pub struct Stacks {
-    items: Vec<PyValue>,
-    pub(super) entries: Vec<Entry<Obj>>,
-}
-
 pub struct Freezer<'a, 'py> {
     pub(super) py: Python<'py>,
     pub(super) classes: &'a Classes,
     /// What it watches is taken as it was lent, with no look inside.
     pub(super) lender: Option<&'a Lender>,
-    pub(super) stacks: &'a mut Stacks,
     /// How many objects Python has taken apart.
     pub(super) conversions: usize,
     containers: usize,
@@ -45,6 +36,11 @@ pub(super) fn too_large() -> Box<Refusal> {
     Refusal::new("is larger than 1 GB. Save it in a file, and pass on the file's name")
 }
 
+#[cold]
+fn has_shrunk() -> Box<Refusal> {
+    Refusal::new("lost items while it was being read. Return a copy, if other code goes on changing it")
+}
+
 #[inline(always)]
 pub(super) fn within_limits(value: PyValue, room: u16) -> Frozen {
     match value.measure() {
@@ -56,13 +52,8 @@ pub(super) fn within_limits(value: PyValue, room: u16) -> Frozen {
 
 impl<'a, 'py> Freezer<'a, 'py> {
     #[inline(always)]
-    pub fn new(
-        py: Python<'py>,
-        classes: &'a Classes,
-        lender: Option<&'a Lender>,
-        stacks: &'a mut Stacks,
-    ) -> Self {
-        Freezer { py, classes, lender, stacks, conversions: 0, containers: 0, memo: None }
+    pub fn new(py: Python<'py>, classes: &'a Classes, lender: Option<&'a Lender>) -> Self {
+        Freezer { py, classes, lender, conversions: 0, containers: 0, memo: None }
     }
 
     pub fn freeze(&mut self, object: &Obj) -> Frozen {
@@ -75,7 +66,7 @@ impl<'a, 'py> Freezer<'a, 'py> {
     }
 
     pub fn document_with(py: Python<'_>, document: &Obj, classes: &Classes) -> PyResult<PyValue> {
-        let frozen = Freezer::new(py, classes, None, &mut Stacks::default()).value(document, MAX_DEPTH + 7);
+        let frozen = Freezer::new(py, classes, None).value(document, MAX_DEPTH + 7);
         frozen.map_err(|refusal| refusal.into_error("the value"))
     }
 
@@ -153,9 +144,9 @@ impl<'a, 'py> Freezer<'a, 'py> {
         match exact {
             Exact::Dict | Exact::List | Exact::Tuple if room == 0 => Err(too_deep()),
             Exact::Dict => self.dict(object, room),
-            Exact::List => self.list(bound.cast::<PyList>().iter().flat_map(|list| list.iter()), room),
+            Exact::List => self.list(object, room),
             Exact::Tuple => {
-                let items = self.list(bound.cast::<PyTuple>().iter().flat_map(|tuple| tuple.iter()), room)?;
+                let items = self.list(object, room)?;
                 Ok(Value::noted(Kind::Object, Value::Text(intern!(self.py, "tuple").clone().into()), items))
             }
             Exact::BigInt => {
@@ -171,18 +162,24 @@ impl<'a, 'py> Freezer<'a, 'py> {
 
     #[inline(always)]
     fn dict(&mut self, dict: &Obj, room: u16) -> Frozen {
-        let start = self.stacks.entries.len();
-        let walked: Result<(), Box<Refusal>> = dict.try_for_each_entry(
+        let map = dict.with_entries(
             #[inline(always)]
-            |key, value| {
-                let key = if key.is_text() { Value::Text(key) } else { self.other_key(&key, room - 1)? };
-                let value = self.taken(value, room - 1).map_err(|refusal| refusal.inside(access_of(&key)))?;
-                self.stacks.entries.push((key, value));
-                Ok(())
+            |len, mut entries| {
+                Map::try_from_fn(
+                    len,
+                    #[inline(always)]
+                    || -> Result<_, Box<Refusal>> {
+                        let (key, value) = entries.next().ok_or_else(has_shrunk)?;
+                        let key =
+                            if key.is_text() { Value::Text(key) } else { self.other_key(&key, room - 1)? };
+                        let value =
+                            self.taken(value, room - 1).map_err(|refusal| refusal.inside(access_of(&key)))?;
+                        Ok((key, value))
+                    },
+                )
             },
         );
-        walked.inspect_err(|_| self.stacks.entries.truncate(start))?;
-        within_limits(Map::take(&mut self.stacks.entries, start), room)
+        within_limits(map?, room)
     }
 
     #[inline(never)]
@@ -191,21 +188,20 @@ impl<'a, 'py> Freezer<'a, 'py> {
         self.value(key, room).map_err(|refusal| refusal.inside("[a key]".to_owned()))
     }
 
+    /// Of a list or a tuple.
     #[inline(always)]
-    fn list(&mut self, items: impl Iterator<Item = Bound<'py, PyAny>>, room: u16) -> Frozen {
-        let start = self.stacks.items.len();
-        let walked: Result<(), Box<Refusal>> = items.enumerate().try_for_each(
-            #[inline(always)]
-            |(index, item)| {
-                let item = self
-                    .taken(item.into(), room - 1)
-                    .map_err(|refusal| refusal.inside(format!("[{index}]")))?;
-                self.stacks.items.push(item);
-                Ok(())
-            },
-        );
-        walked.inspect_err(|_| self.stacks.items.truncate(start))?;
-        within_limits(List::take(&mut self.stacks.items, start), room)
+    fn list(&mut self, sequence: &Obj, room: u16) -> Frozen {
+        let list = sequence.with_items(|len, mut items| {
+            List::try_from_fn(
+                len,
+                #[inline(always)]
+                |index| {
+                    let item = items.next().ok_or_else(has_shrunk)?;
+                    self.taken(item, room - 1).map_err(|refusal| refusal.inside(format!("[{index}]")))
+                },
+            )
+        });
+        within_limits(list?, room)
     }
 
     /// A read-only container that was handed out for `value`.

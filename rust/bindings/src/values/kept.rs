@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
 use super::build::{beneath_objects, class_name};
-use super::{Builder, Classes, Freezer, Lender, Lending, PyValue, Stacks, Style, splice_tables};
+use super::{Builder, Classes, Freezer, Lender, Lending, PyValue, Style, splice_tables};
 use crate::raw::{Attached, Obj};
 use crate::saved::damaged;
 
@@ -207,7 +207,7 @@ impl Kept {
 #[pyo3(signature = (value, whole = "the value", classes = None))]
 pub fn keep(py: Python<'_>, value: Obj, whole: &str, classes: Option<Py<Classes>>) -> PyResult<Kept> {
     let classes = Classes::or_standard(py, classes)?;
-    let frozen = Freezer::new(py, classes.get(), None, &mut Stacks::default()).freeze(&value);
+    let frozen = Freezer::new(py, classes.get(), None).freeze(&value);
     Ok(Kept::new(frozen.map_err(|refusal| refusal.into_error(whole))?, classes))
 }
 

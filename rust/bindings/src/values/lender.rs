@@ -244,12 +244,15 @@ impl Lender {
     ) -> PyResult<Option<Alteration>> {
         let id = self.id();
         for object in given {
-            let is_small = || {
-                let is_small =
-                    |value: &PyValue| !matches!(value, Value::History(_)) && value.measure().weight <= SMALL;
-                views::with_contents(object, |contents, _| is_small(&contents.value)) == Some(true)
+            let is_large =
+                |value: &PyValue| matches!(value, Value::History(_)) || value.measure().weight > SMALL;
+            let found = views::with_contents(object, |contents, lender| (is_large(&contents.value), lender));
+            let depth = match found {
+                _ if is_thorough || id == 0 => Depth::All,
+                Some((false, _)) => Depth::All,
+                Some((true, lender)) if lender == id => continue,
+                _ => Depth::Unlent(id),
             };
-            let depth = if is_thorough || id == 0 || is_small() { Depth::All } else { Depth::Unlent(id) };
             if !views::is_intact(object, depth) {
                 let is_shared =
                     id != 0 && (self.watches(views::lender_of(object)) || !self.is_all_intact(py)?);

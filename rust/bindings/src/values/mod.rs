@@ -20,7 +20,7 @@ use std::hash::BuildHasher;
 pub use build::{Builder, Style, scalar, splice_tables};
 pub use classes::{Classes, Layout};
 pub use converter::Converter;
-pub use freeze::{Freezer, Stacks};
+pub use freeze::Freezer;
 pub use kept::{
     Kept, digest, dump_json, dump_plain_json, extend_digest, keep, keep_mapping, load_json, quick_copy,
     strict, thaw,

@@ -91,14 +91,15 @@ impl Freezer<'_, '_> {
     /// Its note is its class's name, or that and a mapping of details.
     fn with_fields(&mut self, object: &Obj, plan: &ClassPlan, room: u16) -> Frozen {
         let (py, conversions) = (self.py, self.conversions);
-        let (start, room_inside) = (self.stacks.entries.len(), room.checked_sub(1).ok_or_else(too_deep)?);
+        let (mut entries, room_inside) =
+            (SmallVec::<[_; 8]>::new(), room.checked_sub(1).ok_or_else(too_deep)?);
         let attributes = plan.attribute_count.map(|_| object.bind(py).getattr(intern!(py, "__dict__")));
         let attributes =
             self.checked(attributes.map(|found| Ok(found?.cast_into::<PyDict>()?)).transpose())?;
         let is_model = plan.layout == Layout::Model;
         // The fields whose forms may not be those that the model gives them, and those that only it can write.
         let (mut unlike, mut unknown) = (Vec::new(), Vec::new());
-        let walked: Result<(), Box<Refusal>> = plan.fields.iter().try_for_each(|name| {
+        for name in &plan.fields {
             let (key, conversions) = (Value::Text(name.clone()), self.conversions);
             let field = match attributes.as_ref().filter(|_| is_model) {
                 Some(attributes) => self.checked(attributes.get_item(name))?,
@@ -109,16 +110,14 @@ impl Freezer<'_, '_> {
             match field.map(|field| {
                 self.value(&field.into(), room_inside).map_err(|refusal| refusal.inside(access_of(&key)))
             }) {
-                Some(Ok(value)) => self.stacks.entries.push((key, value)),
+                Some(Ok(value)) => entries.push((key, value)),
                 Some(Err(refusal)) if is_model && refusal.is_of_unknown_type => unknown.push(refusal),
                 Some(Err(refusal)) => return Err(refusal),
                 None => {}
             }
             unlike.extend((is_model && self.conversions != conversions).then(|| name.clone()));
-            Ok(())
-        });
-        walked.inspect_err(|_| self.stacks.entries.truncate(start))?;
-        let mut form = Map::take(&mut self.stacks.entries, start);
+        }
+        let mut form = Map::of(entries.into_iter());
 
         let is_regular =
             plan.is_regular && attributes.map(|attributes| attributes.len()) == plan.attribute_count;

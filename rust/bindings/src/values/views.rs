@@ -3,7 +3,7 @@
 //! Their mutators are replaced in `_frozen.py`, but C code such as `heapq` goes past those. So each also keeps
 //! what it should hold, and a change is found by comparing addresses.
 
-use loopledger_core::value::{Holds, Value};
+use loopledger_core::value::{Entry, Holds, Value};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
@@ -162,10 +162,10 @@ pub fn is_intact(object: &Obj, depth: Depth) -> bool {
 
 fn has_children(view: &Obj, value: &PyValue, children: &[Obj]) -> bool {
     let Value::Map(map) = value.form() else { return view.has_items(children) };
-    let mut expected = map.entries().iter().zip(children);
-    let compared = view.try_for_each_entry(|key, child| match expected.next() {
-        Some(((Value::Text(name), _), kept)) if name.is(&key) && kept.is(&child) => Ok(()),
-        _ => Err(()),
-    });
-    compared.is_ok() && expected.next().is_none()
+    view.with_entries(|len, entries| {
+        let is_kept = |(((name, _), kept), (key, child)): ((&Entry<Obj>, &Obj), (Obj, Obj))| {
+            matches!(name, Value::Text(name) if name.is(&key)) && kept.is(&child)
+        };
+        len == children.len() && map.entries().iter().zip(children).zip(entries).all(is_kept)
+    })
 }

@@ -148,14 +148,7 @@ fn compare<L: Leaf>(comparison: Comparison, left: &Value<L>, right: &Value<L>) -
             None => return unordered(left, right),
         },
     };
-    Ok(match comparison {
-        Comparison::Equal => ordering.is_eq(),
-        Comparison::NotEqual => ordering.is_ne(),
-        Comparison::Less => ordering.is_lt(),
-        Comparison::LessOrEqual => ordering.is_le(),
-        Comparison::Greater => ordering.is_gt(),
-        Comparison::GreaterOrEqual => ordering.is_ge(),
-    })
+    Ok(comparison as u8 >> (ordering as i8 + 1) & 1 != 0)
 }
 
 #[cold]

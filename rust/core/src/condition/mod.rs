@@ -10,14 +10,15 @@ use regex::bytes::Regex;
 use crate::path::Path;
 use crate::value::Value;
 
+/// A bit for each order in which it holds: greater, equal, less.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-    Greater,
-    GreaterOrEqual,
+    Equal = 0b010,
+    NotEqual = 0b101,
+    Less = 0b001,
+    LessOrEqual = 0b011,
+    Greater = 0b100,
+    GreaterOrEqual = 0b110,
 }
 
 enum Expr<L> {

@@ -1,5 +1,7 @@
 //! The values of a node's bindings.
 
+use std::borrow::Cow;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::Frame;
@@ -12,17 +14,22 @@ use crate::value::{Leaf, Value};
 impl<L: Leaf> Frame<L> {
     /// Gives `out` the value of each of the node's bindings, in order.
     #[inline(always)]
-    pub fn bind(&mut self, plan: &Plan<L>, node: usize, mut out: impl FnMut(Value<L>)) -> Result<(), String> {
+    pub fn bind(
+        &mut self,
+        plan: &Plan<L>,
+        node: usize,
+        mut out: impl FnMut(Cow<'_, Value<L>>),
+    ) -> Result<(), String> {
         for (name, binding) in &plan.nodes[node].bindings {
             if let Binding::Read(read) = binding
                 && let [only] = &read.sources[..]
                 && let Some(value) = self.ledger.latest_field(only).filter(|value| !value.is_null())
             {
-                out(value.clone());
+                out(Cow::Borrowed(value));
                 continue;
             }
             let value = self.value(plan, node, binding);
-            out(value.map_err(|cause| {
+            out(value.map(Cow::Owned).map_err(|cause| {
                 format!("node `{}` has no value for `{name}`: {cause}", plan.nodes[node].id)
             })?);
         }

@@ -69,13 +69,13 @@ impl<L: Leaf> Frame<L> {
 
     /// What [`Self::next_ready`] would give, if nothing else is ready and that takes no search.
     #[inline(always)]
-    pub fn only_ready(&self, plan: &Plan<L>) -> Option<usize> {
-        self.schedule.only_candidate(plan).filter(|_| !self.has_undecided)
+    pub fn only_ready(&self) -> Option<usize> {
+        self.schedule.successor().filter(|_| !self.has_undecided)
     }
 
     #[inline(always)]
     pub fn take_only_ready(&mut self) {
-        self.schedule.take_only_candidate();
+        self.schedule.forget_candidates();
     }
 
     pub fn is_finished(&self) -> bool {
@@ -104,8 +104,7 @@ impl<L: Leaf> Frame<L> {
         let first = if sure_edge.is_some() { Mark::edge(0, Fate::Taken) } else { Mark::UNDECIDED };
         self.ledger.write(node, stamp, first_route(first, failed), outputs);
         let Some(edge) = sure_edge else { return self.decide(plan, node, failed, false) };
-        self.schedule.take(plan, edge);
-        self.schedule.finish(plan, node);
+        self.schedule.hop(plan, edge);
         Ok(())
     }
 
@@ -145,7 +144,7 @@ impl<L: Leaf> Frame<L> {
 
     #[inline(always)]
     fn decide(&mut self, plan: &Plan<L>, node: usize, failed: bool, is_answer: bool) -> Result<(), Box<str>> {
-        let mut route = Route::from_buf_and_len([Mark::FAILED; 4], usize::from(failed));
+        let mut choice = Choice::default();
         let edges = &plan.nodes[node];
         let (mut group, mut defaults) = (&edges.ordinary[..], &edges.defaults[..]);
         if failed && edges.has_error_edges() {
@@ -154,7 +153,7 @@ impl<L: Leaf> Frame<L> {
             group = switch.candidates(&plan.edges, &mut self.ledger).unwrap_or(group);
         }
         loop {
-            match self.consider(plan, group, is_answer.then_some(node), &mut route) {
+            match self.consider(plan, group, is_answer.then_some(node), &mut choice) {
                 Ok(false) if !defaults.is_empty() => group = std::mem::take(&mut defaults),
                 Ok(_) => break,
                 Err(message) => {
@@ -163,22 +162,35 @@ impl<L: Leaf> Frame<L> {
                 }
             }
         }
-        self.follow(plan, node, &route);
-        if let Some(kept) = self.ledger.history_mut(node).latest_route() {
-            // Copying a route that was just written piece by piece would stall the processor.
-            if let ([only], [place]) = (&route[..], &mut kept[..]) { *place = *only } else { *kept = route }
+        let kept = self.ledger.history_mut(node).latest_route();
+        match (choice.only_edge().filter(|_| !failed), kept.map(|kept| &mut kept[..])) {
+            (Some((edge, mark)), Some([place])) => {
+                *place = mark;
+                self.schedule.hop(plan, edge);
+            }
+            _ => self.settle_route(plan, node, choice, failed),
         }
         Ok(())
     }
 
-    /// Adds these edges' fates to the route. True if one was taken that rules out the default edges.
+    #[inline(never)]
+    fn settle_route(&mut self, plan: &Plan<L>, node: usize, choice: Choice, failed: bool) {
+        let mut route = Route::from_elem(Mark::FAILED, usize::from(failed));
+        route.extend(choice.marks());
+        self.follow(plan, node, &route);
+        if let Some(kept) = self.ledger.history_mut(node).latest_route() {
+            *kept = route;
+        }
+    }
+
+    /// Adds these edges' fates to the choice. True if one was taken that rules out the default edges.
     #[inline(always)]
     fn consider(
         &mut self,
         plan: &Plan<L>,
         edges: &[usize],
         answered: Option<usize>,
-        route: &mut Route,
+        choice: &mut Choice,
     ) -> Result<bool, Box<str>> {
         let mut scope = Scope::new(&mut self.ledger, answered);
         let mut chose = false;
@@ -199,7 +211,7 @@ impl<L: Leaf> Frame<L> {
                     _ => Fate::Taken,
                 };
             chose |= edge.is_choice && fate == Fate::Taken;
-            route.push(Mark::edge(edge.rank, fate));
+            choice.add(index, Mark::edge(edge.rank, fate), fate);
         }
         Ok(chose)
     }
@@ -227,6 +239,33 @@ impl<L: Leaf> Frame<L> {
             self.unhandled = Some(self.unhandled.map_or(node, |other| other.min(node)));
         }
         self.schedule.finish(plan, node);
+    }
+}
+
+/// What became of a node's edges. Mostly one is taken, and that needs no list.
+#[derive(Default)]
+struct Choice {
+    taken_first: Option<(usize, Mark)>,
+    others: Vec<Mark>,
+}
+
+impl Choice {
+    #[inline(always)]
+    fn add(&mut self, edge: usize, mark: Mark, fate: Fate) {
+        if fate == Fate::Taken && self.taken_first.is_none() && self.others.is_empty() {
+            self.taken_first = Some((edge, mark));
+        } else {
+            self.others.push(mark);
+        }
+    }
+
+    #[inline(always)]
+    fn only_edge(&self) -> Option<(usize, Mark)> {
+        self.taken_first.filter(|_| self.others.is_empty())
+    }
+
+    fn marks(self) -> impl Iterator<Item = Mark> {
+        self.taken_first.map(|(_, mark)| mark).into_iter().chain(self.others)
     }
 }
 

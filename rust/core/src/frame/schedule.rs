@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::slot_set::SlotSet;
 use super::upgrade::Rounds;
-use crate::plan::{Plan, Rivalry, TOP, Unit};
+use crate::plan::{Edge, Hop, Plan, Rivalry, TOP, Unit};
 use crate::value::Leaf;
 
 const NONE: u32 = u32::MAX;
@@ -35,6 +35,14 @@ struct BlockState {
     last_round_began_at: u64,
 }
 
+impl BlockState {
+    #[inline(always)]
+    fn begin_round(&mut self, clock: &mut u64) {
+        *clock += 1;
+        self.last_round_began_at = std::mem::replace(&mut self.round_began_at, *clock);
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct EdgeState {
     pub count: u64,
@@ -42,6 +50,13 @@ pub struct EdgeState {
     pub spent: u64,
     pub was_limited: bool,
     pub was_limited_by_default: bool,
+}
+
+impl EdgeState {
+    #[inline(always)]
+    fn note_taken(&mut self) {
+        (self.count, self.spent) = (self.count + 1, self.spent + 1);
+    }
 }
 
 #[derive(Clone)]
@@ -52,6 +67,8 @@ pub struct Schedule {
     active: SlotSet,
     /// Active slots of running blocks that may have nothing left to wait for.
     candidates: VecDeque<u32>,
+    /// A node that may start, and that is no candidate since it came by [`Self::hop`].
+    successor: Option<usize>,
     /// For each watch, when the round began in which its node last ran.
     watched_rounds: Vec<u64>,
     /// Ticks at the start of each round.
@@ -76,6 +93,7 @@ impl Schedule {
             edges: vec![EdgeState::default(); plan.edges.len()],
             active: SlotSet::new(plan.order.slots.len()),
             candidates: VecDeque::new(),
+            successor: None,
             watched_rounds: vec![0; plan.watch_count],
             clock: 0,
         };
@@ -118,6 +136,9 @@ impl Schedule {
     /// The next node that may start. Each is given once.
     #[inline(always)]
     pub fn next<L>(&mut self, plan: &Plan<L>) -> Option<usize> {
+        if self.successor.is_some() {
+            return self.successor.take();
+        }
         loop {
             let slot = self.candidates.pop_front()?;
             let place = &plan.order.slots[slot as usize];
@@ -139,16 +160,15 @@ impl Schedule {
         }
     }
 
+    /// What [`Self::next`] would give, if there is nothing else and that takes no search.
     #[inline(always)]
-    pub fn only_candidate<L>(&self, plan: &Plan<L>) -> Option<usize> {
-        let slot = self.candidates.front().filter(|_| self.candidates.len() == 1)?;
-        let place = &plan.order.slots[*slot as usize];
-        let Unit::Node(node) = place.unit else { return None };
-        (self.blocks[place.block].active == 1).then_some(node)
+    pub fn successor(&self) -> Option<usize> {
+        self.successor.filter(|_| self.candidates.is_empty())
     }
 
     #[inline(always)]
-    pub fn take_only_candidate(&mut self) {
+    pub fn forget_candidates(&mut self) {
+        self.successor = None;
         self.candidates.clear();
     }
 
@@ -170,8 +190,7 @@ impl Schedule {
 
     #[inline(always)]
     pub fn take<L>(&mut self, plan: &Plan<L>, edge: usize) {
-        self.edges[edge].count += 1;
-        self.edges[edge].spent += 1;
+        self.edges[edge].note_taken();
         let edge = &plan.edges[edge];
         if edge.is_back {
             self.blocks[plan.loops.block_of[edge.target]].repeats = true;
@@ -184,10 +203,7 @@ impl Schedule {
     #[inline(always)]
     pub fn finish<L>(&mut self, plan: &Plan<L>, node: usize) {
         let mut slot = plan.order.slot_of_node(node);
-        self.slots[slot].ran_at = self.clock;
-        for watch in &plan.nodes[node].watches {
-            self.watched_rounds[watch.number] = self.blocks[watch.block].round_began_at;
-        }
+        self.note_run(plan, node, slot);
         loop {
             self.deactivate(slot);
             let block = plan.order.slots[slot].block;
@@ -197,12 +213,51 @@ impl Schedule {
                 return;
             }
             if std::mem::take(&mut state.repeats) {
-                self.clock += 1;
-                state.last_round_began_at = std::mem::replace(&mut state.round_began_at, self.clock);
+                state.begin_round(&mut self.clock);
                 return self.activate(plan, plan.loops.blocks[block].head);
             }
             state.is_running = false;
             slot = plan.order.slot_of_block(block);
+        }
+    }
+
+    /// [`Self::take`] and [`Self::finish`], for a node that takes only this edge. If nothing else is active in its
+    /// block, nothing waits for it and nothing can precede the target, which so takes its place.
+    #[inline(always)]
+    pub fn hop<L>(&mut self, plan: &Plan<L>, edge: usize) {
+        let Edge { source, target, is_back, ref hop, .. } = plan.edges[edge];
+        let (&Some(Hop { block, from, to }), None) = (hop, self.successor) else {
+            return self.take_and_finish(plan, edge);
+        };
+        if !matches!(self.blocks[block], BlockState { active: 1, repeats: false, .. }) {
+            return self.take_and_finish(plan, edge);
+        }
+        self.edges[edge].note_taken();
+        self.note_run(plan, source, from);
+        if is_back {
+            self.blocks[block].begin_round(&mut self.clock);
+        }
+        if from != to {
+            (self.slots[from].is_active, self.slots[to].is_active) = (false, true);
+            self.active.remove(from);
+            self.active.insert(to);
+        }
+        self.successor = Some(target);
+    }
+
+    #[inline(never)]
+    fn take_and_finish<L>(&mut self, plan: &Plan<L>, edge: usize) {
+        self.take(plan, edge);
+        self.finish(plan, plan.edges[edge].source);
+    }
+
+    #[inline(always)]
+    fn note_run<L>(&mut self, plan: &Plan<L>, node: usize, slot: usize) {
+        self.slots[slot].ran_at = self.clock;
+        if !self.watched_rounds.is_empty() {
+            for watch in &plan.nodes[node].watches {
+                self.watched_rounds[watch.number] = self.blocks[watch.block].round_began_at;
+            }
         }
     }
 
@@ -231,7 +286,7 @@ impl Schedule {
             block = plan.loops.blocks[block].parent;
         }
         entering.into_iter().rev().for_each(|block| self.enter(plan, block));
-        self.candidates.clear();
+        self.forget_candidates();
         true
     }
 
@@ -244,7 +299,7 @@ impl Schedule {
     }
 
     pub fn end_replay<L>(&mut self, plan: &Plan<L>) {
-        self.candidates.clear();
+        self.forget_candidates();
         for (slot, place) in plan.order.slots.iter().enumerate() {
             let has_begun = matches!(place.unit, Unit::Loop(block) if self.blocks[block].is_running);
             if self.slots[slot].is_active && self.blocks[place.block].is_running && !has_begun {

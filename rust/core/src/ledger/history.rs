@@ -13,6 +13,9 @@ pub const MAX_RECORDS_PER_NODE: usize = 500;
 /// Of a node's live records, but for its last two.
 const MAX_LIVE_BYTES: u64 = 8 << 20;
 
+/// Packing several at once is quicker, as long as the allocator keeps all their blocks at hand: glibc's keeps 7.
+const PACKED_AT_ONCE: usize = 6;
+
 /// Where the records go that leave the window.
 pub(super) struct Keeping<'a, L> {
     pub archive: &'a mut Archive,
@@ -102,6 +105,28 @@ impl<L> Default for Older<L> {
     }
 }
 
+impl<L: Leaf> Older<L> {
+    #[inline(never)]
+    fn retire(&mut self, Keeping { archive, shelf, window_only }: Keeping<'_, L>) {
+        // A window's records can't be packed, since packed ones are never let go of.
+        while (self.live.len() >= MAX_RECORDS_PER_NODE
+            || (self.live_bytes > MAX_LIVE_BYTES && self.live.len() > 1 && !window_only))
+            && let Some(oldest) = self.live.front()
+        {
+            self.live_bytes -= oldest.outputs.measure().size;
+            self.packed.push(oldest.stamp, &oldest.route, archive, |out| {
+                if !window_only {
+                    Writer(Destination::Shelf(shelf)).outputs(out, &oldest.outputs);
+                }
+            });
+            self.live.pop_front();
+        }
+        if window_only {
+            self.dropped = self.packed.len();
+        }
+    }
+}
+
 pub struct History<L> {
     len: usize,
     latest: Option<Record<L>>,
@@ -174,25 +199,16 @@ impl<L: Leaf> History<L> {
     #[inline(always)]
     pub(super) fn push(&mut self, stamp: Stamp, route: Route, outputs: Value<L>, keeping: Keeping<'_, L>) {
         self.len += 1;
-        let Some(previous) = self.latest.replace(Record { stamp, route, outputs }) else { return };
-        let older = self.older_mut();
-        older.live_bytes += previous.outputs.measure().size;
-        // A window's records can't be packed, since packed ones are never let go of.
-        while (older.live.len() + 1 == MAX_RECORDS_PER_NODE
-            || (older.live_bytes > MAX_LIVE_BYTES && !keeping.window_only))
-            && let Some(oldest) = older.live.pop_front()
-        {
-            older.live_bytes -= oldest.outputs.measure().size;
-            older.packed.push(oldest.stamp, &oldest.route, keeping.archive, |out| {
-                if !keeping.window_only {
-                    Writer(Destination::Shelf(keeping.shelf)).outputs(out, &oldest.outputs);
-                }
-            });
-            if keeping.window_only {
-                older.dropped = older.packed.len();
+        if let Some(previous) = self.latest.take() {
+            let older = self.older_mut();
+            older.live_bytes += previous.outputs.measure().size;
+            older.live.push_back(previous);
+            let slack = if keeping.window_only { 0 } else { PACKED_AT_ONCE };
+            if older.live.len() >= MAX_RECORDS_PER_NODE + slack || older.live_bytes > MAX_LIVE_BYTES {
+                older.retire(keeping);
             }
         }
-        older.live.push_back(previous);
+        self.latest = Some(Record { stamp, route, outputs });
     }
 
     #[inline]

@@ -30,7 +30,7 @@ impl Packed {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         stamp: Stamp,

@@ -76,12 +76,8 @@ impl<L: Leaf> Ledger<L> {
     /// What most paths read, where it lies. `None` if this one needs [`Self::read`].
     #[inline(always)]
     pub fn latest_field(&self, path: &Path<L>) -> Option<&Value<L>> {
-        match (path.source, path.selector, &*path.accesses) {
-            (Source::Node(node), Selector::Latest, [Access::Field { key, .. }]) => {
-                self.histories[node].latest()?.get(key)
-            }
-            _ => None,
-        }
+        let (node, key) = path.latest_field.as_ref()?;
+        self.histories[*node].latest()?.field(key)
     }
 
     #[inline(never)]
@@ -247,8 +243,17 @@ impl<L: Leaf> Ledger<L> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn walk<L: Leaf>(root: &Value<L>, accesses: &[Access<L>]) -> Result<Value<L>, Miss<L>> {
+    if let [Access::Field { key, .. }] = accesses
+        && let Some(value) = root.get(key)
+    {
+        return Ok(value.clone());
+    }
+    walk_any(root, accesses)
+}
+
+fn walk_any<L: Leaf>(root: &Value<L>, accesses: &[Access<L>]) -> Result<Value<L>, Miss<L>> {
     let mut reached = None;
     for (number, access) in accesses.iter().enumerate() {
         let within = reached.as_ref().unwrap_or(root);

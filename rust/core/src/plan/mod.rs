@@ -82,6 +82,15 @@ pub struct Edge<L> {
     pub(crate) rank: u32,
     /// Taking it rules out the source's default edges.
     pub(crate) is_choice: bool,
+    pub(crate) hop: Option<Hop>,
+}
+
+/// The slots of an edge's ends, where both are in the same block and in no loop within it.
+#[derive(Clone, Copy)]
+pub(crate) struct Hop {
+    pub block: usize,
+    pub from: usize,
+    pub to: usize,
 }
 
 impl<L> Edge<L> {
@@ -100,6 +109,7 @@ impl<L> Edge<L> {
             is_back: false,
             rank: 0,
             is_choice: false,
+            hop: None,
         }
     }
 }
@@ -170,6 +180,14 @@ impl<L: Leaf> Plan<L> {
         }
         for (&(node, block), &number) in &watches {
             nodes[node].watches.push(Watch { block, number });
+        }
+        for edge in &mut edges {
+            let (block, from, to) = (
+                loops.block_of[edge.source],
+                order.slot_of_node(edge.source),
+                order.slot_of_node(edge.target),
+            );
+            edge.hop = (loops.block_of[edge.target] == block).then_some(Hop { block, from, to });
         }
         let aliased = (0..nodes.len()).filter(|&node| nodes[node].alias.is_some()).collect();
         let responses = (0..nodes.len()).filter(|&node| nodes[node].is_response).collect();

@@ -1,5 +1,6 @@
 //! Handing an attempt to a worker, and taking back what came of it.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::calls::Phase;
@@ -117,7 +118,7 @@ impl<H: Host> Machine<H> {
     /// Gives `out` the variables of a current attempt. If one has no value, the frame fails, the attempt
     /// is over, and this is false.
     #[inline(always)]
-    pub fn bind(&mut self, ticket: Ticket, out: impl FnMut(Value<H::Leaf>)) -> bool {
+    pub fn bind(&mut self, ticket: Ticket, out: impl FnMut(Cow<'_, Value<H::Leaf>>)) -> bool {
         let call = &self.calls[ticket.slot];
         let frame = &mut self.frames[call.frame];
         let Err(message) = frame.frame.bind(&frame.program.plan, call.node, out) else { return true };

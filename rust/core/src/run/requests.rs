@@ -77,7 +77,7 @@ impl<H: Host> Machine<H> {
         let frame = &mut self.frames[call.frame];
         let spreads_input = frame.program.behaviors[call.node].spreads_input;
         let mut values = Vec::from_iter(spreads_input.then(|| frame.frame.ledger.input.clone()));
-        _ = frame.frame.bind(&frame.program.plan, call.node, |value| values.push(value));
+        _ = frame.frame.bind(&frame.program.plan, call.node, |value| values.push(value.into_owned()));
         self.journal.fingerprint("", values.iter())
     }
 

@@ -61,9 +61,9 @@ impl<H: Host> Machine<H> {
             return Ok(frame.frame.ledger.input.clone());
         }
         let (mut names, mut entries) = (behavior.names.iter(), Vec::with_capacity(behavior.names.len()));
-        frame
-            .frame
-            .bind(plan, node, |value| entries.extend(names.next().map(|name| (name.clone(), value))))?;
+        frame.frame.bind(plan, node, |value| {
+            entries.extend(names.next().map(|name| (name.clone(), value.into_owned())))
+        })?;
         let outputs = Value::map(entries);
         // A node that outputs its own last record would grow without end.
         if outputs.measure().is_oversized() {

@@ -42,7 +42,7 @@ impl<H: Host> Machine<H> {
         }
         let frame = &mut self.frames[index];
         let program = &*frame.program;
-        let node = frame.frame.only_ready(&program.plan).filter(|_| frame.failure.is_none())?;
+        let node = frame.frame.only_ready().filter(|_| frame.failure.is_none())?;
         let behavior = &program.behaviors[node];
         let Action::Call(Executor { lane, leased: None }) = behavior.action else { return None };
         if behavior.policy.timeout.is_some() || (lane != worker.lane() && lane != Lane::Any) {

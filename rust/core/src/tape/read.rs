@@ -6,7 +6,7 @@ use num_bigint::BigInt;
 use rustc_hash::FxHashMap;
 
 use super::{Reader, Shelf, Shelved, Token};
-use crate::value::{Digest, Entry, Leaf, List, Map, Value};
+use crate::value::{Digest, Leaf, List, Map, Value};
 
 pub fn decode<L: Leaf>(tape: &[u8], shelf: &Shelf<L>) -> Value<L> {
     Decoder::new(Source::Unlocked(shelf)).value(&mut Reader::new(tape))
@@ -39,8 +39,6 @@ enum Source<'a, L> {
 
 struct Decoder<'a, L> {
     source: Source<'a, L>,
-    items: Vec<Value<L>>,
-    entries: Vec<Entry<L>>,
     /// The shelf's values that were decoded lately, and their order, newest first.
     known: FxHashMap<Digest, Value<L>>,
     order: VecDeque<Digest>,
@@ -48,13 +46,7 @@ struct Decoder<'a, L> {
 
 impl<'a, L: Leaf> Decoder<'a, L> {
     fn new(source: Source<'a, L>) -> Self {
-        Decoder {
-            source,
-            items: Vec::new(),
-            entries: Vec::new(),
-            known: FxHashMap::default(),
-            order: VecDeque::new(),
-        }
+        Decoder { source, known: FxHashMap::default(), order: VecDeque::new() }
     }
 
     fn value(&mut self, reader: &mut Reader<'_>) -> Value<L> {
@@ -71,32 +63,16 @@ impl<'a, L: Leaf> Decoder<'a, L> {
             Token::Big(bytes) => Value::integer(BigInt::from_signed_bytes_le(bytes)),
             Token::Text(text) => Value::text(text),
             Token::Bytes(bytes) => Value::Bytes(L::binary(bytes)),
-            Token::List(len) => {
-                let start = self.items.len();
-                self.push_items(reader, len);
-                List::take(&mut self.items, start)
-            }
-            Token::Map(len) => {
-                let start = self.entries.len();
-                for _ in 0..len {
-                    let key = match reader.sound_token() {
-                        Token::Text(key) => Value::key(key),
-                        other => self.rest_of(other, reader),
-                    };
-                    let entry = (key, self.value(reader));
-                    self.entries.push(entry);
-                }
-                Map::take(&mut self.entries, start)
-            }
+            Token::List(len) => List::of((0..len).map(|_| self.value(reader))),
+            Token::Map(len) => Map::of((0..len).map(|_| {
+                let key = match reader.sound_token() {
+                    Token::Text(key) => Value::key(key),
+                    other => self.rest_of(other, reader),
+                };
+                (key, self.value(reader))
+            })),
             Token::Noted(kind) => Value::noted(kind, self.value(reader), self.value(reader)),
             Token::Reference(_) | Token::Extends(..) => self.with_shelf(token, reader),
-        }
-    }
-
-    fn push_items(&mut self, reader: &mut Reader<'_>, len: usize) {
-        for _ in 0..len {
-            let item = self.value(reader);
-            self.items.push(item);
         }
     }
 
@@ -125,14 +101,16 @@ impl<'a, L: Leaf> Decoder<'a, L> {
                 value
             }
             (&Source::Locked(shelved), Token::Extends(base, len)) => {
-                let start = self.items.len();
+                let mut items = Vec::new();
                 let (known, parts) = shelved.parts_of(base, |digest| self.known.contains_key(&digest));
                 if let Some(Value::List(list)) = known.and_then(|digest| self.known.get(&digest)) {
-                    self.items.extend_from_slice(list.items());
+                    items.extend_from_slice(list.items());
                 }
-                parts.into_iter().for_each(|(mut part, len)| self.push_items(&mut part, len));
-                self.push_items(reader, len);
-                List::take(&mut self.items, start)
+                for (mut part, len) in parts {
+                    items.extend((0..len).map(|_| self.value(&mut part)));
+                }
+                items.extend((0..len).map(|_| self.value(reader)));
+                List::of(items.into_iter())
             }
             _ => Value::Null,
         }

@@ -33,8 +33,10 @@ pub mod put {
         }
     }
 
+    #[inline]
     pub fn float(out: &mut Vec<u8>, number: f64) {
-        _ = encode::write_f64(out, number);
+        let [a, b, c, d, e, f, g, h] = number.to_be_bytes();
+        out.extend_from_slice(&[Marker::F64.to_u8(), a, b, c, d, e, f, g, h]);
     }
 
     pub fn big(out: &mut Vec<u8>, number: &num_bigint::BigInt) {

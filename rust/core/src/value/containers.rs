@@ -1,6 +1,7 @@
 //! Lists and mappings, each in one allocation; and columns, which grow while their earlier states are in use.
 
 use std::hash::BuildHasher;
+use std::mem::{forget, replace};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
@@ -9,27 +10,75 @@ use hashbrown::HashTable;
 use triomphe::ThinArc;
 
 use super::digest::{Cached, Digest};
-use super::{Holds, Leaf, Measure, Value};
+use super::{Leaf, Measure, Value};
 
 /// A mapping with more entries gets an index when it is first searched.
 const SEARCHED_IN_ORDER: usize = 256;
 
 pub type Entry<L> = (Value<L>, Value<L>);
 
+#[derive(Default)]
 pub(super) struct Header {
     measure: Measure,
     pub digest: Cached,
+}
+
+impl AsMut<Header> for Header {
+    fn as_mut(&mut self) -> &mut Header {
+        self
+    }
+}
+
+/// A container is filled where it will stay. Until then it holds nulls, which need not be dropped.
+#[inline(always)]
+fn blank<H: Default, T>(len: usize, null: impl Fn() -> T) -> ThinArc<H, T> {
+    ThinArc::from_header_and_iter(H::default(), (0..len).map(|_| null()))
+}
+
+#[inline(always)]
+fn fill<H: AsMut<Header>, T, E>(
+    blank: &mut ThinArc<H, T>,
+    write: impl FnOnce(&mut [T]) -> Result<Measure, E>,
+) -> Result<(), E> {
+    blank.with_arc_mut(
+        #[inline(always)]
+        |blank| {
+            let own = triomphe::Arc::get_mut(blank).expect("nobody else has it yet");
+            own.header_mut().as_mut().measure = write(own.slice_mut())?;
+            Ok(())
+        },
+    )
 }
 
 #[derive(Clone)]
 pub struct List<L>(ThinArc<Header, Value<L>>);
 
 impl<L: Leaf> List<L> {
-    /// Of the items from `start` on, which leave the stack. They must be [settled](Value::settled).
-    #[inline]
-    pub fn take(stack: &mut Vec<Value<L>>, start: usize) -> Value<L> {
-        let header = Header { measure: Measure::of_items(&stack[start..]), digest: Cached::default() };
-        Value::List(List(ThinArc::from_header_and_iter(header, stack.drain(start..))))
+    /// The items must be [settled](Value::settled).
+    #[inline(always)]
+    pub fn try_from_fn<E>(
+        len: usize,
+        mut item: impl FnMut(usize) -> Result<Value<L>, E>,
+    ) -> Result<Value<L>, E> {
+        let mut list = blank(len, || Value::Null);
+        fill(
+            &mut list,
+            #[inline(always)]
+            |places| {
+                let mut measure = Measure::of_items(len);
+                for (index, place) in places.iter_mut().enumerate() {
+                    let item = item(index)?;
+                    measure.add_contents(&item);
+                    forget(replace(place, item));
+                }
+                Ok(measure)
+            },
+        )?;
+        Ok(Value::List(List(list)))
+    }
+
+    pub fn of(mut items: impl ExactSizeIterator<Item = Value<L>>) -> Value<L> {
+        List::try_from_fn(items.len(), |_| items.next().ok_or(())).unwrap_or(Value::Null)
     }
 
     #[inline(always)]
@@ -56,22 +105,44 @@ struct Index {
     places: HashTable<u32>,
 }
 
+#[derive(Default)]
 struct MapHeader {
     header: Header,
     index: OnceLock<Box<Index>>,
+}
+
+impl AsMut<Header> for MapHeader {
+    fn as_mut(&mut self) -> &mut Header {
+        &mut self.header
+    }
 }
 
 #[derive(Clone)]
 pub struct Map<L>(ThinArc<MapHeader, Entry<L>>);
 
 impl<L: Leaf> Map<L> {
-    /// Of the entries from `start` on, which leave the stack. They must be [settled](Value::settled).
+    /// The keys must differ, and the values be [settled](Value::settled).
     #[inline(always)]
-    pub fn take(stack: &mut Vec<Entry<L>>, start: usize) -> Value<L> {
-        let measure = Measure::of_entries(&stack[start..]);
-        let header =
-            MapHeader { header: Header { measure, digest: Cached::default() }, index: OnceLock::new() };
-        Value::Map(Map(ThinArc::from_header_and_iter(header, stack.drain(start..))))
+    pub fn try_from_fn<E>(len: usize, mut entry: impl FnMut() -> Result<Entry<L>, E>) -> Result<Value<L>, E> {
+        let mut map = blank(len, || (Value::Null, Value::Null));
+        fill(
+            &mut map,
+            #[inline(always)]
+            |places| {
+                let mut measure = Measure::of_entries(len);
+                for place in places {
+                    let entry = entry()?;
+                    measure.add_entry(&entry);
+                    forget(replace(place, entry));
+                }
+                Ok(measure)
+            },
+        )?;
+        Ok(Value::Map(Map(map)))
+    }
+
+    pub fn of(mut entries: impl ExactSizeIterator<Item = Entry<L>>) -> Value<L> {
+        Map::try_from_fn(entries.len(), || entries.next().ok_or(())).unwrap_or(Value::Null)
     }
 
     #[inline(always)]
@@ -84,7 +155,8 @@ impl<L: Leaf> Map<L> {
     pub(super) fn get(&self, key: &L) -> Option<&Value<L>> {
         let is_key =
             |(name, _): &&Entry<L>| matches!(name, Value::Text(name) if name.address() == key.address());
-        let found = self.entries().iter().take(SEARCHED_IN_ORDER).find(is_key);
+        let entries = self.entries();
+        let found = entries[..entries.len().min(SEARCHED_IN_ORDER)].iter().find(is_key);
         found.or_else(|| self.find_by_text(key)).map(|(_, value)| value)
     }
 
@@ -156,19 +228,14 @@ impl<L: Leaf> Column<L> {
 
     #[inline]
     pub(super) fn measure(&self) -> Measure {
-        let rest = self.rest.load(Relaxed);
-        Measure {
-            size: self.size.load(Relaxed),
-            weight: rest as u32,
-            depth: (rest >> 32) as u16,
-            holds: Holds((rest >> 48) as u8),
-        }
+        Measure::from_words((self.size.load(Relaxed), self.rest.load(Relaxed)))
     }
 
     #[inline]
-    fn set_measure(&self, Measure { size, weight, depth, holds }: Measure) {
+    fn set_measure(&self, measure: Measure) {
+        let (size, rest) = measure.to_words();
         self.size.store(size, Relaxed);
-        self.rest.store(u64::from(weight) | u64::from(depth) << 32 | u64::from(holds.0) << 48, Relaxed);
+        self.rest.store(rest, Relaxed);
     }
 }
 

@@ -14,7 +14,7 @@ const ENTRY_WEIGHT: u32 = 8;
 
 /// A set of the things that may be somewhere in a value.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Holds(pub(super) u8);
+pub struct Holds(u8);
 
 impl Holds {
     pub const NOTES: Holds = Holds(1);
@@ -54,6 +54,17 @@ impl Measure {
     pub(super) const EMPTY: Measure =
         Measure { size: BYTES_PER_VALUE, weight: ENTRY_WEIGHT, depth: 1, holds: Holds(0) };
 
+    /// In this form it fits two registers, or two atomic numbers.
+    #[inline(always)]
+    pub(super) fn to_words(self) -> (u64, u64) {
+        (self.size, u64::from(self.weight) | u64::from(self.depth) << 32 | u64::from(self.holds.0) << 48)
+    }
+
+    #[inline(always)]
+    pub(super) fn from_words((size, rest): (u64, u64)) -> Measure {
+        Measure { size, weight: rest as u32, depth: (rest >> 32) as u16, holds: Holds((rest >> 48) as u8) }
+    }
+
     const fn of_scalar(bytes: usize, holds: Holds) -> Measure {
         Measure { size: BYTES_PER_VALUE + bytes as u64, weight: 0, depth: 0, holds }
     }
@@ -78,34 +89,29 @@ impl Measure {
         measure
     }
 
+    /// Without their contents.
     #[inline(always)]
-    pub(super) fn of_items<L: Leaf>(items: &[Value<L>]) -> Measure {
-        let mut measure = Measure::of_container(items.len());
-        items.iter().for_each(|item| measure.add_contents(item));
-        measure
+    pub(super) fn of_items(len: usize) -> Measure {
+        Measure::of_container(len)
     }
 
     #[inline(always)]
-    pub(super) fn of_entries<L: Leaf>(entries: &[Entry<L>]) -> Measure {
-        let mut measure = Measure::of_container(entries.len() * ENTRY_WEIGHT as usize);
-        for (key, value) in entries {
-            if !matches!(key, Value::Text(_)) {
-                measure = measure.with_other_key(key);
-            }
-            measure.add_contents(value);
+    pub(super) fn of_entries(len: usize) -> Measure {
+        Measure::of_container(len * ENTRY_WEIGHT as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn add_entry<L: Leaf>(&mut self, (key, value): &Entry<L>) {
+        if !matches!(key, Value::Text(_)) {
+            self.add(key.measure());
+            self.holds = self.holds | Holds::MUTABLES;
         }
-        measure
+        self.add_contents(value);
     }
 
     #[inline(always)]
     fn of_container(weight: usize) -> Measure {
         Measure { weight: (weight + ENTRY_WEIGHT as usize).try_into().unwrap_or(u32::MAX), ..Measure::EMPTY }
-    }
-
-    #[cold]
-    fn with_other_key<L: Leaf>(mut self, key: &Value<L>) -> Measure {
-        self.add(key.measure());
-        Measure { holds: self.holds | Holds::MUTABLES, ..self }
     }
 
     #[inline(always)]
@@ -115,15 +121,18 @@ impl Measure {
     }
 
     #[inline(always)]
-    fn add_contents<L: Leaf>(&mut self, item: &Value<L>) {
+    pub(super) fn add_contents<L: Leaf>(&mut self, item: &Value<L>) {
         match item {
             Value::Int(_) => self.size += BYTES_PER_VALUE,
             Value::Text(text) => self.size += BYTES_PER_VALUE + text.size() as u64,
+            Value::Float(number) if number.get().is_finite() => {
+                (self.size, self.holds) = (self.size + BYTES_PER_VALUE, self.holds | Holds::FLOATS);
+            }
             _ => self.add(item.measure()),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, inner: Measure) {
         self.size = self.size.saturating_add(inner.size).min(u64::MAX / 2);
         self.weight = self.weight.saturating_add(inner.weight);
@@ -139,9 +148,14 @@ impl Measure {
 
 impl<L: Leaf> Value<L> {
     /// A history's is that of its whole column.
-    #[inline]
+    #[inline(always)]
     pub fn measure(&self) -> Measure {
-        match self {
+        if let Value::Map(map) = self { map.measure() } else { Measure::from_words(self.measure_any()) }
+    }
+
+    #[inline]
+    fn measure_any(&self) -> (u64, u64) {
+        Measure::to_words(match self {
             Value::Map(map) => map.measure(),
             Value::List(list) => list.measure(),
             Value::Noted(noted) => noted.measure,
@@ -152,6 +166,6 @@ impl<L: Leaf> Value<L> {
             Value::Big(number) => Measure::of_scalar((number.bits() / 8) as usize, Holds(0)),
             Value::Float(_) => Measure::of_scalar(0, Holds::FLOATS),
             Value::Null | Value::Bool(_) | Value::Int(_) => Measure::of_scalar(0, Holds(0)),
-        }
+        })
     }
 }

@@ -164,12 +164,12 @@ impl<L: Leaf> Value<L> {
     }
 
     pub fn list(items: Vec<Self>) -> Self {
-        List::take(&mut items.into_iter().map(Value::settled).collect(), 0)
+        List::of(items.into_iter().map(Value::settled))
     }
 
     /// The keys must differ.
     pub fn map(entries: Vec<Entry<L>>) -> Self {
-        Map::take(&mut entries.into_iter().map(|(key, value)| (key, value.settled())).collect(), 0)
+        Map::of(entries.into_iter().map(|(key, value)| (key, value.settled())))
     }
 
     pub fn noted(kind: Kind, note: Self, form: Self) -> Self {
@@ -219,10 +219,12 @@ impl<L: Leaf> Value<L> {
     /// The entry under a text key; `None` if there is none or this is no mapping.
     #[inline(always)]
     pub fn get(&self, key: &Self) -> Option<&Self> {
-        match (self.form(), key) {
-            (Value::Map(map), Value::Text(key)) => map.get(key),
-            _ => None,
-        }
+        if let Value::Text(key) = key { self.field(key) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn field(&self, key: &L) -> Option<&Self> {
+        if let Value::Map(map) = self.form() { map.get(key) } else { None }
     }
 
     /// A mapping's entries, in order; none for anything else.

@@ -330,7 +330,10 @@ impl<'a> Process<'a> {
         let distinction = self.machine.distinction(ticket);
         let first = *self.world.distinctions.entry(key.clone()).or_insert(distinction);
         assert_eq!(first, distinction, "the key of `{key}` has changed");
-        assert!(self.machine.bind(ticket, |value| variables.push(value)), "every binding has a default");
+        assert!(
+            self.machine.bind(ticket, |value| variables.push(value.into_owned())),
+            "every binding has a default"
+        );
 
         let site = self.machine.site(ticket);
         if self.world.earlier.as_ref().is_some_and(|earlier| earlier.finished.contains_key(&key)) {
