@@ -87,7 +87,8 @@ class NodeCompiler:
             self._compiled.hashed_executors.add(node.type)
         if declared is None and node.type in _MODULES:
             declared = getattr(import_module(f".._nodes.{_MODULES[node.type]}", __package__), node.type)
-        entry, alias, seats = None, None, set[int]()
+        entry, alias = None, None
+        seats: set[int] = set()
         if isinstance(declared, NodeType):
             setup = NodeSetup(self._graph, node)
             entry = self._built(declared, setup, node)
@@ -100,10 +101,11 @@ class NodeCompiler:
                 seats.update(*child._part.seats_by_node.values())
         elif node.type in self._roster.registered:
             entry = self._registered(node)
-            if entry and entry.shape and entry.shape.returns and not entry.shape.is_decorated:
-                self.annotated[node.id] = entry.shape
-            if entry and entry.shape and not entry.shape.wants_context:
-                check_unread_config(node, self._faults)
+            if entry and (shape := entry.shape):
+                if shape.returns and not shape.is_decorated:
+                    self.annotated[node.id] = shape
+                if node.config and not shape.wants_context:
+                    check_unread_config(node, self._faults)
         else:
             fix = f'pass `executors={{"{node.type}": function}}` to `load`, or `-x steps.py` to the command'
             message = f"there is no executor for the type `{node.type}`"
@@ -185,6 +187,8 @@ class NodeCompiler:
         self._faults.add((*node.at, "type"), f"the executor `{node.type}` {problem}", suggestion=suggestion)
 
     def _check_variables(self, node: Node, shape: Shape, names: Collection[str]) -> None:
+        if shape.names.keys() == set(names):
+            return
         unknown = list(shape.unknown(names))
         for name in unknown:
             takes = f"it takes {listed(list(shape.names), 'and')}" if shape.names else "it takes none"

@@ -12,6 +12,8 @@ from .model import Location
 from .wording import kind_of
 
 _JSON_ONLY = "use text, finite numbers, true, false, null, lists and mappings"
+_TOO_MANY_DIGITS = 10**MAX_DIGITS
+_CONTAINERS = (dict, list, tuple, Mapping)
 
 
 def read_python(value: object) -> tuple[Any, list[Mistake]]:
@@ -24,13 +26,12 @@ class _Copier:
     def __init__(self) -> None:
         self.mistakes: list[Mistake] = []
         self._size = 0
-        self._too_many_digits = 10**MAX_DIGITS
         # Like an anchor, a container that is used twice is copied once. Holding it keeps its id unique.
         self._copied: dict[int, tuple[object, Any, int, int]] = {}
 
     def copy(self, value: object, at: Location) -> tuple[Any, int]:
         """The copy of `value`, and how deep it nests."""
-        if isinstance(value, str) or not isinstance(value, list | tuple | Mapping):
+        if isinstance(value, str) or not isinstance(value, _CONTAINERS):
             return self._scalar(value, at), 0
         copy: Any
         if id(value) in self._copied:
@@ -41,10 +42,13 @@ class _Copier:
         self._check_depth(at, 1)
         size_before, tallest = self._size, 0
         self._grow(2, at)
-        if isinstance(value, Mapping):
+        if isinstance(value, (dict, Mapping)):  # the first is quicker to tell
             copy = {}
             for key, item in value.items():
-                if not isinstance(key, str):
+                if type(key) is str and type(item) is str and key.isascii() and item.isascii():  # as most are
+                    copy[key] = item
+                    self._grow(len(key) + len(item) + 2, (*at, key))
+                elif not isinstance(key, str):
                     self.mistakes.append(
                         Mistake(f"a key must be text, not {kind_of(key)}", "use `str(key)`", at)
                     )
@@ -69,7 +73,7 @@ class _Copier:
         elif value is None or isinstance(value, bool):
             self._grow(4, at)
             return value
-        elif isinstance(value, int) and abs(value) < self._too_many_digits:
+        elif isinstance(value, int) and abs(value) < _TOO_MANY_DIGITS:
             self._grow(value.bit_length() // 4 + 2, at)
             return int(value)
         elif isinstance(value, float) and math.isfinite(value):

@@ -67,11 +67,17 @@ def check_unread_config(node: Node, faults: Faults) -> None:
 
 
 def check_nothing_is_left_out(node: Node, faults: Faults) -> None:
-    settings = [((*node.at, "config", key), value) for key, value in node.config.items()]
-    for at, value in (*settings, *((binding.at, binding.default) for binding in node.variables.values())):
+    for key, value in node.config.items():
         if value and LEFT_OUT in repr(value):
-            message = f"node `{node.id}` had a secret here, which was left out when the workflow was stored"
-            faults.add(at, message, suggestion="load the workflow's own file, or write the value in again")
+            _refuse_left_out(node, (*node.at, "config", key), faults)
+    for binding in node.variables.values():
+        if binding.default and LEFT_OUT in repr(binding.default):
+            _refuse_left_out(node, binding.at, faults)
+
+
+def _refuse_left_out(node: Node, at: Location, faults: Faults) -> None:
+    message = f"node `{node.id}` had a secret here, which was left out when the workflow was stored"
+    faults.add(at, message, suggestion="load the workflow's own file, or write the value in again")
 
 
 def check_edge(edge: Edge, faults: Faults) -> None:
@@ -82,7 +88,8 @@ def check_edge(edge: Edge, faults: Faults) -> None:
 
 
 def check_models(definition: Definition, faults: Faults) -> None:
-    prompts, providers = _Prompts(definition.graph, faults), set[str]()
+    prompts = _Prompts(definition.graph, faults)
+    providers: set[str] = set()
     for graph in (definition.graph, *definition.subgraphs.values()):
         for node in graph.nodes:
             if node.type == "generate":

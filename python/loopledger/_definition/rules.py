@@ -203,8 +203,10 @@ class Keys(Rule):
                     checked[key] = item
                 elif not (self.annotated and key.startswith("x-")):
                     self._unknown(key, item, at, faults)
-            elif item is not None and (item := rule.check(item, (*at, key), faults)) is not None:
-                checked[key] = item
+            elif item is not None:
+                is_sound_text = item and type(item) is str and type(rule) is Text  # as most of a file is
+                if is_sound_text or (item := rule.check(item, (*at, key), faults)) is not None:
+                    checked[key] = item
         for key in self.required:
             if key not in checked and value.get(key) is None:
                 place = (*at, key) if key in value else at

@@ -15,6 +15,8 @@ from .limits import MAX_BYTES, MAX_NODES, TOO_BIG, TOO_BIG_FIX
 from .mistakes import Locate, Mistake, Unreadable
 from .model import Location
 
+_USUAL_BYTES = 64 * 1024
+
 
 class Source:
     """The constructors raise DefinitionError if there is no data; lesser `mistakes` wait for `Faults`."""
@@ -40,7 +42,9 @@ class Source:
             raise _refusal(None, "this is a text, not a file's path", "pass a workflow's text to `loads`")
         try:
             with open(file, "rb") as stream:
-                content = stream.read(MAX_BYTES + 1)
+                content = stream.read(_USUAL_BYTES)  # `read` allocates all that it is asked for
+                if len(content) == _USUAL_BYTES:
+                    content += stream.read(MAX_BYTES + 1 - _USUAL_BYTES)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise _refusal(file, f"the file can't be read: {reason}", "check the path") from error
