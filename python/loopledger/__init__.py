@@ -21,7 +21,9 @@ if TYPE_CHECKING:
         length,
         matches,
     )
-    from ._compile import Child, NodeSetup, node_type
+    from ._compile.node_types import node_type
+    from ._compile.scope import Child
+    from ._compile.setup import NodeSetup
     from ._errors import (
         ChildFailed,
         DefinitionError,
@@ -116,7 +118,9 @@ _HOMES = {
     "._batch": "Batch",
     "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
     "._results.checkpoint": "Checkpoint",
-    "._compile": "Child NodeSetup node_type",
+    "._compile.node_types": "node_type",
+    "._compile.scope": "Child",
+    "._compile.setup": "NodeSetup",
     "._executors": "ResettableExecutor per_run pool shareable",
     "._providers.protocol": "ModelError ModelReply ModelRequest",
     "._results.differences": "Difference diff",

@@ -1,7 +1,6 @@
 """Completes the read-only `dict` and `list` subclasses that the extension defines."""
 
 import sys
-from copy import deepcopy
 
 from ._core import FrozenDict, FrozenList, quick_copy
 
@@ -21,10 +20,15 @@ def _complete(frozen: type, plain: type, mutators: str) -> None:
             f"`{plain.__name__}(value)`, or `copy.deepcopy(value)` to change what is inside it too"
         )
 
+    def copy_deeply(self: object, memo: dict[int, object]) -> object:
+        from copy import deepcopy
+
+        return deepcopy(plain(self), memo)
+
     methods = {
         **dict.fromkeys(mutators.split(), refuse),
         "__copy__": lambda self: plain(self),
-        "__deepcopy__": lambda self, memo: quick_copy(self) or deepcopy(plain(self), memo),
+        "__deepcopy__": lambda self, memo: quick_copy(self) or copy_deeply(self, memo),
         "__reduce_ex__": lambda self, protocol: (plain, (plain(self),)),
     }
     for name, method in methods.items():

@@ -6,7 +6,10 @@ They import nothing else of it, but for its errors and the extension.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._compile import Child, LoadOptions, NodeSetup, bindings_plan, node_type
+from ._compile import LoadOptions, bindings_plan
+from ._compile.node_types import node_type
+from ._compile.scope import Child
+from ._compile.setup import NodeSetup
 from ._definition import (
     Faults,
     Source,

@@ -70,7 +70,7 @@ class Sites:
         line, last_line, start, end = extent
         text = linecache.getline(file, line or 0).rstrip()
         if may_hold_a_secret(text) or _WITH_SECRETS.intersection(at[:1] + at[2:3]):
-            return Place(_short(file), line, None, (0, 0))
+            return _short(file), line, None, (0, 0)
         indent = len(text) - len(text.lstrip())
         start, end = (
             _column(text, start, indent),
@@ -78,7 +78,7 @@ class Sites:
         )
         if isinstance(mark := mistake.mark, str) and (found := text.rfind(mark, start, end)) >= 0:
             start, end = found, found + len(mark)
-        return Place(_short(file), line, text or None, (start, end))
+        return _short(file), line, text or None, (start, end)
 
 
 def _calls_in(file: str) -> dict[tuple[Any, Any], ast.Call]:

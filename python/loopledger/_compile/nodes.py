@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from .._core import Lane
 from .._definition.ignored import check_nothing_is_left_out, check_unread_config
@@ -16,7 +17,9 @@ from .._executors.roster import Entry, Leased
 from .._executors.signatures import Callee, Shape
 from .._results.shape import BindingSpec, NodeSpec
 from .scope import GraphScope
-from .setup import NodeSetup
+
+if TYPE_CHECKING:
+    from .setup import NodeSetup
 
 ENGINE_TYPES = frozenset({"start", "response", "checkpoint"})
 _MODULES = {
@@ -90,6 +93,8 @@ class NodeCompiler:
         entry, alias = None, None
         seats: set[int] = set()
         if isinstance(declared, NodeType):
+            from .setup import NodeSetup
+
             setup = NodeSetup(self._graph, node)
             entry = self._built(declared, setup, node)
             bindings, alias = [*(bindings or ()), *setup._bindings], setup._alias

@@ -20,14 +20,8 @@ class Mistake(NamedTuple):
     near: tuple[str, Collection[str]] | None = None
 
 
-class Place(NamedTuple):
-    """Where a mistake stands in Python's source."""
-
-    file: str
-    line: int
-    text: str | None
-    marked: Span
-
+Place = tuple[str, int, str | None, Span]
+"""Where a mistake stands in Python's source: the file, the line, its text, and what to mark in that."""
 
 Locate = Callable[[Mistake, bool], Place]
 """Its second argument says whether the mistake is shown, and so needs its marker."""

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._errors import DefinitionError
-from .from_python import read_python
 from .limits import MAX_BYTES, MAX_NODES, TOO_BIG, TOO_BIG_FIX
 from .mistakes import Locate, Mistake, Unreadable
 from .model import Location
@@ -82,6 +81,8 @@ class Source:
         if not isinstance(mapping, Mapping):
             fix = "pass a path to `load`, and a workflow's text to `loads`"
             raise _refusal(None, f"a workflow must be a mapping, not {type(mapping).__name__}", fix)
+        from .from_python import read_python
+
         try:
             source = cls(*read_python(mapping), None, None)
         except Unreadable as error:

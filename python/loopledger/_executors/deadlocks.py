@@ -54,6 +54,17 @@ class Party:
     def stop_waiting(self) -> None:
         _waiting.discard(self)
 
+    def why_hopeless(self) -> str | None:
+        stuck = set(_waiting)
+        while self in stuck:
+            why_held_up = _holding_up(stuck)
+            causes = {id(holders): list(map(why_held_up, holders)) for holders in _awaited_by(stuck)}
+            hopeful = {each for each in stuck if not all(causes[id(each._awaited)])}
+            if not hopeful:
+                return causes[id(self._awaited)][0]
+            stuck -= hopeful
+        return None
+
     def _ancestors(self) -> Iterator[Party]:
         party: Party | None = self
         while party := party and party._context.get(_enclosing):
@@ -71,18 +82,6 @@ _waiting: set[Party] = set()
 
 after_fork(streams.clear)
 after_fork(_waiting.clear)
-
-
-def why_hopeless(party: Party) -> str | None:
-    stuck = set(_waiting)
-    while party in stuck:
-        why_held_up = _holding_up(stuck)
-        causes = {id(holders): list(map(why_held_up, holders)) for holders in _awaited_by(stuck)}
-        hopeful = {each for each in stuck if not all(causes[id(each._awaited)])}
-        if not hopeful:
-            return causes[id(party._awaited)][0]
-        stuck -= hopeful
-    return None
 
 
 def _awaited_by(parties: set[Party]) -> Collection[Collection[Party]]:

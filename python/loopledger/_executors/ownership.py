@@ -6,12 +6,14 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from .._driving.process import after_fork
 from .._errors import WorkflowBusy, WorkflowNotReusable
 from .._types import Made
-from .deadlocks import Party, why_hopeless
+
+if TYPE_CHECKING:
+    from .deadlocks import Party
 
 # Reentrant, since a finaliser that ends a run may strike while it is held.
 _lock = threading.RLock()
@@ -168,7 +170,7 @@ class Claim:
 
     def _wait_for(self, name: str, resource: Resource) -> None:
         holds_up_others = self._party.start_waiting(resource.holders)
-        if holds_up_others and (cause := why_hopeless(self._party)):
+        if holds_up_others and (cause := self._party.why_hopeless()):
             self._party.stop_waiting()
             self.refusal = WorkflowBusy(
                 f"this run would wait for ever for the executor `{name}`: {cause}. Or register its class, "
