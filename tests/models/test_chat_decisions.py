@@ -62,6 +62,12 @@ def test_the_model_sees_the_other_calls_of_the_node_that_waits_and_may_repeat_th
     assert said(session) == ["help", "well?", "ok"]
 
 
+def test_a_broken_call_beside_the_one_that_waits_spoils_no_later_turn():
+    both = [{"id": text, "name": "refund", "arguments": text} for text in ("{broken", "{}")]
+    session = desk([ModelReply("", both), tool_call("refund", order="8")])[0].session()
+    assert [session.send("help").status for _ in range(2)] == ["Paused", "Paused"]
+
+
 def test_a_call_that_waits_in_a_child_workflow_is_known_too(tmp_path):
     (tmp_path / "desk.yaml").write_text(DESK)
     (tmp_path / "front.yaml").write_text("""

@@ -82,7 +82,9 @@ class Chat(NamedTuple):
     def without(self, workflow: Workflow, run: Waiting, result: Result | None) -> Chat:
         """Gives a run up. The model must still know of its tool calls, or it would make them again."""
         if run.spare:
-            return self.with_run(run, Waiting(run.spare, run.seen, run.asked))
+            return self.with_run(
+                run, Waiting(run.spare, run.seen, run.asked, undecided=run.undecided, deadline=run.deadline)
+            )
         chat = self.with_run(run, None)
         if not (tools := result and tools_in(workflow, result, run.seen, self.messages)):
             return chat

@@ -53,9 +53,13 @@ class Call:
 
 class Calls:
     def __init__(
-        self, ctx: Context, toolbox: Toolbox, transcript: Transcript, is_waiting: Callable[[str, Any], bool]
+        self,
+        ctx: Context,
+        toolbox: Toolbox,
+        transcript: Transcript,
+        waiting: Callable[[], list[Mapping[str, str]]],
     ) -> None:
-        self._is_waiting = is_waiting
+        self._waiting = waiting
         self._transcript = transcript
         self._ctx = ctx
         self._toolbox = toolbox
@@ -107,7 +111,8 @@ class Calls:
         tool = tools[call.name]
         # If its variables are all that a tool is given, nothing tells that two calls mean the same.
         is_comparable = isinstance(tool, LocalTool) and (call.arguments or not tool.variables)
-        if is_comparable and self._is_waiting(call.name, call.arguments):
+        earlier = (_parse(each["arguments"]) for each in self._waiting() if each["name"] == call.name)
+        if is_comparable and call.arguments in earlier:
             raise ToolError("not done: the same call was made earlier, and waits for someone's decision")
         return tool
 

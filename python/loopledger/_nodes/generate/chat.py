@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Hashable, Mapping
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -56,15 +55,15 @@ class Chat:
         question = [self[asked]] if asked < start else []
         return [*self._system, *instructions, *question, *map(self.__getitem__, range(start, end)), *extra]
 
-    def is_waiting(self, name: str, arguments: Any) -> bool:
-        """Whether the same call of an earlier turn is paused. Those stand just before the last message."""
+    def waiting_calls(self) -> list[Mapping[str, str]]:
+        """Earlier turns' tool calls that are paused. They stand just before the last message."""
         unseen = takewhile(lambda message: "_unseen" in message, islice(reversed(self._earlier), 1, None))
-        return any(
-            call["function"]["name"] == name and json.loads(call["function"]["arguments"]) == arguments
+        return [
+            call["function"]
             for message in unseen
             for call in message.get("tool_calls") or ()
             if call["id"] in message.get("_waiting", ())
-        )
+        ]
 
     def news_in(self, messages: list[Message], extra: list[Message]) -> dict[str, Any]:
         """What the journal keeps of the messages that were sent. All of them would fill it too quickly."""

@@ -47,7 +47,7 @@ class Conversation:
     async def finish(self, schema: OutputSchema | None, max_tool_rounds: int) -> Outputs:
         toolbox, rounds = self._toolbox, 0
         earlier_text = ""  # of turns that the server paused
-        calls = Calls(self._ctx, toolbox, self._transcript, self._chat.is_waiting)
+        calls = Calls(self._ctx, toolbox, self._transcript, self._chat.waiting_calls)
         while True:
             reply, is_new = await self._next_reply()
             if reply.stop == "pause" or (reply.tool_calls and reply.stop == "end"):
