@@ -90,6 +90,16 @@ def test_they_grow_no_faster_while_a_manager_is_asked(store, where):
     assert sizes[59] - sizes[39] <= 1.05 * (sizes[39] - sizes[19])
 
 
+def test_they_grow_no_faster_if_answers_fail_and_are_given_again(store, where):
+    session, sizes = desk()[0].session(), []
+    for turn in range(18):
+        texts = long(turn), "confirm", "fail", "yes"
+        statuses = [session.send(text, store=store, check=False).status for text in texts]
+        assert statuses == ["Success", "Paused", "Error", "Success"]
+        sizes.append(stored_bytes(where))
+    assert sizes[17] - sizes[11] <= 1.05 * (sizes[11] - sizes[5])
+
+
 def test_runs_are_deleted_in_any_order_and_take_along_the_text_that_no_other_has(store, where):
     agent, chance = loopledger.loads(PARROT).as_agent(), random.Random(7)
     saved, runs = [agent.session().to_json()], {}

@@ -101,9 +101,11 @@ class TurnUnderWay:
             return
         if self._hold:
             job.recorder.history = self._hold.history(self.chat.messages)
+            return
         # As the run has them: the class of the input may have made them objects.
-        elif (given := job.run.input.fields().get("messages")) and (items := given.items()):
-            job.recorder.history = History(keep(items[:count]))
+        given = job.run.input.fields().get("messages")
+        if given and (earlier := (given.items() or [])[:count]):
+            job.recorder.history = History(keep(earlier))
 
     def _go_on(self, run: Waiting, message: str) -> Job | None:
         """With a turn that has not ended, so that none of its tools runs twice. None if it is given up."""
@@ -170,7 +172,7 @@ class TurnUnderWay:
             return None
         except RunMovedOn:  # a turn that failed took the stored run further than the session
             job = self._job(run, paused, answer, options | {"run_id": uuid.uuid4().hex})
-            self._share_history(job, -1)
+            self._share_history(job, -1)  # all but the message that began the run
             return job
 
     def _job(self, run: Waiting, origin: Checkpoint | str | None, answer: Any, options: Any) -> Job:
