@@ -127,6 +127,25 @@ def circular():
     return value
 
 
+def wide_circular():
+    value = [0] * 2_000_000
+    value.append(value)
+    return value
+
+
+def shrinking(container):
+    @dataclasses.dataclass
+    class Clearing:
+        field: int = 0
+
+        def __getattribute__(self, name):
+            container.clear()
+            return super().__getattribute__(name)
+
+    container[0] = Clearing()
+    return container
+
+
 def doubling():
     value = [0]
     for _ in range(100):
@@ -147,6 +166,9 @@ def doubling():
         (lambda: Login(password="hunter2"), r"`v.password` .* secret"),
         (object, "dataclass.*codecs.*`deps`"),
         (circular, "contains itself"),
+        (wide_circular, "contains itself"),
+        (lambda: shrinking([0, 1]), "`v` in its outputs lost items while it was being read"),
+        (lambda: shrinking({0: 0, 1: 1}), "`v` in its outputs lost items while it was being read"),
         (lambda: nested(201), "more than 200 deep"),
         (lambda: nested(20_000), "more than 200 deep"),
         (doubling, "larger than 1 GB"),

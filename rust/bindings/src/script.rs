@@ -1,11 +1,14 @@
 //! A Rhai script as the executor of a `transform` node.
 
+use loopledger_core::value::Leaf;
 use loopledger_script::rhai::{Array, Dynamic, Map};
 use loopledger_script::{Caller, Error, INTEGER_TOO_LARGE, Variables};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+
+use crate::raw::Obj;
 
 pyo3::import_exception!(loopledger._nodes.transform, ScriptError);
 
@@ -135,7 +138,7 @@ fn to_python<'py>(py: Python<'py>, value: &Dynamic) -> PyResult<Bound<'py, PyAny
     } else if let Ok(map) = value.as_map_ref() {
         let dict = PyDict::new(py);
         for (key, item) in map.iter() {
-            dict.set_item(key.as_str(), to_python(py, item)?)?;
+            dict.set_item(Obj::key(key.as_bytes()), to_python(py, item)?)?;
         }
         dict.into_any()
     } else if let Ok(text) = value.as_immutable_string_ref() {

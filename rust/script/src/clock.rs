@@ -4,7 +4,7 @@
 //! going over all that the script holds, so those bytes are added up as effort, and the clock is read
 //! only when there has been enough of it. A short script never reads it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
@@ -34,17 +34,22 @@ pub struct Allowance {
 struct Effort {
     since_reading: Cell<usize>,
     per_operation: Cell<usize>,
+    attempt: Cell<Attempt>,
 }
 
+#[derive(Clone, Copy)]
 enum Attempt {
     None,
     Brief { first_reading: Option<Instant> },
-    Long(Allowance),
+    Long,
 }
 
 thread_local! {
-    static EFFORT: Effort = const { Effort { since_reading: Cell::new(0), per_operation: Cell::new(0) } };
-    static ATTEMPT: RefCell<Attempt> = const { RefCell::new(Attempt::None) };
+    static EFFORT: Effort = const {
+        Effort { since_reading: Cell::new(0), per_operation: Cell::new(0), attempt: Cell::new(Attempt::None) }
+    };
+    /// A long attempt has its thread to itself.
+    static ALLOWANCE: OnceCell<Allowance> = const { OnceCell::new() };
 }
 
 /// Times an attempt while it lives.
@@ -53,8 +58,12 @@ pub struct Clock(());
 impl Clock {
     /// With no allowance, the attempt is a brief one. A script also works on the literals in its source.
     pub fn start(allowance: Option<Allowance>, source_bytes: usize) -> Self {
-        ATTEMPT.set(allowance.map_or(Attempt::Brief { first_reading: None }, Attempt::Long));
+        let attempt = allowance.map_or(Attempt::Brief { first_reading: None }, |allowance| {
+            ALLOWANCE.with(|own| _ = own.set(allowance));
+            Attempt::Long
+        });
         EFFORT.with(|effort| {
+            effort.attempt.set(attempt);
             effort.since_reading.set(0);
             effort.per_operation.set(LEAST_EFFORT + source_bytes);
         });
@@ -64,12 +73,12 @@ impl Clock {
 
 impl Drop for Clock {
     fn drop(&mut self) {
-        ATTEMPT.set(Attempt::None);
+        EFFORT.with(|effort| effort.attempt.set(Attempt::None));
     }
 }
 
 pub fn is_brief() -> bool {
-    ATTEMPT.with_borrow(|attempt| matches!(attempt, Attempt::Brief { .. }))
+    EFFORT.with(|effort| matches!(effort.attempt.get(), Attempt::Brief { .. }))
 }
 
 /// From now on, an operation may take long whatever the script holds.
@@ -86,7 +95,7 @@ pub fn spend(bytes: usize) {
         effort.since_reading.set(if is_due { 0 } else { total });
         is_due
     });
-    if is_due && let Some(stop) = ATTEMPT.with_borrow_mut(reason_to_stop) {
+    if is_due && let Some(stop) = EFFORT.with(|effort| reason_to_stop(&effort.attempt)) {
         stop.raise();
     }
 }
@@ -97,23 +106,29 @@ pub fn cpu_time() -> Duration {
 }
 
 #[cold]
-fn reason_to_stop(attempt: &mut Attempt) -> Option<Stop> {
-    match attempt {
+fn reason_to_stop(attempt: &Cell<Attempt>) -> Option<Stop> {
+    match attempt.get() {
         Attempt::None => None,
         Attempt::Brief { first_reading } => {
             let now = Instant::now();
-            (now - *first_reading.get_or_insert(now) > MAX_BRIEF_TIME).then_some(Stop::Outgrown)
+            let first_reading = first_reading.unwrap_or(now);
+            attempt.set(Attempt::Brief { first_reading: Some(first_reading) });
+            (now - first_reading > MAX_BRIEF_TIME).then_some(Stop::Outgrown)
         }
-        Attempt::Long(allowance) if allowance.waiter.strong_count() == 0 => {
-            Some(Stop::Exceeded("nobody waits for the script".into()))
+        Attempt::Long => ALLOWANCE.with(|allowance| allowance.get()?.reason_to_stop()),
+    }
+}
+
+impl Allowance {
+    fn reason_to_stop(&self) -> Option<Stop> {
+        if self.waiter.strong_count() == 0 {
+            return Some(Stop::Exceeded("nobody waits for the script".into()));
         }
-        Attempt::Long(allowance) => {
-            let elapsed = allowance.started.elapsed();
-            // The CPU clock takes a system call, and is never ahead of the other.
-            let is_up = elapsed > MAX_CPU_TIME
-                && (elapsed > MAX_TIME || allowance.cpu_time_used + cpu_time() > MAX_CPU_TIME);
-            let seconds = MAX_CPU_TIME.as_secs();
-            is_up.then(|| Stop::Exceeded(format!("the script ran for more than {seconds} seconds")))
-        }
+        let elapsed = self.started.elapsed();
+        // The CPU clock takes a system call, and is never ahead of the other.
+        let is_up =
+            elapsed > MAX_CPU_TIME && (elapsed > MAX_TIME || self.cpu_time_used + cpu_time() > MAX_CPU_TIME);
+        let seconds = MAX_CPU_TIME.as_secs();
+        is_up.then(|| Stop::Exceeded(format!("the script ran for more than {seconds} seconds")))
     }
 }

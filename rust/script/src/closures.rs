@@ -63,6 +63,9 @@ pub struct ReleaseCaptured;
 
 impl Drop for ReleaseCaptured {
     fn drop(&mut self) {
+        if CAPTURED.with_borrow(|captured| captured.cells.is_empty()) {
+            return;
+        }
         for cell in CAPTURED.take().cells.values().filter_map(Weak::upgrade) {
             *cell.write().unwrap_or_else(PoisonError::into_inner) = Dynamic::UNIT;
         }

@@ -4,7 +4,7 @@ use loopledger_core::MAX_NESTING;
 use loopledger_core::value::{Entry, Holds, Kind, List, MAX_BYTES, MAX_DEPTH, Map, Value, View, merged};
 use pyo3::intern;
 use pyo3::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::views::{self, Depth};
 use super::{ALTERED, Classes, Kept, Lender, PyValue, Refusal};
@@ -13,6 +13,9 @@ use crate::raw::{Exact, Obj};
 /// Past this many containers, those that occur more than once are walked only once. Otherwise a few
 /// lists that each hold the next one twice would take for ever to refuse.
 const CONTAINERS_BEFORE_MEMO: usize = 50_000;
+
+/// Deeper than this, a container that holds itself is refused at once, before it has been copied at every depth.
+const DEPTH_BEFORE_MEMO: u16 = 10;
 
 pub type Frozen = Result<PyValue, Box<Refusal>>;
 
@@ -24,8 +27,15 @@ pub struct Freezer<'a, 'py> {
     /// How many objects Python has taken apart.
     pub(super) conversions: usize,
     containers: usize,
-    /// By address: the original, which keeps the address in use, and its value.
-    memo: Option<Box<FxHashMap<usize, (Obj, PyValue)>>>,
+    seen: Option<Box<Seen>>,
+}
+
+/// What only a large or deep value needs, by address.
+#[derive(Default)]
+struct Seen {
+    /// The original, which keeps the address in use, and its value.
+    finished: FxHashMap<usize, (Obj, PyValue)>,
+    open: FxHashSet<usize>,
 }
 
 pub(super) fn too_deep() -> Box<Refusal> {
@@ -53,7 +63,7 @@ pub(super) fn within_limits(value: PyValue, room: u16) -> Frozen {
 impl<'a, 'py> Freezer<'a, 'py> {
     #[inline(always)]
     pub fn new(py: Python<'py>, classes: &'a Classes, lender: Option<&'a Lender>) -> Self {
-        Freezer { py, classes, lender, conversions: 0, containers: 0, memo: None }
+        Freezer { py, classes, lender, conversions: 0, containers: 0, seen: None }
     }
 
     pub fn freeze(&mut self, object: &Obj) -> Frozen {
@@ -125,17 +135,27 @@ impl<'a, 'py> Freezer<'a, 'py> {
     #[inline(never)]
     fn compound(&mut self, object: &Obj, exact: Exact, room: u16) -> Frozen {
         self.containers += 1;
-        if self.containers < CONTAINERS_BEFORE_MEMO || object.references() <= 2 {
-            return self.walk(object, exact, room);
+        let is_usual = self.containers < CONTAINERS_BEFORE_MEMO && room > MAX_DEPTH - DEPTH_BEFORE_MEMO;
+        if is_usual || object.references() <= 2 {
+            self.walk(object, exact, room)
+        } else {
+            self.walk_once(object, exact, room)
         }
-        let address = object.as_ptr() as usize;
-        if let Some((_, value)) = self.memo.get_or_insert_default().get(&address) {
+    }
+
+    #[cold]
+    fn walk_once(&mut self, object: &Obj, exact: Exact, room: u16) -> Frozen {
+        let (address, seen) = (object.as_ptr() as usize, self.seen.get_or_insert_default());
+        if let Some((_, value)) = seen.finished.get(&address) {
             self.conversions += usize::from(value.measure().holds.any(Holds::NOTES));
             return within_limits(value.clone(), room);
         }
-        let value = self.walk(object, exact, room)?;
-        self.memo.get_or_insert_default().insert(address, (object.clone(), value.clone()));
-        Ok(value)
+        if !seen.open.insert(address) {
+            return Err(too_deep());
+        }
+        let (value, seen) = (self.walk(object, exact, room), self.seen.get_or_insert_default());
+        seen.open.remove(&address);
+        value.inspect(|value| _ = seen.finished.insert(address, (object.clone(), value.clone())))
     }
 
     #[inline(always)]

@@ -30,6 +30,8 @@ struct Loan {
     object: Obj,
     /// It keeps the address in use.
     value: PyValue,
+    /// How many items it shows, if it is of a history.
+    items: usize,
     /// Of checking it without what is inside it.
     weight: u64,
     was_used: bool,
@@ -40,9 +42,9 @@ impl Loan {
     #[inline(always)]
     fn extend(&mut self, longer: &PyValue, more: impl AsRef<[Obj]>) -> PyResult<u64> {
         views::extend_list(&self.object, longer.clone(), more.as_ref())?;
-        let added = more.as_ref().len() as u64;
-        (self.value, self.weight) = (longer.clone(), self.weight + added);
-        Ok(added)
+        let added = more.as_ref().len();
+        (self.items, self.weight) = (self.items + added, self.weight + added as u64);
+        Ok(added as u64)
     }
 }
 
@@ -108,15 +110,15 @@ impl Lending<'_> {
             && let Some(loan) = loans.views.get_mut(&address)
         {
             loan.was_used = true;
-            match (&loan.value, value) {
-                (Value::History(lent), Value::History(wanted)) if lent.len != wanted.len => {
-                    if (lent.len + 1, loan.object.references()) == (wanted.len, 1)
-                        && let Some(newest) = wanted.items().get(lent.len).and_then(|item| scalar(py, item))
+            match (loan.items, value) {
+                (lent, Value::History(wanted)) if lent != wanted.len => {
+                    if (lent + 1, loan.object.references()) == (wanted.len, 1)
+                        && let Some(newest) = wanted.items().get(lent).and_then(|item| scalar(py, item))
                     {
                         loans.weight += loan.extend(value, [newest])?;
                         return Ok(loan.object.clone());
                     }
-                    shorter = (lent.len < wanted.len).then(|| (loan.object.clone(), lent.len));
+                    shorter = (lent < wanted.len).then(|| (loan.object.clone(), lent));
                 }
                 _ => return Ok(loan.object.clone()),
             }
@@ -129,7 +131,7 @@ impl Lending<'_> {
         if let Some(loans) = self.lender.loans.lock(py)?.as_mut()
             && let Some(loan) = loans.views.get_mut(&address)
             // Nothing holds it but the loan and this function.
-            && loan.object.is(&view) && view.references() == 2 && loan.value.length() == Some(lent)
+            && loan.object.is(&view) && view.references() == 2 && loan.items == lent
         {
             loans.weight += loan.extend(value, more)?;
             return Ok(view);
@@ -187,7 +189,8 @@ impl Lending<'_> {
         let loans =
             guard.get_or_insert_with(|| Box::new(Loans { trusted: self.counter, ..Loans::default() }));
         (loans.weight, loans.credit) = (loans.weight + weight, loans.credit + CHECKS_A_LOAN * weight);
-        let loan = Loan { object: object.clone(), value: value.clone(), weight, was_used: true };
+        let items = if let Value::History(prefix) = value { prefix.len } else { 0 };
+        let loan = Loan { object: object.clone(), value: value.clone(), items, weight, was_used: true };
         if let Some(replaced) = kind(loans).insert(value.address().unwrap_or(0), loan) {
             // Someone may still hold it, so it is watched on, under an address that no value has.
             kind(loans).insert(replaced.object.as_ptr() as usize, replaced);

@@ -191,6 +191,11 @@ impl<L: Leaf> History<L> {
         self.older.get_or_insert_with(new_older)
     }
 
+    #[inline(always)]
+    pub(super) fn latest_and_columns(&mut self) -> Option<(&Value<L>, &mut [Field<L>])> {
+        Some((&self.latest.as_ref()?.outputs, &mut self.older.as_mut()?.columns))
+    }
+
     /// Makes the field `name`, where a record lacks it, read as the field `other`.
     pub fn set_alias(&mut self, name: String, other: Value<L>) {
         self.older_mut().alias = Some((name, other));

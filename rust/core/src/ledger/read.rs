@@ -31,6 +31,25 @@ pub(super) struct Field<L> {
     findings: Findings<L>,
 }
 
+impl<L: Leaf> Field<L> {
+    #[inline(always)]
+    fn is_of(&self, accesses: &Arc<[Access<L>]>) -> bool {
+        Arc::ptr_eq(&self.accesses, accesses) || self.accesses == *accesses
+    }
+
+    #[inline(always)]
+    fn add(&mut self, item: Result<Value<L>, Miss<L>>) {
+        self.column.push(self.findings.or_null(item));
+        self.len += 1;
+    }
+
+    #[inline(always)]
+    fn all(&self) -> Result<Value<L>, Miss<L>> {
+        self.findings.check()?;
+        Ok(Value::History(Prefix { column: self.column.clone(), len: self.len }.into()))
+    }
+}
+
 struct Findings<L> {
     any_found: bool,
     last_miss: Option<(usize, Value<L>)>,
@@ -149,12 +168,25 @@ impl<L: Leaf> Ledger<L> {
         self.field(node, &outputs.value(&self.shelf).ok_or(Miss::Dropped)?, accesses)
     }
 
+    #[inline]
     fn read_all(&mut self, node: usize, accesses: &Arc<[Access<L>]>) -> Result<Value<L>, Miss<L>> {
+        // A loop that reads its history each round has just one record to add.
+        let len = self.histories[node].len();
+        if let Some((outputs, columns)) = self.histories[node].latest_and_columns()
+            && let Some(field) =
+                columns.iter_mut().find(|field| field.is_of(accesses) && field.len + 1 == len)
+            && let Ok(item) = walk(outputs, accesses)
+        {
+            field.add(Ok(item));
+            return field.all();
+        }
+        self.catch_up(node, accesses)
+    }
+
+    #[inline(never)]
+    fn catch_up(&mut self, node: usize, accesses: &Arc<[Access<L>]>) -> Result<Value<L>, Miss<L>> {
         let mut fields = std::mem::take(&mut self.histories[node].older_mut().columns);
-        let known = fields
-            .iter()
-            .position(|field| Arc::ptr_eq(&field.accesses, accesses) || field.accesses == *accesses);
-        let index = known.unwrap_or_else(|| {
+        let index = fields.iter().position(|field| field.is_of(accesses)).unwrap_or_else(|| {
             fields.push(Field {
                 accesses: accesses.clone(),
                 column: Default::default(),
@@ -163,21 +195,10 @@ impl<L: Leaf> Ledger<L> {
             });
             fields.len() - 1
         });
-        let (field, history) = (&mut fields[index], &self.histories[node]);
-        match history.latest() {
-            // A loop that reads its history each round has just one record to add.
-            Some(outputs) if field.len + 1 == history.len() => {
-                field.column.push(field.findings.or_null(self.field(node, outputs, accesses)));
-            }
-            _ => self.entries(node, field.len).for_each(|entry| {
-                field.column.push(field.findings.or_null(self.field_of(node, &entry.outputs, accesses)));
-            }),
-        }
-        field.len = history.len();
-        let all = field
-            .findings
-            .check()
-            .map(|()| Value::History(Prefix { column: field.column.clone(), len: field.len }.into()));
+        let field = &mut fields[index];
+        self.entries(node, field.len)
+            .for_each(|entry| field.add(self.field_of(node, &entry.outputs, accesses)));
+        let all = field.all();
         self.histories[node].older_mut().columns = fields;
         all
     }

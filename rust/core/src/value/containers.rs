@@ -218,7 +218,7 @@ impl<L: Leaf> Default for Column<L> {
 }
 
 impl<L: Leaf> Column<L> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, item: Value<L>) {
         let mut measure = self.measure();
         measure.add_item(&item);
