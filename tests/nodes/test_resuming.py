@@ -167,6 +167,30 @@ def test_a_new_item_is_not_approved_by_the_answer_for_the_old_one(keep):
     assert questions(workflow.resume(point(paused), {"ok": True}, restart=["each"], **options)) == [100]
 
 
+def test_an_answer_is_not_dropped_by_a_step_that_now_runs_no_children(keep):
+    options, point = keep
+
+    @loopledger.node_type
+    def consult(setup):
+        question = setup.subgraph("question")
+
+        def ask_if_needed(ctx, is_needed):
+            if is_needed:
+                yield ctx.run([(question, {})])
+
+        return ask_if_needed
+
+    step = node("consult", variables={"is_needed": "input.is_needed"})
+    workflow = build(chain(step, subgraphs={"question": chain(node("ask", "checkpoint"))}), consult=consult)
+    paused = workflow.run({"is_needed": True}, **options)
+    options = {**options, "input": {"is_needed": False}}
+    with pytest.raises(
+        loopledger.ResumeError, match=r'answer to `consult\[0\]/0/ask\[0\]`.*restart=\["consult"\]'
+    ):
+        workflow.resume(point(paused), {"ok": True}, **options)
+    assert workflow.resume(point(paused), {"ok": True}, restart=["consult"], **options).status == "Success"
+
+
 def test_a_changed_subgraph_is_refused(keep):
     options, point = keep
     paused = build(iterating(asking()), work=doubling([]), after=doubling([])).run({"items": [1]}, **options)

@@ -18,7 +18,7 @@ use crate::raw::{Lock, Obj};
 use crate::record::{self, Record};
 use crate::saved::Saved;
 use crate::system::{now, retention, spill};
-use crate::values::{Builder, Classes, Freezer, Lender, Lending, PyValue, none};
+use crate::values::{Builder, Classes, Freezer, Lender, Lending, PyValue, none, scalar};
 
 /// Every output of every node, in the order of writing, readable by path.
 #[pyclass(frozen, module = "loopledger")]
@@ -125,12 +125,15 @@ impl Ledger {
             let Contents { ledger, numbers, paths, .. } = &mut *self.contents.lock(py)?;
             paths.read(path, ledger, |id| numbers.get(id).copied(), false)?
         };
+        if let Some(scalar) = scalar(py, &value) {
+            return Ok(scalar);
+        }
         let lending = Some(Lending { lender: &self.lender, counter: 0 });
         let Ok(view) = (Builder { py, classes: self.classes.get(), lending }).read_only(&value) else {
             return Builder::for_reader(py, self.classes.get()).read_only(&value);
         };
         // There is no run to fail, so what an earlier reader has changed is built again.
-        match self.lender.check(py, [&view].into_iter(), true, || Ok(0))? {
+        match self.lender.check(py, std::slice::from_ref(&view), true, || Ok(0))? {
             None => Ok(view),
             Some(_) => Builder::for_reader(py, self.classes.get()).read_only(&value),
         }

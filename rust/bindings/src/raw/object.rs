@@ -121,6 +121,11 @@ impl Obj {
     }
 
     #[inline(always)]
+    pub fn is_int(&self) -> bool {
+        self.is_exactly(&raw mut ffi::PyLong_Type)
+    }
+
+    #[inline(always)]
     pub fn is_plain_dict(&self) -> bool {
         self.is_exactly(&raw mut ffi::PyDict_Type)
     }
@@ -129,7 +134,7 @@ impl Obj {
     pub fn exact(&self) -> Exact {
         // SAFETY: each call is on the very type that it is for, and runs no Python code.
         unsafe {
-            if self.is_exactly(&raw mut ffi::PyLong_Type) {
+            if self.is_int() {
                 let mut overflow = 0;
                 let number = ffi::PyLong_AsLongLongAndOverflow(self.as_ptr(), &raw mut overflow);
                 if overflow == 0 { Exact::Int(number) } else { Exact::BigInt }

@@ -22,9 +22,13 @@ impl Run {
 pub fn check_call(run: &Bound<'_, Run>, ticket: Ticket, arguments: &[Obj]) -> PyResult<bool> {
     let (py, this) = (run.py(), run.get());
     let context = arguments.iter().find_map(|argument| argument.bind(py).cast_exact::<Context>().ok());
-    let loans = context.map(|context| context.get().take_loans(py)).transpose()?.unwrap_or_default();
+    let mut loans = context.map_or(Ok(Vec::new()), |context| context.get().take_loans(py))?;
+    if !loans.is_empty() {
+        loans.splice(..0, arguments.iter().cloned());
+    }
+    let given = if loans.is_empty() { arguments } else { &loans };
     let counter = || Ok(this.lock(py)?.machine.journal.counter);
-    match this.lender.check(py, arguments.iter().chain(&loans), this.is_stored.load(Relaxed), counter)? {
+    match this.lender.check(py, given, this.is_stored.load(Relaxed), counter)? {
         None => Ok(true),
         Some(alteration) => distrust(run, Some(ticket), alteration).map(|()| false),
     }

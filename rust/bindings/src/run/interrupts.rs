@@ -28,8 +28,8 @@ impl Drop for Exposure<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         // Among greenlets, it need not be the last.
-        let own =
-            EXPOSED.with_borrow_mut(|runs| Some(runs.remove(runs.iter().rposition(|run| run.is(self.0))?)));
+        let own = EXPOSED
+            .with_borrow_mut(|runs| Some(runs.swap_remove(runs.iter().rposition(|run| run.is(self.0))?)));
         own.into_iter().for_each(|run| run.drop_ref(self.0.py()));
     }
 }

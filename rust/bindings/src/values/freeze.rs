@@ -94,10 +94,8 @@ impl<'a, 'py> Freezer<'a, 'py> {
     #[inline(never)]
     fn any_outputs(&mut self, value: PyValue) -> Frozen {
         with_names(value).or_else(|other| {
-            within_limits(
-                Value::map(vec![(Value::Text(intern!(self.py, "result").clone().into()), other)]),
-                MAX_DEPTH + 1,
-            )
+            let entry = (Value::Text(intern!(self.py, "result").clone().into()), other);
+            within_limits(Map::of([entry].into_iter()), MAX_DEPTH + 1)
         })
     }
 

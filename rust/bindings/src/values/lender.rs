@@ -103,6 +103,7 @@ impl Lending<'_> {
         came_before
     }
 
+    #[inline(always)]
     pub(super) fn view(self, value: &PyValue, builder: &Builder<'_, '_>) -> PyResult<Obj> {
         let (py, address) = (builder.py, value.address().unwrap_or(0));
         let mut shorter = None;
@@ -123,6 +124,18 @@ impl Lending<'_> {
                 _ => return Ok(loan.object.clone()),
             }
         }
+        self.new_or_longer_view(value, shorter, builder)
+    }
+
+    /// `shorter` is the view of the same history that is on loan, with its length.
+    #[inline(never)]
+    fn new_or_longer_view(
+        self,
+        value: &PyValue,
+        shorter: Option<(Obj, usize)>,
+        builder: &Builder<'_, '_>,
+    ) -> PyResult<Obj> {
+        let (py, address) = (builder.py, value.address().unwrap_or(0));
         let Some((view, lent)) = shorter else {
             let view = builder.new_view(value, true, self.id())?;
             return self.add(py, |loans| &mut loans.views, value, view);
@@ -238,10 +251,10 @@ impl Lender {
     /// Looks at what a call was given: all of it if `is_thorough`, and otherwise as much as is due.
     /// `counter` tells how many records the run has.
     #[inline]
-    pub fn check<'a>(
+    pub fn check(
         &self,
         py: Python<'_>,
-        given: impl Iterator<Item = &'a Obj>,
+        given: &[Obj],
         is_thorough: bool,
         counter: impl FnOnce() -> PyResult<u64>,
     ) -> PyResult<Option<Alteration>> {

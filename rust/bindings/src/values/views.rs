@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::PyValue;
 use super::objects::element_of;
-use crate::raw::{ArrayMemory, Exact, Lock, Obj, Subclass, with_buffer};
+use crate::raw::{ArrayMemory, Lock, Obj, Subclass, with_buffer};
 
 pub(super) type Children = SmallVec<[Obj; 4]>;
 
@@ -60,7 +60,7 @@ fn hidden(view: Obj) -> Obj {
 }
 
 /// Makes a list the view of a longer value, which starts with the same items.
-#[inline]
+#[inline(always)]
 pub(super) fn extend_list(view: &Obj, value: PyValue, more: &[Obj]) -> PyResult<()> {
     let (Some((contents, _)), list) = (LIST.extra(view), view.bind(view.py()).cast::<PyList>()?) else {
         return Ok(());
@@ -132,10 +132,12 @@ pub enum Depth {
 }
 
 /// Whether it still holds what it was made with. What is no view and no array has nothing to change.
+#[inline(always)]
 pub fn is_intact(object: &Obj, depth: Depth) -> bool {
-    if !matches!(object.exact(), Exact::Other) {
-        return true;
-    }
+    object.is_text() || object.is_int() || is_container_intact(object, depth)
+}
+
+fn is_container_intact(object: &Obj, depth: Depth) -> bool {
     let is_skipped = |lender| lender != 0 && depth == Depth::Unlent(lender);
     // A list's lock is held meanwhile. Nothing beneath it can be that list, and no Python code runs.
     let of_container = with_contents(object, |Contents { value, children }, lender| {

@@ -108,6 +108,13 @@ impl<L: Leaf> Frame<L> {
         Ok(())
     }
 
+    /// Adds to the node's latest record those of these marks that tell how its outputs came about.
+    pub fn note_origin(&mut self, node: usize, marks: &[Mark]) {
+        if let Some(route) = self.ledger.history_mut(node).latest_route() {
+            marks.iter().filter(|mark| mark.is_about_origin()).for_each(|&mark| route.push(mark));
+        }
+    }
+
     /// Records something that is no execution, and leads nowhere.
     pub fn write_aside(&mut self, node: usize, stamp: Stamp, outputs: Value<L>) {
         let mut route = Route::from_elem(Mark::ASIDE, 1);

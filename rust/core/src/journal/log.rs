@@ -206,6 +206,10 @@ impl Log {
         records.filter_map(|number| Some((number, all.get(&number)?.clone()))).collect()
     }
 
+    pub fn has_any_frame(&mut self) -> bool {
+        !self.indexed().0.frames.is_empty()
+    }
+
     pub fn has_frame(&mut self, key: &str) -> bool {
         self.indexed().0.frames.contains_key(key)
     }

@@ -173,6 +173,16 @@ impl<L: Leaf> History<L> {
         self.latest.as_ref().map(|record| &record.outputs)
     }
 
+    /// `None` if the record is packed, or there is none.
+    #[inline]
+    pub(super) fn live_outputs(&self, index: usize) -> Option<&Value<L>> {
+        if index + 1 == self.len {
+            return self.latest();
+        }
+        let older = self.older.as_ref()?;
+        Some(&older.live.get(index.checked_sub(older.packed.len())?)?.outputs)
+    }
+
     pub fn latest_entry(&self) -> Option<Entry<'_, L>> {
         self.latest.as_ref().map(Record::entry)
     }

@@ -120,14 +120,14 @@ impl<L: Leaf> Ledger<L> {
                 return self.read_range(node, &path.accesses, range);
             }
         };
-        if let Some(outputs) = self.histories[node].latest().filter(|_| index == Some(len - 1)) {
+        if let Some(outputs) = index.and_then(|index| self.histories[node].live_outputs(index)) {
             return self.field(node, outputs, &path.accesses);
         }
         let entry = index.and_then(|index| self.entries(node, index).next()).ok_or(Miss::NoRecord)?;
         self.field_of(node, &entry.outputs, &path.accesses)
     }
 
-    #[inline]
+    #[inline(always)]
     fn field(&self, node: usize, outputs: &Value<L>, accesses: &[Access<L>]) -> Result<Value<L>, Miss<L>> {
         walk(outputs, accesses).or_else(|miss| self.missing_field(node, outputs, accesses, miss))
     }
@@ -168,7 +168,7 @@ impl<L: Leaf> Ledger<L> {
         self.field(node, &outputs.value(&self.shelf).ok_or(Miss::Dropped)?, accesses)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_all(&mut self, node: usize, accesses: &Arc<[Access<L>]>) -> Result<Value<L>, Miss<L>> {
         // A loop that reads its history each round has just one record to add.
         let len = self.histories[node].len();

@@ -177,12 +177,13 @@ impl<H: Host> Machine<H> {
         if let Some(seat) = call.seat {
             self.seats.note_use(seat, self.journal.counter, snapshot);
         }
-        if call.holdings.is_some() && !failed {
+        if (call.holdings.is_some() || self.has_earlier_children) && !failed {
             return self.record_held_call(slot, outputs);
         }
         let call = self.remove_call(slot);
         let started_at = call.started_at.unwrap_or(self.now.epoch_ms);
-        self.record(call.frame, call.node, started_at, outputs, failed, call.attempt);
+        let origin = if failed { &[] } else { call.origin };
+        self.record((call.frame, call.node), started_at, outputs, failed, origin, call.attempt);
     }
 
     #[cold]
@@ -227,7 +228,7 @@ impl<H: Host> Machine<H> {
         let token = self.new_token();
         let call = &mut self.calls[slot];
         let failures = call.attempt;
-        (call.token, call.attempt, call.due) = (token, failures + 1, None);
+        (call.token, call.attempt, call.due, call.origin) = (token, failures + 1, None, &[]);
         if let Action::Call(executor) = self.frames[call.frame].program.behaviors[call.node].action {
             call.lane = self.seats.lane_of(executor);
         }

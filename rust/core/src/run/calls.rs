@@ -6,7 +6,7 @@ use super::children::Replies;
 use super::machine::ROOT;
 use super::{Effect, Host, Lane, Machine, Moment, Policy, RunFrame, Worker};
 use crate::journal::Shortfall;
-use crate::route::Route;
+use crate::route::Mark;
 
 /// How long the end of a run waits for a cancelled coroutine to unwind, or, if asked to be patient, for
 /// a stateful executor to return so that it can be reset.
@@ -71,8 +71,6 @@ pub(super) struct Holdings<H: Host> {
     /// The id of the pause that it is.
     pub pause: Option<String>,
     pub sleeps_until: Option<i64>,
-    /// For its record.
-    pub marks: Route,
     /// Of the memos that it goes on from, though they were made for other variables.
     pub adopted: Option<u64>,
 }
@@ -89,6 +87,8 @@ pub(super) struct Call<H: Host> {
     pub seat: Option<usize>,
     /// When it times out, is retried, wakes, or stops waiting for its instance.
     pub due: Option<Moment>,
+    /// The marks that this attempt's record is to get.
+    pub origin: &'static [Mark],
     pub holdings: Option<Box<Holdings<H>>>,
 }
 
@@ -106,7 +106,6 @@ impl<H: Host> Call<H> {
                 awaits_commit: false,
                 pause: None,
                 sleeps_until: None,
-                marks: Route::new(),
                 adopted: None,
             })
         })
@@ -217,6 +216,7 @@ impl<H: Host> Machine<H> {
             started_at: None,
             seat,
             due: None,
+            origin: &[],
             holdings: None,
         });
         Ticket { slot, token }

@@ -96,6 +96,8 @@ pub struct Machine<H: Host> {
     pub reuse: Option<Box<Reuse<H::Leaf>>>,
     /// `None` unless the run was resumed.
     pub on_dropped_answer: Option<OnDroppedAnswer>,
+    /// It was resumed with child frames, whose answers any call may leave behind by asking for none.
+    pub(super) has_earlier_children: bool,
     pub token_budget: Option<u64>,
     pub started_at: i64,
     pub ending: Option<Ending<H>>,
@@ -137,6 +139,7 @@ impl<H: Host> Machine<H> {
             stream: None,
             reuse: None,
             on_dropped_answer: None,
+            has_earlier_children: false,
             token_budget: None,
             started_at: now.epoch_ms,
             ending: None,
@@ -155,7 +158,7 @@ impl<H: Host> Machine<H> {
         root.frame.replay(&root.program.plan, saved, self.journal.stages_of(&root.program.name))?;
         root.shortfall = self.journal.restore(saved);
         self.started_at = saved.records.first().map_or(self.started_at, |record| record.stamp.started_at);
-        seats.into_iter().for_each(|used| self.seats.restore(used));
+        self.take_up(seats);
         Ok(())
     }
 
@@ -167,7 +170,12 @@ impl<H: Host> Machine<H> {
         root.frame = ended.frames[ROOT].frame.fork(&root.program.plan, self.journal.shelf.clone());
         root.shortfall = ended.frames[ROOT].shortfall.clone();
         self.started_at = root.frame.ledger.first_stamp().map_or(self.started_at, |stamp| stamp.started_at);
+        self.take_up(seats);
+    }
+
+    fn take_up(&mut self, seats: impl IntoIterator<Item = SeatUse<H::Leaf>>) {
         seats.into_iter().for_each(|used| self.seats.restore(used));
+        self.has_earlier_children = self.journal.log.as_mut().is_some_and(|log| log.has_any_frame());
     }
 
     #[inline(always)]

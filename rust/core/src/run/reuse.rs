@@ -159,7 +159,8 @@ impl<H: Host> Machine<H> {
             (Choice::Start, Action::Call(executor)) => self.queue_call(index, node, executor),
             (Choice::Start, _) => self.run_builtin(index, node),
             (Choice::TakeOver(outputs, marks), _) => {
-                self.record_marked((index, node), self.now.epoch_ms, outputs, &marks, 1);
+                let failed = marks.contains(&Mark::FAILED);
+                self.record((index, node), self.now.epoch_ms, outputs, failed, &marks, 1);
             }
             (Choice::Halt, _) => {}
         }

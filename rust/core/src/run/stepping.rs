@@ -4,6 +4,7 @@ use super::machine::ROOT;
 use super::{Action, EventKind, Executor, Host, Machine};
 use crate::journal::Fact;
 use crate::ledger::Stamp;
+use crate::route::Mark;
 use crate::value::{Value, merged};
 
 /// How many steps that call nothing are made in one go, before the host gets a turn.
@@ -87,7 +88,7 @@ impl<H: Host> Machine<H> {
             _ => {}
         }
         self.announce(EventKind::Started, frame, node, 1, None);
-        self.record(frame, node, self.now.epoch_ms, outputs, false, 1);
+        self.record((frame, node), self.now.epoch_ms, outputs, false, &[], 1);
     }
 
     /// For a record that is written now.
@@ -100,16 +101,19 @@ impl<H: Host> Machine<H> {
     #[inline(always)]
     pub(super) fn record(
         &mut self,
-        index: usize,
-        node: usize,
+        (index, node): (usize, usize),
         started_at: i64,
         outputs: Value<H::Leaf>,
         failed: bool,
+        origin: &[Mark],
         attempt: u32,
     ) {
         let stamp = self.stamp(started_at);
         let frame = &mut self.frames[index];
         let left = frame.frame.write_and_leave(&frame.program.plan, node, stamp, outputs, failed);
+        if !origin.is_empty() {
+            frame.frame.note_origin(node, origin);
+        }
         self.publish_record(index, node, attempt);
         if let Err(message) = left {
             self.fail_node(index, node, message.into());
@@ -130,17 +134,10 @@ impl<H: Host> Machine<H> {
     #[cold]
     fn decide_again(&mut self, index: usize, node: usize) {
         let frame = &mut self.frames[index];
-        let mut marks = frame.frame.ledger.history_mut(node).latest_route().cloned().unwrap_or_default();
-        marks.retain(|mark| mark.is_about_origin());
+        let marks = frame.frame.ledger.history_mut(node).latest_route().cloned().unwrap_or_default();
         match frame.frame.leave(&frame.program.plan, node, false) {
             Ok(()) => {
-                frame
-                    .frame
-                    .ledger
-                    .history_mut(node)
-                    .latest_route()
-                    .into_iter()
-                    .for_each(|route| route.extend_from_slice(&marks));
+                frame.frame.note_origin(node, &marks);
                 self.note_edges(index, node);
             }
             Err(message) => self.fail_node(index, node, message.into()),

@@ -25,6 +25,7 @@ impl<H: Host> Machine<H> {
         let holds_nothing =
             |call: &Call<H>| call.seat.is_none() && call.holdings.is_none() && call.due.is_none();
         self.busy == 1
+            && !self.has_earlier_children
             && self.changed_frames.is_empty()
             && self
                 .calls
@@ -35,8 +36,8 @@ impl<H: Host> Machine<H> {
     /// Records the call, and starts the next in its slot if that needs nothing but this worker.
     #[inline(always)]
     fn hand_on(&mut self, slot: usize, outputs: Value<H::Leaf>, worker: Worker) -> Option<Ticket> {
-        let Call { frame: index, node, started_at, attempt, .. } = self.calls[slot];
-        self.record(index, node, started_at.unwrap_or(self.now.epoch_ms), outputs, false, attempt);
+        let Call { frame: index, node, started_at, attempt, origin, .. } = self.calls[slot];
+        self.record((index, node), started_at.unwrap_or(self.now.epoch_ms), outputs, false, origin, attempt);
         if self.reuse.is_some() || self.journal.is_behind() || self.is_stream_full() {
             return None;
         }
@@ -51,7 +52,7 @@ impl<H: Host> Machine<H> {
         frame.frame.take_only_ready();
         let (token, call) = (self.new_token(), &mut self.calls[slot]);
         (call.node, call.token, call.lane, call.attempt) = (node, token, lane, 1);
-        call.started_at = Some(self.now.epoch_ms);
+        (call.started_at, call.origin) = (Some(self.now.epoch_ms), &[]);
         self.announce(EventKind::Started, index, node, 1, None);
         Some(Ticket { slot, token })
     }

@@ -52,7 +52,7 @@ impl<H: Host> Machine<H> {
     pub(super) fn end_wait(&mut self, slot: usize) {
         let call = self.remove_call(slot);
         let since = call.started_at.unwrap_or(self.now.epoch_ms);
-        self.record(call.frame, call.node, since, Value::map(Vec::new()), false, 1);
+        self.record((call.frame, call.node), since, Value::map(Vec::new()), false, &[], 1);
     }
 
     /// When the first of the waits ends.
