@@ -156,7 +156,8 @@ class Assignment:
         result = self._workflow._jobs.run_queued(
             item.input, stop=self._stop, store=self._store, run_id=item.run_id, **how, **options
         )
-        return ItemOutcome(result, combined(result.usage, spent_before, -1) if spent_before else result.usage)
+        spent = result.usage if spent_before or result._may_have_spent() else NOTHING
+        return ItemOutcome(result, combined(spent, spent_before, -1) if spent_before else spent)
 
 
 def _require_tokens(item: Item) -> None:

@@ -122,6 +122,10 @@ class Result(ABC):
 
         return usage_of(self._report)
 
+    def _may_have_spent(self) -> bool:
+        """Adding `usage` up takes longer than a short run."""
+        return True
+
     @cached_property
     def model_calls(self) -> "list[ModelCall]":
         """What each request to a model was sent and what it cost, in the order in which they ended."""
@@ -330,6 +334,9 @@ class LiveResult(Result):
     @property
     def run_id(self) -> str:
         return self._run.id
+
+    def _may_have_spent(self) -> bool:
+        return bool(self._report.spendings(False))
 
     @cached_property
     def _header(self) -> Mapping[str, Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextvars import Context, copy_context
+from contextvars import copy_context
+from functools import cache
 from typing import TYPE_CHECKING
 
 from .._compile import Compiled
@@ -29,8 +30,8 @@ def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
         if not run.is_done:
             run.driver.wait()
     except BaseException as error:
-        _job(compiled, run, context).interrupt(error)
-    return _job(compiled, run, context).finish(check)
+        _job_class()(compiled, run, context).interrupt(error)
+    return _job_class()(compiled, run, context).finish(check)
 
 
 async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
@@ -43,10 +44,11 @@ async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
             return LiveResult(_SUCCESS, run, compiled, None)
     except BaseException as error:
         run.abort(error, True)
-    return await _job(compiled, run, context).adrive(check, is_under_way=True)
+    return await _job_class()(compiled, run, context).adrive(check, is_under_way=True)
 
 
-def _job(compiled: Compiled, run: Run, context: Context) -> Job:
+@cache
+def _job_class() -> type[Job]:
     from .job import Job
 
-    return Job(compiled, run, context)
+    return Job
