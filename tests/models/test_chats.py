@@ -308,6 +308,8 @@ def test_mistakes_are_named(tmp_path):
     for options, complaint in [
         ({"id": "ann"}, "needs `store`"),
         ({"store": path}, "`id` is printable text"),
+        ({"id": "ann", "store": path, "tags": {"chat": "support"}}, "sets the tags"),
+        ({"id": "ann", "store": path, "tags": {"chat_turn": "1"}}, "sets the tags"),
         ({"id": 7, "store": path}, "`id` is printable text"),
         ({"saved": agent.session().to_json(), "id": "ann", "store": path}, "not from both"),
     ]:

@@ -11,11 +11,12 @@ import os
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._core import dump_json, keep, looping_record
-from .._errors import InputError, ResumeError, WorkflowBusy
+from .._errors import InputError, ResumeError, StoreError, WorkflowBusy
 from .._kernel import (
     Checkpoint,
     History,
@@ -28,14 +29,13 @@ from .._kernel import (
     store_paused,
     stored_result,
 )
-from .._stores import RunInfo, RunTaken, StoredRun, Writer, open_store
+from .._stores import CHAT_TAG, TURN_TAG, WORKFLOW_PREFIX, RunMissing, RunTaken, StoredRun, Writer, open_store
 from .chat import Chat, Waiting
 from .exchanges import Message
 from .lookup import result_of
 
 _NODE = "turn"
 _LONGEST_ID = 300  # it is a tag's value too
-_TURN_TAG = "chat_turn"  # how many records the chat had when the run began
 
 
 @lru_cache(maxsize=32)
@@ -43,7 +43,7 @@ def _turns_of(name: str) -> Workflow:
     """The workflow that a chat's run is said to be of. It is never run."""
     loop = {"from": _NODE, "to": _NODE, "max_iterations": 2**32 - 1}
     definition = {
-        "name": f"chat with {name}",
+        "name": WORKFLOW_PREFIX + name,
         "nodes": [{"id": _NODE, "type": _NODE, "version": "1"}],
         "edges": [loop],
     }
@@ -65,45 +65,57 @@ class StoredChat:
         if where is None:
             raise InputError("a chat's `id` finds it in a store, so it needs `store`")
         self.id, self.store = id, open_store(where, connect=False)
-        self.tags = checked_tags({**checked_tags(tags), "chat": id})
-        checked_tags({**self.tags, _TURN_TAG: "0"})
+        own = checked_tags(tags)
+        if own.get(CHAT_TAG, id) != id or TURN_TAG in own:
+            raise InputError(
+                f"a stored chat sets the tags `{CHAT_TAG}` and `{TURN_TAG}`; give yours other names"
+            )
+        self.tags = checked_tags({**own, CHAT_TAG: id})
+        checked_tags({**self.tags, TURN_TAG: "0"})
         self.workflow, self._turns = workflow, _turns_of(workflow.name)
 
     def read(self) -> Chat:
-        stored = self.store._load_own(self.id, self._turns.name)
-        return self.chat_in(stored, _contents_of(stored))[0] if stored else Chat()
+        while stored := self.store._load_own(self.id, self._turns.name):
+            try:
+                return self.chat_in(stored, _contents_of(stored))[0]
+            except StoreError:
+                if not stored.has_moved():
+                    raise
+        return Chat()
 
     def chat_in(self, stored: StoredRun, contents: _Contents) -> tuple[Chat, set[str]]:
         """With the ids of its runs."""
         waiting = [Waiting(*each) for each in contents.waiting]
+        tagged = self.store.runs(tags={CHAT_TAG: self.id})
         # Older runs are of an earlier chat with this id.
-        runs = [run for run in self._runs() if run.started_at >= stored.info.started_at]
+        runs = [run for run in tagged if TURN_TAG in run.tags and run.started_at >= stored.info.started_at]
         for run in runs:
-            if run.tags[_TURN_TAG] == str(contents.records) and (result := result_of(self.store, run.run_id)):
+            if run.tags[TURN_TAG] == str(contents.records) and (result := result_of(self.store, run.run_id)):
                 waiting.append(Waiting(run.run_id, message=result.read("input.message")))
         return Chat(contents.messages, waiting), {run.run_id for run in runs}
-
-    def _runs(self) -> list[RunInfo]:
-        tagged = self.store.runs(tags={"chat": self.id})
-        return [run for run in tagged if _TURN_TAG in run.tags]
 
     def take(self) -> Hold:
         """Nobody else can take it until the hold has ended, or its process has."""
         try:
-            if self.store._status_of(self.id, self._turns.name) is None:
-                new = self._turns._jobs.new_run(None, {"run_id": self.id, "tags": self.tags}, self.store)
-                # Without an input of its own, it has its history as `input.messages`.
-                return Hold(self, self.store._begin(new._replace(facts=b"")), None)
-            writer, stored = self.store._take_over(self.id)
+            writer, stored = self._own()
         except RunTaken:
             raise self.busy() from None
         try:
-            start = stored.last_start
-            writer.note_resume(start.counter, start.definition, start.header, Terms(tags=self.tags))
+            if stored:
+                start = stored.last_start
+                writer.note_resume(start.counter, start.definition, start.header, Terms(tags=self.tags))
             return Hold(self, writer, stored)
         except BaseException:
             writer.release()
             raise
+
+    def _own(self) -> tuple[Writer, StoredRun | None]:
+        if self.store._status_of(self.id, self._turns.name):
+            with suppress(RunMissing):  # another process has just deleted it
+                return self.store._take_over(self.id)
+        new = self._turns._jobs.new_run(None, {"run_id": self.id, "tags": self.tags}, self.store)
+        # Without an input of its own, it has its history as `input.messages`.
+        return self.store._begin(new._replace(facts=b"")), None
 
     def busy(self) -> WorkflowBusy:
         return WorkflowBusy(
@@ -111,14 +123,9 @@ class StoredChat:
         )
 
     def delete(self) -> None:
-        status = self.store._status_of(self.id, self._turns.name)
-        runs = self._runs()
-        if "Running" in (status, *(run.status for run in runs)):
+        self.store._status_of(self.id, self._turns.name)  # refuses another workflow's
+        if not self.store._delete_chat(self.id):
             raise self.busy()
-        for run in runs:
-            self.store.delete(run.run_id)
-        if status:
-            self.store.delete(self.id)
 
 
 class Hold:
@@ -136,10 +143,10 @@ class Hold:
         return History(keep(messages), self._writer.history, len(self._saved.messages), os.urandom(16))
 
     def options_of_new_run(self) -> dict[str, Any]:
-        return {"store": self.store, "tags": {**self._tags, _TURN_TAG: str(self._saved.records)}}
+        return {"store": self.store, "tags": {**self._tags, TURN_TAG: str(self._saved.records)}}
 
     def keep_copy(self, paused: Checkpoint, terms: Terms) -> str:
-        run_id, terms = uuid.uuid4().hex, terms._replace(tags={**self._tags, _TURN_TAG: "copy"})
+        run_id, terms = uuid.uuid4().hex, terms._replace(tags={**self._tags, TURN_TAG: "copy"})
         store_paused(self._place.workflow._compiled, paused, self.store, run_id, terms)
         return run_id
 

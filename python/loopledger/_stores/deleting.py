@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._errors import InputError, StoreError
 from .._kernel import Status
-from . import events, finding, format1, histories, journal, runs, starts
+from . import chats, events, finding, format1, histories, journal, runs, starts
 from .database import Database, Execute
 from .owners import is_dropped
 from .rows import RUNNING, RunInfo, positions
@@ -43,34 +43,81 @@ def delete(database: Database, run_id: str) -> None:
     database.erase_deleted()
 
 
-def discard(database: Database, run_ids: Collection[str]) -> None:
-    """Deletes those that nobody drives, and holds up no other writer: it erases nothing, and leaves texts.
+def delete_chat(database: Database, chat: str) -> bool:
+    """With its turns' runs, all or nothing. False if somebody drives one of them."""
+    was_found = False
 
-    Their histories must be part of one that another run has.
+    def delete(execute: Execute) -> bool:
+        nonlocal was_found
+        locked = (runs.lock(database, execute, id, check=False) for id in chats.run_ids(execute, chat))
+        its_runs = [found for found in locked if found]
+        if any(runs.is_driven(database, found) for found in its_runs):
+            return False
+        for found in its_runs:
+            was_found = True
+            _remove(database, execute, found)
+        return True
+
+    is_gone = database.write(delete, exclusive=True)
+    if was_found:
+        database.erase_deleted()
+    return is_gone
+
+
+def discard(database: Database, run_ids: Collection[str]) -> None:
+    """Deletes those that nobody drives, and erases nothing.
+
+    Their histories must be part of one that another run has. So as to hold up no other writer, it leaves
+    their texts too, unless those can have users' data.
     """
 
-    def delete(execute: Execute) -> None:
-        for run_id in run_ids:
+    def delete(some: Collection[str], is_exclusive: bool, execute: Execute) -> list[str]:
+        left = []
+        for run_id in some:
             found = runs.lock(database, execute, run_id, check=False)
-            if found and not runs.is_driven(database, found):
-                _remove(database, execute, found, is_exclusive=False)
+            if not found or runs.is_driven(database, found):
+                continue
+            if is_exclusive or not starts.may_hold_a_run(execute, found.id):
+                _remove(database, execute, found, is_exclusive)
+            else:
+                left.append(run_id)
+        return left
 
-    if run_ids:
-        database.write(delete)
+    if run_ids and (left := database.write(partial(delete, run_ids, False))):
+        database.write(partial(delete, left, True), exclusive=True)
 
 
-def prunable(
+def prune(
     database: Database,
     before: datetime | timedelta | int | None,
     status: str | Collection[str] | None,
     tags: Mapping[str, str] | None,
-) -> list[RunInfo]:
+) -> int:
+    """Says how many it has deleted. A run that changes after it was chosen stays."""
     if before is None and status is None and not tags:
         raise InputError("say which runs to delete: give `before`, `status` or `tags`")
     statuses = _ENDED if status is None else [status] if isinstance(status, str) else status
     if not isinstance(statuses, Collection) or not statuses or RUNNING in statuses:
         raise InputError(f"`status` is one or more statuses other than {RUNNING}, not {status!r}")
-    return finding.find_runs(database, statuses, None, tags, None, _in_ms(before), check=False)
+    chosen = finding.find_runs(database, statuses, None, tags, None, _in_ms(before), check=False)
+    deleted = set()
+
+    def delete(some: Sequence[RunInfo], execute: Execute) -> None:
+        for run in some:
+            found = runs.lock(database, execute, run.run_id, check=False)
+            if not found or found.updated_at != run.updated_at or runs.is_driven(database, found):
+                continue
+            # A chat is paused, whatever a crash or a worker has made of its parts.
+            if Status.Paused in statuses or not chats.is_in_open_chat(execute, found):
+                _remove(database, execute, found)
+                deleted.add(run.run_id)
+
+    for at in range(0, len(chosen), _RUNS_A_TRANSACTION):
+        database.write(partial(delete, chosen[at : at + _RUNS_A_TRANSACTION]), exclusive=True)
+        database.give_way()
+    if deleted:
+        database.erase_deleted()
+    return len(deleted)
 
 
 def _in_ms(before: datetime | timedelta | int | None) -> int | None:
@@ -83,25 +130,6 @@ def _in_ms(before: datetime | timedelta | int | None) -> int | None:
     if before is None or (type(before) is int and _EARLIEST_MS <= before < 2**63):
         return before
     raise InputError(f"`before` is a datetime, an age as a timedelta, or ms since the epoch, not {before!r}")
-
-
-def prune(database: Database, chosen: Sequence[RunInfo]) -> int:
-    """Deletes those that have not changed since they were chosen, and says how many."""
-    deleted = set()
-
-    def delete(some: Sequence[RunInfo], execute: Execute) -> None:
-        for run in some:
-            found = runs.lock(database, execute, run.run_id, check=False)
-            if found and found.updated_at == run.updated_at and not runs.is_driven(database, found):
-                _remove(database, execute, found)
-                deleted.add(run.run_id)
-
-    for at in range(0, len(chosen), _RUNS_A_TRANSACTION):
-        database.write(partial(delete, chosen[at : at + _RUNS_A_TRANSACTION]), exclusive=True)
-        database.give_way()
-    if deleted:
-        database.erase_deleted()
-    return len(deleted)
 
 
 def _remove(database: Database, execute: Execute, found: Found, is_exclusive: bool = True) -> None:

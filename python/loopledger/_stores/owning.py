@@ -22,6 +22,10 @@ class RunTaken(ResumeError):
     """Someone else has begun this run, or is driving it."""
 
 
+class RunMissing(ResumeError):
+    """The store has no run with this id."""
+
+
 class Beginning:
     """A new run. Commit `work`, and then take the `writer`, or `drop` it. A queued run has no writer."""
 
@@ -156,7 +160,7 @@ def take_over(
     def take(execute: Execute) -> None:
         found = runs.lock(database, execute, run_id)
         if found is None:
-            raise ResumeError(f"the store {database.name} has no run `{run_id}`")
+            raise RunMissing(f"the store {database.name} has no run `{run_id}`")
         if found.run.is_cancelled and not revives:
             raise RunCalledOff(f"run `{run_id}` was cancelled. Only `resume` takes it up again")
         if found.format == 1 and rehearse:

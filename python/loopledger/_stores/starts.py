@@ -65,6 +65,13 @@ def checked(
     return [Start(counter, texts[definition], texts[header]) for counter, definition, header, _ in rows]
 
 
+def may_hold_a_run(execute: Execute, run: int) -> bool:
+    """The header of a run that reuses another can have all of that one."""
+    statement = f"SELECT text FROM loopledger2_texts WHERE digest IN (SELECT header {_RANGE})"
+    headers = execute(statement, positions(run)).fetchall()
+    return any(not isinstance(text, bytes) or b'"reuse"' in text for (text,) in headers)
+
+
 def delete(execute: Execute, run: int, with_texts: bool = True) -> None:
     """Texts need an exclusive transaction, so that no run begins with one just as it is being removed."""
     rows = execute(f"SELECT definition, header {_RANGE}", positions(run)).fetchall() if with_texts else ()

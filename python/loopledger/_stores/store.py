@@ -201,8 +201,9 @@ class Store:
         """Deletes the runs that match all that is given, and says how many.
 
         `before` is a time or an age, of a run's last change. Without `status`, only runs that have ended go.
+        Stored chats and their runs go only if `status` has `Paused`, or if the chat was cancelled.
         """
-        return deleting.prune(self._database, deleting.prunable(self._database, before, status, tags))
+        return deleting.prune(self._database, before, status, tags)
 
     @shared_property
     def _follower(self) -> Follower:
@@ -244,6 +245,9 @@ class Store:
     def _take_over(self, run_id: str, **how: Any) -> tuple[Writer, StoredRun]:
         """Makes this process the run's owner. The `StoredRun` has the status from before that."""
         return owning.take_over(self._services, run_id, **how)
+
+    def _delete_chat(self, id: str) -> bool:
+        return deleting.delete_chat(self._database, id)
 
     def _discard(self, run_ids: Collection[str]) -> None:
         deleting.discard(self._database, run_ids)
