@@ -416,3 +416,14 @@ def test_plain_messages_equal_those_that_the_library_makes():
     ]
     as_json = ai.ModelMessagesTypeAdapter.dump_json
     assert as_json([asked, answered]) == as_json(expected)
+
+
+def test_a_tools_error_is_marked_once(server, vendor):
+    def find():
+        raise loopledger.ToolError("no such city")
+
+    server.script(Say(calls=[("find", {})]), "Sorry")
+    calling(server, vendor, tools=[{"name": "find", "ref": "find"}], executors=[find]).run({})
+    sent = server.requests[1].text
+    assert "no such city" in sent
+    assert len(re.findall(r'error\\*"', sent)) == 1

@@ -6,7 +6,9 @@
 from __future__ import annotations
 
 import base64
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -88,7 +90,9 @@ class Translator:
         )
         if (name := next(names, None)) is None:
             raise ModelError(f"`messages` has a result of the tool call `{id}`, but not that call")
-        return ai.ToolReturnPart(name, content, id, outcome="failed" if message.get("_error") else "success")
+        if message.get("_error"):
+            return ai.ToolReturnPart(name, _bare_error(content), id, outcome="failed")
+        return ai.ToolReturnPart(name, content, id)
 
     def _content(self, part: Mapping[str, Any]) -> Any:
         match part["type"]:
@@ -123,6 +127,15 @@ class Translator:
         if self._system == "anthropic" and (blocks := native.get("anthropic")):
             return ai.ModelResponse(list(_format1_parts(thaw(blocks), calls)), provider_name="anthropic")
         return ai.ModelResponse([ai.TextPart(text), *calls] if text else calls)
+
+
+def _bare_error(content: Any) -> Any:
+    """The library marks a failure in each service's own way, which for most is another `{"error": ...}`."""
+    with suppress(ValueError, TypeError, RecursionError):
+        match json.loads(content):
+            case {"error": str(text), **rest} if not rest:
+                return text
+    return content
 
 
 def _binary(url: str) -> ai.BinaryContent:
