@@ -155,10 +155,8 @@ class Hold:
         saved, waiting = self._saved, [list(each[:-1]) for each in chat.waiting]
         outputs = keep({} if waiting == saved.waiting else {"waiting": waiting})
         record = looping_record(_NODE, saved.records, self._started_at, _now(), outputs)
-        if len(chat.messages) > len(saved.messages):
-            self._writer.append_with_history(record, self.history(chat.messages))
-        else:
-            self._writer.append(record)
+        has_grown = len(chat.messages) > len(saved.messages)
+        self._writer.append(record, history=self.history(chat.messages) if has_grown else None)
         self._saved = _Contents(chat.messages, waiting, saved.records + 1)
         needed = {id for run in chat.waiting for id in (run.run_id, run.spare) if id}
         needless, self._runs = self._runs.union(new_runs) - needed, needed

@@ -14,6 +14,7 @@ from .._core import digest, history_facts, pack_row, pack_value, unpack_rows
 from .._kernel import History
 from .database import Database, Execute
 from .journal import CHECKSUM_BYTES
+from .runs import Sealed
 
 _KEYS_A_QUERY = 32
 
@@ -26,14 +27,17 @@ SELECT data FROM chain ORDER BY id"""
 
 
 class Addition:
-    """A history on its way into the store. `key` and `digest` are what a run's row says of it."""
+    """A history on its way into the store."""
 
     def __init__(self, database: Database, history: History) -> None:
         self._database, self._has_base = database, history.base is not None
         new = (history.messages.items() or [])[history.in_base :]
         self._packed = [*map(pack_value, new)]
         self._keys = list(accumulate(self._packed, _next_key, initial=history.base or history.salt))
-        self.key, self.digest = self._keys[-1], digest(history.messages)
+        self._digest = digest(history.messages)
+
+    def named_in(self, run: Sealed) -> Sealed:
+        return run._replace(history=self._keys[-1], history_digest=self._digest)
 
     def work(self, execute: Execute) -> None:
         known, base, checksum = self._longest_known(execute)
@@ -41,7 +45,7 @@ class Addition:
             row, _ = pack_row(checksum, b"".join(self._packed[known:]))
             execute(
                 "INSERT INTO loopledger2_histories (key, base, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                (self.key, base, row),
+                (self._keys[-1], base, row),
             )
 
     def _longest_known(self, execute: Execute) -> tuple[int, int | None, bytes]:

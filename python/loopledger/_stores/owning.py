@@ -47,9 +47,7 @@ class Beginning:
         # A subclass of `str` may spell itself otherwise under the seal than when it is read back.
         names = str.__str__(run_id), indexable(new.workflow), QUEUED if is_queued else RUNNING
         run = Sealed(*names, owner.token, owner.scope, owner.name, 1, 1, keeps_events=int(is_queued))
-        if addition:
-            run = run._replace(history=addition.key, history_digest=addition.digest)
-        self._run = run.on(new.terms)
+        self._run = (addition.named_in(run) if addition else run).on(new.terms)
 
     def work(self, execute: Execute) -> None:
         database, run_id = self._services.database, self._run.run_id

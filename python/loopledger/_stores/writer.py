@@ -113,12 +113,17 @@ class Writer:
         self._run = new = old._replace(recoveries=self.interruptions(counter), recovered_at=counter)
         commit(self._database, [Change(lambda execute: self._replace(execute, old, new))])
 
-    def append(self, facts: bytes, states: States = (), extras: Extras | None = None) -> None:
-        """Commits facts, and in the same transaction the given executors' snapshots and the extras."""
+    def append(
+        self, facts: bytes, states: States = (), extras: Extras | None = None, history: History | None = None
+    ) -> None:
+        """Commits facts, and in the same transaction the given executors' snapshots and the extras.
+
+        A `history` must extend the run's own, which so stays in use.
+        """
         self._require_no_failure()
         change = None
-        if states or extras or self._start:
-            change = self._appending(facts, states, extras)
+        if states or extras or history or self._start:
+            change = self._appending(facts, states, extras, history)
         else:
             position, previous = self._position, self._checksum
             row, checksum = pack_row(previous, facts)
@@ -142,27 +147,6 @@ class Writer:
     @property
     def history(self) -> bytes | None:
         return self._run.history
-
-    def append_with_history(self, facts: bytes, history: History) -> None:
-        """The new history extends the run's own, which so stays in use."""
-        self._require_no_failure()
-        addition, position = histories.Addition(self._database, history), self._position
-        row, checksum = pack_row(self._checksum, facts)
-        run = self._run._replace(history=addition.key, history_digest=addition.digest)
-        works = (
-            self._updating(run, position + 1),
-            self._inserting(position, row, self._checksum),
-            addition.work,
-        )
-        self._position, self._checksum, self.writes = position + 1, checksum, self.writes + 1
-        try:
-            commit(self._database, [Change(_in_turn(works))])
-        except Exception as error:
-            self.failure = error
-            raise
-        except BaseException:
-            self._give_up()
-            raise
 
     def append_soon(self, facts: bytes, states: States, extras: Extras | None, done: Done) -> None:
         def note_failure(error: Exception | None) -> None:
@@ -262,25 +246,31 @@ class Writer:
 
         return insert
 
-    def _appending(self, facts: bytes, snapshots: States, extras: Extras | None) -> Change:
+    def _appending(
+        self, facts: bytes, snapshots: States, extras: Extras | None, history: History | None = None
+    ) -> Change:
         position, checksum = self._position, self._checksum
         is_step = bool(facts or snapshots or not extras)
         works, encoded = [], states.encoded(dict(snapshots)) if snapshots else {}
-        if is_step and (snapshots or self._start):
+        addition = history and histories.Addition(self._database, history)
+        if is_step and (snapshots or addition or self._start):
             self._state_sums = {**self._state_sums, **states.sums(encoded)}
             run = self._run._replace(states_sum=states.total(self._state_sums))
-            works.append(self._updating(run, position + 1))
+            works.append(self._updating(addition.named_in(run) if addition else run, position + 1))
         elif extras and (extras.pauses or not is_step):
             works.append(self._require_ownership)
         if is_step:
             row, checksum = pack_row(checksum, facts)
             works.append(self._inserting(position, row, self._checksum))
+        if addition:
+            works.append(addition.work)
         if encoded:
             works.append(lambda execute: states.write(execute, self.id, encoded))
         if extras:
             works.append(self._adding(extras, position if facts else None))
         self._position, self._checksum, self.writes = position + is_step, checksum, self.writes + 1
-        return Change(_in_turn(works) if len(works) > 1 else works[0], False, self.owner.token)
+        work = _in_turn(works) if len(works) > 1 else works[0]
+        return Change(work, False, None if addition else self.owner.token)
 
     def _adding(self, extras: Extras, step: int | None) -> Work:
         count, tape = extras.events or (0, b"")
