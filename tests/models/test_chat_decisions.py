@@ -1,6 +1,7 @@
 """What the model knows, and may do, while a run of its chat waits for somebody other than the user."""
 
 import loopledger
+import pytest
 from loopledger import ModelReply
 from loopledger.testing import Scripted, tool_call
 from stores.conftest import postgres, store, where  # noqa: F401
@@ -117,3 +118,36 @@ def test_a_call_may_be_made_again_once_nobody_can_answer_it(store):
     session.send("refund 7")
     wait_until(lambda: not session.pending)
     assert session.send("refund 7").status == "Paused"
+
+
+def test_a_call_is_refused_also_where_the_node_gets_more_than_the_chat():
+    def brief(messages):
+        return [*messages, {"role": "assistant", "content": "Over to billing"}, messages[-1]]
+
+    text = DESK.replace("messages: input.messages", "messages: brief.result")
+    text = text.replace("edges: [{from: talk", "edges: [{from: brief, to: talk}, {from: talk")
+    node = "  - {id: brief, type: brief, config: {variables: {messages: input.messages}}}\n"
+    workflow = loopledger.loads(
+        text.replace("  - id: talk", node + "  - id: talk"),
+        executors={"look": lambda: 1, "brief": brief},
+        providers={"llm": Scripted(clerk)},
+    )
+    session = workflow.as_agent().session()
+    assert [session.send("refund 7").status for _ in range(2)] == ["Paused", "Success"]
+    assert len(session.pending) == 1
+
+
+def test_a_pause_that_a_message_alone_cannot_answer_is_not_the_users(reopened):
+    agent, _ = load(DESK.replace("type: boolean}]", "type: boolean, required: true}, {name: message}]"))
+    session = reopened(agent)
+    session.send("refund 7")
+    session = reopened(agent, session)
+    session.send("news?")
+    session.resume({"ok": True, "message": "Sorry"}, pause=session.pending[0])
+    assert said(session) == ["refund 7", "news?", "<news?>", "<true>"]
+
+
+def test_a_pause_with_only_a_schema_is_not_taken_for_the_users():
+    schema = "answer_schema: {type: object, required: [ok]}"
+    with pytest.raises(loopledger.DefinitionError, match=r"`manager`.*`fields`"):
+        load(DESK.replace("fields: [{name: ok, type: boolean}]", schema))

@@ -119,8 +119,8 @@ class Chat(NamedTuple):
 
 def is_users(fields: Iterable[Sequence[Any]]) -> bool:
     """Whether a message can answer a pause with these fields. One that has none takes any answer."""
-    names = [field[0] for field in fields]
-    return not names or "message" in names
+    is_needed = {name: required and default is None for name, _, required, default in fields}
+    return not is_needed or (is_needed.pop("message", None) is not None and not any(is_needed.values()))
 
 
 def _reply(output: Mapping[str, Any]) -> str | None:

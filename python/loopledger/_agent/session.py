@@ -9,7 +9,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from .._errors import InputError, WorkflowBusy
+from .._errors import DefinitionError, InputError, WorkflowBusy
 from .._kernel import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
@@ -39,6 +39,13 @@ Begin = Callable[[TurnUnderWay], Job]
 
 class Agent:
     def __init__(self, workflow: Workflow) -> None:
+        compiled = workflow._compiled
+        for graph, node in compiled.answer_schemas:
+            if not compiled.pause_fields[graph, node]:
+                raise DefinitionError(
+                    f"the checkpoint `{node}` has only an `answer_schema`. Give it `fields` too: "
+                    "a chat tells by those whether a question is for its user"
+                )
         self.workflow = workflow
 
     def session(

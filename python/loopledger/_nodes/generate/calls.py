@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -57,7 +57,7 @@ class Calls:
         ctx: Context,
         toolbox: Toolbox,
         transcript: Transcript,
-        waiting: Callable[[], list[Mapping[str, str]]],
+        waiting: Sequence[Mapping[str, str]],
     ) -> None:
         self._waiting = waiting
         self._transcript = transcript
@@ -111,7 +111,7 @@ class Calls:
         tool = tools[call.name]
         # If its variables are all that a tool is given, nothing tells that two calls mean the same.
         is_comparable = isinstance(tool, LocalTool) and (call.arguments or not tool.variables)
-        earlier = (_parse(each["arguments"]) for each in self._waiting() if each["name"] == call.name)
+        earlier = (_parse(each["arguments"]) for each in self._waiting if each["name"] == call.name)
         if is_comparable and call.arguments in earlier:
             raise ToolError("not done: the same call was made earlier, and waits for someone's decision")
         return tool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core import digest, extend_digest
@@ -23,12 +23,13 @@ _OF_NOTHING = digest([])
 class History(NamedTuple):
     messages: list[Message]
     digest: str  # empty if there are none
+    waiting_calls: list[Mapping[str, str]]  # earlier turns' tool calls that are paused
 
 
 class Chat:
     def __init__(self, system: str, history: History, added: list[Message], limit: int | None) -> None:
         self._system = [{"role": "system", "content": system}] if system else []
-        self._earlier, self.history_digest = history
+        self._earlier, self.history_digest, self.waiting_calls = history
         self._limit = limit
         self._sent = 0  # of the added messages
         self.added = added
@@ -55,16 +56,6 @@ class Chat:
         question = [self[asked]] if asked < start else []
         return [*self._system, *instructions, *question, *map(self.__getitem__, range(start, end)), *extra]
 
-    def waiting_calls(self) -> list[Mapping[str, str]]:
-        """Earlier turns' tool calls that are paused. They stand just before the last message."""
-        unseen = takewhile(lambda message: "_unseen" in message, islice(reversed(self._earlier), 1, None))
-        return [
-            call["function"]
-            for message in unseen
-            for call in message.get("tool_calls") or ()
-            if call["id"] in message.get("_waiting", ())
-        ]
-
     def news_in(self, messages: list[Message], extra: list[Message]) -> dict[str, Any]:
         """What the journal keeps of the messages that were sent. All of them would fill it too quickly."""
         count = len(messages) - len(self._system)
@@ -83,22 +74,30 @@ def history(variables: Mapping[str, Any], reader: Hashable) -> History:
     """The checked messages, not to be changed, and their digest. It looks only at what `reader` lacks."""
     bound = variables.get("@messages")
     if bound is None or bound == []:
-        return History([], "")
+        return History([], "", [])
     items = bound if isinstance(bound, list) else [bound]
-    latest: dict[Hashable, tuple[list[Any], list[Message], str]] = run_local(history, dict)
-    seen, messages, so_far = latest.pop(reader, ([], [], _OF_NOTHING))
+    latest: dict[Hashable, tuple[list[Any], History]] = run_local(history, dict)
+    seen, (messages, so_far, waiting) = latest.pop(reader, ([], ([], _OF_NOTHING, [])))
     # Lists compare their items by identity first, so for a chat that has only grown this is quick.
     known = len(seen)
     seen += items[known:]
     if seen != items:
-        known, seen, messages, so_far = 0, list(items), [], _OF_NOTHING
+        known, seen, messages, so_far, waiting = 0, list(items), [], _OF_NOTHING, []
     count = len(messages)
     _add_checked(items[known:], messages)
-    so_far = extend_digest(so_far, messages[count:])
+    new = messages[count:]
+    so_far = extend_digest(so_far, new)
+    waiting += [
+        call["function"]
+        for message in new
+        if "_waiting" in message
+        for call in message.get("tool_calls") or ()
+        if call["id"] in message["_waiting"]
+    ]
     if len(latest) >= _MOST_HISTORIES:
         del latest[next(iter(latest))]
-    latest[reader] = seen, messages, so_far
-    return History(messages, so_far if messages else "")
+    latest[reader] = seen, History(messages, so_far, waiting)
+    return History(messages, so_far if messages else "", waiting)
 
 
 def _add_checked(items: list[Any], messages: list[Message]) -> None:
