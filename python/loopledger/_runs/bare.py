@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -30,8 +30,8 @@ def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
         if not run.is_done:
             run.driver.wait()
     except BaseException as error:
-        _job_class()(compiled, run, context).interrupt(error)
-    return _job_class()(compiled, run, context).finish(check)
+        _job(compiled, run, context).interrupt(error)
+    return _job(compiled, run, context).finish(check)
 
 
 async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
@@ -44,7 +44,15 @@ async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
             return LiveResult(_SUCCESS, run, compiled, None)
     except BaseException as error:
         run.abort(error, True)
-    return await _job_class()(compiled, run, context).adrive(check, is_under_way=True)
+    return await _job(compiled, run, context).adrive(check, is_under_way=True)
+
+
+def _job(compiled: Compiled, run: Run, context: Context) -> Job:
+    try:
+        return _job_class()(compiled, run, context)
+    except BaseException as error:  # such as Ctrl-C in the import. Nothing else would stop the run's workers
+        run.abort(error, True)
+        raise
 
 
 @cache

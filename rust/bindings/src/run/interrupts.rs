@@ -34,7 +34,8 @@ impl Drop for Exposure<'_, '_> {
     }
 }
 
-/// A handler that the program has set is left alone, unless it calls Python's.
+/// A handler that the program has set is left alone. If it calls Python's, that may go unseen: the interpreter
+/// skips the vectorcall slot in code that has run often.
 pub fn stop_runs_on_interrupt(py: Python<'_>) -> PyResult<()> {
     observe_interrupts(py, |py, interrupt| {
         let runs: Vec<_> = EXPOSED.with_borrow(|runs| runs.iter().map(|run| run.bind(py).clone()).collect());
