@@ -431,3 +431,21 @@ def test_an_unchanged_agent_that_made_up_for_a_failed_tool_does_not_call_it_agai
     workflow = agent({"refund": refund}, [tool_call("refund"), tool_call("refund"), "done"])
     workflow.run(reuse=workflow.run())
     assert calls == ["refund", "refund"]
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_step_that_recalls_what_it_got_from_deps_is_not_reused_for_other_deps(retries):
+    def greet(ctx):
+        if (user := ctx.recall("user")) is None:
+            ctx.remember("user", user := ctx.deps)
+            if user == "ann":
+                raise OSError
+        return {"user": user}
+
+    handling = {"error_handling": {"retry": retries, "retry_delay_ms": 0}}
+    workflow = flow([node("greet", config=handling)], [], [greet])
+    earlier = workflow.run(deps="ann", check=False)
+    if not retries:
+        earlier = workflow.resume(through_json(earlier), deps="ann")
+    assert earlier.read("greet.user") == "ann"
+    assert workflow.run(deps="bob", reuse=earlier).read("greet.user") == "bob"

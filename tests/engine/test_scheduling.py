@@ -216,3 +216,10 @@ def test_every_public_name_is_there_and_every_error_pickles():
     for error in errors:
         assert isinstance(error, loopledger.LoopledgerError)
         assert str(pickle.loads(pickle.dumps(error))) == "cause"
+
+
+def test_a_loop_does_not_keep_a_ready_node_beside_it_waiting():
+    nodes = [node("start", "start"), node("again", "response"), node("beside", "response")]
+    edges = ["start -> again", "start -> beside", {"from": "again", "to": "again", "max_iterations": 5}]
+    executions = flow(nodes, edges).run().executions
+    assert executions["beside"][0].short_id < executions["again"][1].short_id

@@ -133,17 +133,24 @@ def wide_circular():
     return value
 
 
-def shrinking(container):
+def changing(container, change):
     @dataclasses.dataclass
-    class Clearing:
+    class Meddler:
         field: int = 0
 
         def __getattribute__(self, name):
-            container.clear()
+            if name == "field":
+                change(container)
             return super().__getattribute__(name)
 
-    container[0] = Clearing()
+    container[1] = Meddler()
     return container
+
+
+def move_first_to_the_end(mapping):
+    del mapping[2]
+    mapping[0] = mapping.pop(0)
+    mapping[3] = 3
 
 
 def doubling():
@@ -167,8 +174,10 @@ def doubling():
         (object, "dataclass.*codecs.*`deps`"),
         (circular, "contains itself"),
         (wide_circular, "contains itself"),
-        (lambda: shrinking([0, 1]), "`v` in its outputs lost items while it was being read"),
-        (lambda: shrinking({0: 0, 1: 1}), "`v` in its outputs lost items while it was being read"),
+        (lambda: changing([0, 1, 2], list.clear), "`v` in its outputs was changed while it was being read"),
+        (lambda: changing({0: 0, 1: 1, 2: 2}, dict.clear), "`v` .* was changed while"),
+        (lambda: changing({0: 0, 1: 1, 2: 2}, move_first_to_the_end), "`v` .* was changed while"),
+        (lambda: changing({0: 0, 1: 1}, lambda mapping: mapping.update(new=2)), "`v` .* was changed while"),
         (lambda: nested(201), "more than 200 deep"),
         (lambda: nested(20_000), "more than 200 deep"),
         (doubling, "larger than 1 GB"),

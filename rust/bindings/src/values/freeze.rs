@@ -27,6 +27,8 @@ pub struct Freezer<'a, 'py> {
     /// How many objects Python has taken apart.
     pub(super) conversions: usize,
     containers: usize,
+    /// How often other code has had the chance to change the containers that are open.
+    openings: usize,
     seen: Option<Box<Seen>>,
 }
 
@@ -47,8 +49,8 @@ pub(super) fn too_large() -> Box<Refusal> {
 }
 
 #[cold]
-fn has_shrunk() -> Box<Refusal> {
-    Refusal::new("lost items while it was being read. Return a copy, if other code goes on changing it")
+fn was_changed() -> Box<Refusal> {
+    Refusal::new("was changed while it was being read. Return a copy, if other code goes on changing it")
 }
 
 #[inline(always)]
@@ -63,7 +65,7 @@ pub(super) fn within_limits(value: PyValue, room: u16) -> Frozen {
 impl<'a, 'py> Freezer<'a, 'py> {
     #[inline(always)]
     pub fn new(py: Python<'py>, classes: &'a Classes, lender: Option<&'a Lender>) -> Self {
-        Freezer { py, classes, lender, conversions: 0, containers: 0, seen: None }
+        Freezer { py, classes, lender, conversions: 0, containers: 0, openings: 0, seen: None }
     }
 
     pub fn freeze(&mut self, object: &Obj) -> Frozen {
@@ -133,6 +135,8 @@ impl<'a, 'py> Freezer<'a, 'py> {
     #[inline(never)]
     fn compound(&mut self, object: &Obj, exact: Exact, room: u16) -> Frozen {
         self.containers += 1;
+        // Without the GIL, the wait for one container's lock lets go of those around it.
+        self.openings += usize::from(cfg!(Py_GIL_DISABLED) || matches!(exact, Exact::Other | Exact::BigInt));
         let is_usual = self.containers < CONTAINERS_BEFORE_MEMO && room > MAX_DEPTH - DEPTH_BEFORE_MEMO;
         if is_usual || object.references() <= 2 {
             self.walk(object, exact, room)
@@ -180,6 +184,7 @@ impl<'a, 'py> Freezer<'a, 'py> {
 
     #[inline(always)]
     fn dict(&mut self, dict: &Obj, room: u16) -> Frozen {
+        let openings = self.openings;
         let map = dict.with_entries(
             #[inline(always)]
             |len, mut entries| {
@@ -187,7 +192,7 @@ impl<'a, 'py> Freezer<'a, 'py> {
                     len,
                     #[inline(always)]
                     || -> Result<_, Box<Refusal>> {
-                        let (key, value) = entries.next().ok_or_else(has_shrunk)?;
+                        let (key, value) = entries.next().ok_or_else(was_changed)?;
                         let key =
                             if key.is_text() { Value::Text(key) } else { self.other_key(&key, room - 1)? };
                         let value =
@@ -197,7 +202,11 @@ impl<'a, 'py> Freezer<'a, 'py> {
                 )
             },
         );
-        within_limits(map?, room)
+        let map = map?;
+        if self.openings != openings && !has_keys_of(dict, &map) {
+            return Err(was_changed());
+        }
+        within_limits(map, room)
     }
 
     #[inline(never)]
@@ -214,7 +223,7 @@ impl<'a, 'py> Freezer<'a, 'py> {
                 len,
                 #[inline(always)]
                 |index| {
-                    let item = items.next().ok_or_else(has_shrunk)?;
+                    let item = items.next().ok_or_else(was_changed)?;
                     self.taken(item, room - 1).map_err(|refusal| refusal.inside(format!("[{index}]")))
                 },
             )
@@ -249,6 +258,19 @@ impl<'a, 'py> Freezer<'a, 'py> {
         };
         within_limits(if form == *value.form() { value } else { form }, room)
     }
+}
+
+/// A dict that is changed during a walk may give a key twice, or not at all.
+#[inline(never)]
+fn has_keys_of(dict: &Obj, map: &PyValue) -> bool {
+    let is_same = |((kept, _), (key, _)): (&Entry<Obj>, (Obj, Obj))| match (kept, key.exact()) {
+        (Value::Text(kept), _) => kept.is(&key),
+        (Value::Int(kept), Exact::Int(key)) => *kept == key,
+        (_, exact) => !matches!(exact, Exact::Text | Exact::Int(_)),
+    };
+    dict.with_entries(|len, entries| {
+        len == map.entries().len() && map.entries().iter().zip(entries).all(is_same)
+    })
 }
 
 /// The value, if it is a mapping whose keys are text; a subclass of `str` is taken for its text.

@@ -222,11 +222,13 @@ impl Schedule {
     }
 
     /// [`Self::take`] and [`Self::finish`], for a node that takes only this edge. If nothing else is active in its
-    /// block, nothing waits for it and nothing can precede the target, which so takes its place.
+    /// block, nothing waits for it and nothing can precede the target, which so takes its place, unless
+    /// other nodes are ready, and come first.
     #[inline(always)]
     pub fn hop<L>(&mut self, plan: &Plan<L>, edge: usize) {
         let Edge { source, target, is_back, ref hop, .. } = plan.edges[edge];
-        let (&Some(Hop { block, from, to }), None) = (hop, self.successor) else {
+        let (&Some(Hop { block, from, to }), None, true) = (hop, self.successor, self.candidates.is_empty())
+        else {
             return self.take_and_finish(plan, edge);
         };
         if !matches!(self.blocks[block], BlockState { active: 1, repeats: false, .. }) {

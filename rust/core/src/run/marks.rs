@@ -5,9 +5,13 @@ use crate::journal::Fact;
 use crate::route::Mark;
 use crate::value::Value;
 
-/// The names of the memos by which a step's ancestors know of its marks, even if it gets no record.
+/// The names of the memos by which a step's ancestors and later attempts know of its marks, even if it gets no record.
 pub(super) const PEEKED: &str = "@peeked";
 pub(super) const MIXED: &str = "@mixed";
+
+fn memo_name(mark: Mark) -> &'static str {
+    if mark == Mark::PEEKED { PEEKED } else { MIXED }
+}
 
 impl<H: Host> Machine<H> {
     /// `mark` is [`Mark::PEEKED`] or [`Mark::MIXED`]. The ticket may be stale.
@@ -22,12 +26,43 @@ impl<H: Host> Machine<H> {
             ([], _) => &[Mark::MIXED],
             _ => &[Mark::PEEKED, Mark::MIXED],
         };
-        let frame = &self.frames[call.frame];
-        if frame.child.is_some() {
-            let name = if mark == Mark::PEEKED { PEEKED } else { MIXED };
-            let memo = Fact::Memo { name, fingerprint: 0, value: &frame.program.behaviors[call.node].id };
-            self.journal.note(&memo, &frame.execution_key(call.node));
+        if self.frames[call.frame].child.is_some() {
+            self.note_mark(ticket, mark);
         }
+    }
+
+    fn note_mark(&mut self, ticket: Ticket, mark: Mark) {
+        let call = &self.calls[ticket.slot];
+        let frame = &self.frames[call.frame];
+        let memo = Fact::Memo {
+            name: memo_name(mark),
+            fingerprint: 0,
+            value: &frame.program.behaviors[call.node].id,
+        };
+        self.journal.note(&memo, &frame.execution_key(call.node));
+    }
+
+    /// What the attempt is about to remember may rest on what it is marked for.
+    pub(super) fn leave_marks(&mut self, ticket: Ticket) {
+        for &mark in self.calls[ticket.slot].origin {
+            if !self.has_left(ticket, mark) {
+                self.note_mark(ticket, mark);
+            }
+        }
+    }
+
+    /// The attempt goes on from what an earlier one remembered.
+    pub(super) fn inherit_marks(&mut self, ticket: Ticket) {
+        for mark in [Mark::PEEKED, Mark::MIXED] {
+            if self.has_left(ticket, mark) {
+                self.mark(ticket, mark);
+            }
+        }
+    }
+
+    fn has_left(&mut self, ticket: Ticket, mark: Mark) -> bool {
+        let key = self.execution_key(ticket);
+        self.journal.log.as_mut().is_some_and(|log| log.find_memo(&key, memo_name(mark)).is_some())
     }
 
     /// For a call that has succeeded, and holds, or once held, more than a plain one.

@@ -45,6 +45,7 @@ impl<H: Host> Machine<H> {
     }
 
     pub fn remember(&mut self, ticket: Ticket, name: &str, value: &Value<H::Leaf>) {
+        self.leave_marks(ticket);
         let memo = Fact::Memo { name, fingerprint: self.fingerprint_variables(ticket), value };
         self.journal.note(&memo, &self.execution_key(ticket));
         self.calls[ticket.slot].holdings().awaits_commit = true;
@@ -65,7 +66,9 @@ impl<H: Host> Machine<H> {
     pub fn recall(&mut self, ticket: Ticket, name: &str) -> Option<Value<H::Leaf>> {
         self.journal.log_to_recall()?;
         let fingerprint = self.fingerprint_variables(ticket);
-        self.journal.recall(&self.execution_key(ticket), name, fingerprint)
+        let memo = self.journal.recall(&self.execution_key(ticket), name, fingerprint)?;
+        self.inherit_marks(ticket);
+        Some(memo)
     }
 
     /// A memo holds only for the variables that it was made with, which a changed input can change.

@@ -29,7 +29,9 @@ impl<H: Host> Machine<H> {
         let (key, frame) = (self.execution_key(ticket), self.frames[self.calls[ticket.slot].frame].key());
         let log = self.journal.log.as_mut()?;
         let memo = log.find_memo(&key, name).filter(|&memo| log.is_from_this_opening(memo, frame))?;
-        Some((memo.fingerprint, log.value_of(memo, &self.journal.shelf)))
+        let value = log.value_of(memo, &self.journal.shelf);
+        self.inherit_marks(ticket);
+        Some((memo.fingerprint, value))
     }
 
     /// From now on the attempt recalls and remembers under this fingerprint, and not under that of its variables.

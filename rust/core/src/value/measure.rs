@@ -92,12 +92,12 @@ impl Measure {
     /// Without their contents.
     #[inline(always)]
     pub(super) fn of_items(len: usize) -> Measure {
-        Measure::of_container(len)
+        Measure { weight: (len + ENTRY_WEIGHT as usize).try_into().unwrap_or(u32::MAX), ..Measure::EMPTY }
     }
 
     #[inline(always)]
     pub(super) fn of_entries(len: usize) -> Measure {
-        Measure::of_container(len * ENTRY_WEIGHT as usize)
+        Measure::of_items(len * ENTRY_WEIGHT as usize)
     }
 
     #[inline(always)]
@@ -107,11 +107,6 @@ impl Measure {
             self.holds = self.holds | Holds::MUTABLES;
         }
         self.add_contents(value);
-    }
-
-    #[inline(always)]
-    fn of_container(weight: usize) -> Measure {
-        Measure { weight: (weight + ENTRY_WEIGHT as usize).try_into().unwrap_or(u32::MAX), ..Measure::EMPTY }
     }
 
     #[inline(always)]
