@@ -446,6 +446,6 @@ def test_a_step_that_recalls_what_it_got_from_deps_is_not_reused_for_other_deps(
     workflow = flow([node("greet", config=handling)], [], [greet])
     earlier = workflow.run(deps="ann", check=False)
     if not retries:
-        earlier = workflow.resume(through_json(earlier), deps="ann")
+        earlier = workflow.resume(through_json(earlier.checkpoint), deps="ann")
     assert earlier.read("greet.user") == "ann"
     assert workflow.run(deps="bob", reuse=earlier).read("greet.user") == "bob"

@@ -112,6 +112,18 @@ def test_a_call_may_be_made_again_once_its_run_is_cancelled(store):
     assert session.send("refund 7").status == "Paused"
 
 
+def test_a_decision_is_not_asked_for_again_when_its_run_has_been_deleted(store):
+    agent, _ = desk()
+    session = agent.session()
+    run_id = session.send("refund 7", store=store).run_id
+    assert len(session.pending) == 1
+    assert agent.workflow.resume(run_id, {"ok": True}, store=store).status == "Success"
+    store.delete(run_id)
+    assert session.pending == []
+    with pytest.raises(loopledger.ResumeError, match="no paused run"):
+        session.resume({"ok": True})
+
+
 def test_a_call_may_be_made_again_once_nobody_can_answer_it(store):
     agent, _ = load(DESK.replace("type: boolean}]}", "type: boolean}], error_handling: {timeout_ms: 200}}"))
     session = agent.session(id="ann", store=store)

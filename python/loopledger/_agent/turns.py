@@ -31,9 +31,11 @@ def caught_up(workflow: Workflow, chat: Chat, store: Store | None, but: Waiting 
     for run in chat.waiting:
         if run is but:
             continue
-        place: Any = store or (run.checkpoint and run.checkpoint._store)
-        if not (result := place and result_of(place, run.run_id)):
-            chat = chat if run.checkpoint else chat.without(workflow, run, None)
+        home: Any = run.checkpoint and run.checkpoint._store
+        if not (result := (store and result_of(store, run.run_id)) or (home and result_of(home, run.run_id))):
+            # Somebody may have decided before it was deleted, and must not be asked again.
+            is_gone = not run.checkpoint or (home and not run.asked)
+            chat = chat.without(workflow, run, None) if is_gone else chat
         elif result._stored.is_cancelled or result.status is Status.Partial:
             chat = chat.without(workflow, run, result)
         elif result.status in WENT_WELL:
