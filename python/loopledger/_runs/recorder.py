@@ -43,15 +43,9 @@ def new_run(
 class Recorder:
     is_on_loop = False  # the run's caller is a task
     hands_on = False  # a run that is stopped here goes on under another worker
-    dropped_states: Sequence[tuple[str, str]] = ()  # those that `fresh` put aside, to be stored as null
     history: History | None = None  # of a chat's run
     _writer: JournalWriter | None = None
     _beginning: Promise | None = None
-    _last_commit: Promise | None = None
-    _failure: Exception | None = None
-    _is_open = True
-    _first_write = 0
-    _bytes_written = 0
 
     def __init__(
         self,
@@ -70,6 +64,13 @@ class Recorder:
         self._terms = terms
         self._lock = threading.RLock()
         self._unsaved: list[Unsaved] = []
+        # Each step reads these, and would find a default of the class more slowly.
+        self.dropped_states: Sequence[tuple[str, str]] = ()  # put aside by `fresh`, to be stored as null
+        self._last_commit: Promise | None = None
+        self._failure: Exception | None = None
+        self._is_open = True
+        self._writes = 0  # the writer's, before the first of `_unsaved`
+        self._bytes_written = 0
         self._is_new = writer is None
         self._deadline = None if terms.timeout is None else time.monotonic() + terms.timeout
         self._shares = terms.timeout is not None or compiled.roster.has_async
@@ -111,12 +112,12 @@ class Recorder:
                 self._attach(beginning.outcome)
             if self._compiled.roster.seats and (states := self._states(self._run.seats())):
                 self._append(b"", states, None)
-                self._first_write += 1
+                self._writes += 1
         if self._writer:
             self._writer.listener = self
 
     def _attach(self, writer: JournalWriter) -> None:
-        self._writer, self._first_write = writer, writer.writes
+        self._writer, self._writes = writer, writer.writes
         self._run.set_recorder(self)
         if writer.keeps_events:
             self._shares = True
@@ -139,17 +140,23 @@ class Recorder:
             if writer is None or not self._is_open:
                 return None
             self._run.take_facts(unsaved)
-            if unsaved:
-                # After a Ctrl-C in here, some of them may have been written already.
-                for each in unsaved[writer.writes - self._first_write :]:
-                    states = self._states(each.seats or []) if each.seats or self.dropped_states else []
-                    extras = self._extras(each) if each.pauses or each.events else None
-                    self._append(each.facts, states, extras, each.mark)
-                    self.dropped_states = ()
-                    self._bytes_written += len(each.facts)
-                self._unsaved, self._first_write = [], writer.writes
+            while unsaved:
+                each = unsaved[0]
+                if writer.writes == self._writes:  # or else Ctrl-C came just after it was written
+                    facts = each.facts
+                    if each.seats or each.pauses or each.events or self.dropped_states or self._shares:
+                        self._append(facts, self._states(each.seats), self._extras(each), each.mark)
+                        self.dropped_states = ()
+                    elif not self._failure:
+                        try:
+                            writer.append(facts)
+                        except LoopledgerError as error:
+                            self.stop(error)
+                    self._bytes_written += len(facts)
                 if not self._shares:
-                    self._run.committed(unsaved[-1].mark)
+                    self._run.committed(each.mark)
+                del unsaved[:1]  # it is gone already if `stop` led to another flush
+                self._writes = writer.writes
             last = self._last_commit
         return None if last is None or last.is_kept else last
 
@@ -178,7 +185,9 @@ class Recorder:
         """The store has a moment beyond the timeout, so that it can record that too."""
         return self._deadline and max(self._deadline - time.monotonic(), 0) + GRACE_SECONDS
 
-    def _extras(self, unsaved: Unsaved) -> Extras:
+    def _extras(self, unsaved: Unsaved) -> Extras | None:
+        if not unsaved.pauses and not unsaved.events:
+            return None
         return Extras(list(self.pauses.changes(unsaved.pauses)) if unsaved.pauses else (), unsaved.events)
 
     def _append(self, facts: bytes, states: States, extras: Extras | None, mark: int = 0) -> None:
@@ -208,7 +217,9 @@ class Recorder:
         is_small = output.size < max(self._bytes_written // 20, _SMALL_OUTPUT)
         return dump_json(output) if is_small else None
 
-    def _states(self, seats: list[SeatState]) -> States:
+    def _states(self, seats: list[SeatState] | None) -> States:
+        if not seats:
+            return [*self.dropped_states]
         states = {name: dump_json(state) for name, state in self._compiled.roster.states(seats).items()}
         return [*(dict(self.dropped_states) | states).items()]
 

@@ -47,11 +47,8 @@ def _in_turn(works: Sequence[Work]) -> Work:
 
 
 class Writer:
-    failure: Exception | None = None
     listener: Listener | None = None
-    writes = 0  # how many appends it has taken on
     _before: Sealed | None = None
-    _start: Start | None = None  # one that is still to be stored
     _last_start: Start | None = None
     _terms = Terms()
     _events = 0
@@ -66,6 +63,9 @@ class Writer:
         self.keeps_events = bool(run.keeps_events)
         self.pauses: dict[str, str] = {}
         self.verdicts: Sequence[Verdict] = ()
+        self.failure: Exception | None = None
+        self.writes = 0  # how many appends it has taken on
+        self._start: Start | None = None  # one that is still to be stored
         self._run = run
         self._checksum = checksum
         self._first_position = self._position = positions(id)[0] + run.commits
@@ -120,9 +120,9 @@ class Writer:
 
         A `history` must extend the run's own, which so stays in use.
         """
-        self._require_no_failure()
         change = None
-        if states or extras or history or self._start:
+        if states or extras or history or self._start or self.failure:
+            self._require_no_failure()
             change = self._appending(facts, states, extras, history)
         else:
             position, previous = self._position, self._checksum
