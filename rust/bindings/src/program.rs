@@ -1,5 +1,6 @@
 //! The core's program, built from Python's specs, with the callables that its nodes run.
 
+use std::collections::hash_map::Entry;
 use std::ops::Deref;
 
 use loopledger_core::condition::Condition;
@@ -11,6 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use rustc_hash::FxHashMap;
 
 use crate::callee::{Callee, CalleeSpec, Lane};
 use crate::paths::{PathCache, syntax_error};
@@ -22,6 +24,32 @@ use crate::values::{Classes, Freezer, PyValue, text_of};
 enum ExecutorSpec {
     Shared(CalleeSpec),
     Leased { number: usize, seat: usize, lane: Lane },
+}
+
+struct Prepared {
+    executor: Executor,
+    /// `None` if the run's lease has it.
+    callee: Option<Py<Callee>>,
+    /// So that no other object gets its address.
+    _spec: Obj,
+}
+
+/// By the address of their specs. Many nodes have the same executor, which is so read only once.
+#[derive(Default)]
+struct Executors(FxHashMap<usize, Prepared>);
+
+impl Executors {
+    fn prepare(&mut self, py: Python<'_>, spec: Obj) -> PyResult<&Prepared> {
+        let place = match self.0.entry(spec.as_ptr().addr()) {
+            Entry::Occupied(known) => return Ok(known.into_mut()),
+            Entry::Vacant(place) => place,
+        };
+        let (lane, leased, callee) = match spec.bind(py).extract()? {
+            ExecutorSpec::Shared(callee) => (callee.lane, None, Some(Callee::new(py, callee)?)),
+            ExecutorSpec::Leased { number, seat, lane } => (lane, Some(Leased { number, seat }), None),
+        };
+        Ok(place.insert(Prepared { executor: Executor { lane: lane.into(), leased }, callee, _spec: spec }))
+    }
 }
 
 #[derive(FromPyObject)]
@@ -52,7 +80,8 @@ pub struct NodeSpec {
     id: String,
     kind: String,
     bindings: Option<Vec<BindingSpec>>,
-    executor: Option<ExecutorSpec>,
+    /// An `ExecutorSpec`.
+    executor: Option<Obj>,
     config: Obj,
     policy: Option<PolicySpec>,
     alias: Option<AliasSpec>,
@@ -86,7 +115,7 @@ struct PlanFault {
 pub struct Calling {
     /// `None` if the run's lease has it, or there is none.
     pub callee: Option<Py<Callee>>,
-    /// The names of the bindings that don't go by position as a tuple, and as one that ends in `ctx`.
+    /// The names of the bindings that don't go by position as a tuple, and as one that ends in `ctx` if that may be wanted.
     pub keywords: [Obj; 2],
     pub config: PyValue,
 }
@@ -143,26 +172,28 @@ pub fn keywords(py: Python<'_>, names: &[PyValue], callee: Option<&CalleeSpec>) 
     let in_place =
         names.iter().zip(parameters).take_while(|(name, parameter)| name.as_text() == parameter.contents());
     let named = || names[in_place.clone().count()..].iter().map(|name| text_of(py, name));
+    let plain: Obj = PyTuple::new(py, named())?.into();
+    if callee.is_some_and(|callee| !callee.wants_context) {
+        return Ok([plain.clone(), plain]);
+    }
     let with_context: Vec<_> = named().chain([Obj::key(b"ctx")]).collect();
-    Ok([PyTuple::new(py, named())?.into(), PyTuple::new(py, with_context)?.into()])
+    Ok([plain, PyTuple::new(py, with_context)?.into()])
 }
 
 fn node(
     py: Python<'_>,
     spec: NodeSpec,
     classes: &Classes,
+    executors: &mut Executors,
 ) -> PyResult<(plan::Node<Obj>, Behavior<Obj>, Calling)> {
-    let (action, callee) = match (spec.executor, spec.kind.as_str()) {
-        (Some(ExecutorSpec::Shared(callee)), _) => {
-            (Action::Call(Executor { lane: callee.lane.into(), leased: None }), Some(callee))
-        }
-        (Some(ExecutorSpec::Leased { number, seat, lane }), _) => {
-            (Action::Call(Executor { lane: lane.into(), leased: Some(Leased { number, seat }) }), None)
-        }
-        (None, "checkpoint") => (Action::Pause, None),
-        (None, "wait") => (Action::Wait, None),
-        (None, "start") if spec.bindings.is_none() => (Action::PassInput, None),
-        (None, _) => (Action::Output, None),
+    let prepared = spec.executor.map(|executor| executors.prepare(py, executor)).transpose()?;
+    let callee = prepared.and_then(|prepared| prepared.callee.as_ref());
+    let action = match (prepared, spec.kind.as_str()) {
+        (Some(prepared), _) => Action::Call(prepared.executor),
+        (None, "checkpoint") => Action::Pause,
+        (None, "wait") => Action::Wait,
+        (None, "start") if spec.bindings.is_none() => Action::PassInput,
+        (None, _) => Action::Output,
     };
     let mut node = plan::Node::new(spec.id);
     node.is_response = matches!(spec.kind.as_str(), "response" | "tool");
@@ -181,8 +212,8 @@ fn node(
         continues: policy.on_exhausted == "continue",
     });
     let calling = Calling {
-        keywords: keywords(py, &names, callee.as_ref())?,
-        callee: callee.map(|callee| Callee::new(py, callee)).transpose()?,
+        keywords: keywords(py, &names, callee.map(|callee| callee.get().spec(py)))?,
+        callee: callee.map(|callee| callee.clone_ref(py)),
         config: Freezer::document_with(py, &spec.config, classes)?,
     };
     let behavior = Behavior {
@@ -225,7 +256,8 @@ pub fn plan_alone(
     edges: Vec<EdgeSpec>,
     classes: &Classes,
 ) -> PyResult<Plan<Obj>> {
-    let nodes = nodes.into_iter().map(|spec| Ok(node(py, spec, classes)?.0));
+    let mut executors = Executors::default();
+    let nodes = nodes.into_iter().map(|spec| Ok(node(py, spec, classes, &mut executors)?.0));
     planned(nodes.collect::<PyResult<_>>()?, edges, 0)
 }
 
@@ -246,8 +278,11 @@ impl Program {
         secrets: Vec<Obj>,
     ) -> PyResult<Self> {
         let classes = Classes::or_standard(py, classes)?;
-        let (nodes, behaviors, callings): (Vec<_>, Vec<_>, Vec<_>) =
-            nodes.into_iter().map(|spec| node(py, spec, classes.get())).collect::<PyResult<_>>()?;
+        let mut executors = Executors::default();
+        let (nodes, behaviors, callings): (Vec<_>, Vec<_>, Vec<_>) = nodes
+            .into_iter()
+            .map(|spec| node(py, spec, classes.get(), &mut executors))
+            .collect::<PyResult<_>>()?;
         let mut core =
             run::Program::new(name, planned(nodes, edges, default_limit)?, behaviors, retention(window_only));
         for secret in &secrets {
