@@ -85,6 +85,55 @@ fn read(ledger: &mut Ledger<PlainLeaf>, text: &str) -> Option<Plain> {
     ledger.read(&path).ok()
 }
 
+/// Whether a checkpoint opens whose second record has these members.
+fn opens(short_id: &str, outputs: &str, started_at: &str, timestamp: &str) -> bool {
+    let record = |short_id: &str, outputs: &str, started_at: &str, timestamp: &str| {
+        format!(
+            r#"{{"short_id":"{short_id}","execution_index":0,"outputs":{outputs},"started_at":{started_at},"timestamp":{timestamp},"route":[3]}}"#
+        )
+    };
+    let (first, second) = (record("b", "{}", "0", "0"), record(short_id, outputs, started_at, timestamp));
+    let digest = "1".repeat(32);
+    let text = format!(
+        r#"{{"format":2,"short_id_counter":9,"input":{{}},"executions":{{"x":[{first}],"y":[{second}]}},"journal":[],"values":{{"{digest}":"large"}}}}"#
+    );
+    Saved::from_checked_checkpoint::<PlainLeaf>(text.as_bytes()).is_ok()
+}
+
+#[test]
+fn a_checkpoints_records_are_checked() {
+    let referring = |tag: &str, digit: &str| format!(r#"{{"v":{{"$":["{tag}","{}"]}}}}"#, digit.repeat(32));
+    for outputs in ["{}", "null", &referring("value", "1")] {
+        assert!(opens("a", outputs, "-5", "7"), "{outputs}");
+    }
+    for outputs in ["[]", "1", &referring("value", "2"), &referring("extends", "1")] {
+        assert!(!opens("a", outputs, "-5", "7"), "{outputs}");
+    }
+    // Taken, not below the counter, and the largest `u64`.
+    for short_id in ["b", "j", &ShortId::new(u64::MAX).to_string()] {
+        assert!(!opens(short_id, "{}", "0", "0"), "{short_id}");
+    }
+    let most = "9".repeat(18);
+    assert!(opens("a", "{}", "0", &most));
+    for (started_at, timestamp) in
+        [(&*format!("-{most}"), &*most), ("0", &format!("{most}9")), ("-", "0"), ("", "0")]
+    {
+        assert!(!opens("a", "{}", started_at, timestamp), "{started_at} {timestamp}");
+    }
+}
+
+#[test]
+fn whole_numbers_of_each_length_are_read_exactly() {
+    for len in 1..50 {
+        for digits in ["9".repeat(len), format!("1{}", "0".repeat(len)), "1234567890".repeat(5)[..len].into()]
+        {
+            for text in [format!("[{digits},-{digits}]"), digits] {
+                assert_eq!(json::dump::<PlainLeaf>(&json::load(text.as_bytes()).unwrap()), text.as_bytes());
+            }
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 128,

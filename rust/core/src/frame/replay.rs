@@ -8,7 +8,7 @@ use super::Frame;
 use super::upgrade::Rounds;
 use crate::journal::{Restorer, Saved, SavedRecord};
 use crate::plan::Plan;
-use crate::route::Mark;
+use crate::route::{Fate, Mark};
 use crate::short_id::ShortId;
 use crate::value::Leaf;
 
@@ -119,6 +119,13 @@ impl Replay {
                 return Ok(());
             }
             self.rounds.note(&frame.schedule, plan, node);
+        }
+        if let [mark] = record.route[..]
+            && let Some((rank, Fate::Taken)) = mark.as_edge()
+            && let Some(&edge) = plan.nodes[node].by_rank.get(rank)
+        {
+            frame.schedule.hop(plan, edge);
+            return Ok(());
         }
         let mut ranks = record.route.iter().filter_map(|mark| mark.as_edge());
         if ranks.any(|(rank, _)| rank >= plan.nodes[node].by_rank.len()) {

@@ -1,12 +1,13 @@
 //! A whole run as one JSON object, which ends in a checksum of all that stands before it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::fact::{begin_fact, begin_record, facts_in};
+use super::fact::{LARGEST_NUMBER, begin_fact, facts_in};
 use super::log::Log;
-use super::saved::Saved;
+use super::saved::{Records, Saved};
 use crate::json::{self, Dialect, Printer, Reader, write_int, write_text};
 use crate::ledger::{Ledger, Outputs, Stamp};
 use crate::route::{Mark, Route};
@@ -28,6 +29,24 @@ fn ending(body: &[u8]) -> String {
     format!(",\"checksum\":\"{:016x}\"}}", xxh3_64(body))
 }
 
+/// The time that was written last. In a quick loop the next is mostly the same, and its digits are copied.
+#[derive(Default)]
+struct LastTime(Option<(i64, Range<usize>)>);
+
+impl LastTime {
+    #[inline]
+    fn write(&mut self, out: &mut Vec<u8>, time: i64) {
+        match &self.0 {
+            Some((last, digits)) if *last == time => out.extend_from_within(digits.clone()),
+            _ => {
+                let start = out.len();
+                write_int(out, time);
+                self.0 = Some((time, start..out.len()));
+            }
+        }
+    }
+}
+
 /// Writes `{node: [record, ...]}`. For a checkpoint, records have their routes, and dropped ones stay.
 pub fn write_executions<'a, L: Leaf>(
     printer: &mut Printer<'_, L>,
@@ -35,6 +54,7 @@ pub fn write_executions<'a, L: Leaf>(
     ids: impl Iterator<Item = &'a str>,
     for_checkpoint: bool,
 ) {
+    let mut last_time = LastTime::default();
     printer.raw("{");
     for (node, id) in ids.enumerate().filter(|&(node, _)| !ledger.history(node).is_empty()) {
         write_text(&mut printer.out, id.as_bytes());
@@ -53,9 +73,9 @@ pub fn write_executions<'a, L: Leaf>(
                 Outputs::Dropped => printer.raw("null"),
             }
             printer.raw(",\"started_at\":");
-            write_int(&mut printer.out, entry.stamp.started_at);
+            last_time.write(&mut printer.out, entry.stamp.started_at);
             printer.raw(",\"timestamp\":");
-            write_int(&mut printer.out, entry.stamp.finished_at);
+            last_time.write(&mut printer.out, entry.stamp.finished_at);
             if for_checkpoint {
                 printer.raw(",\"route\":[");
                 for mark in &entry.route {
@@ -126,9 +146,10 @@ impl Saved {
     }
 
     /// [`Self::from_checkpoint`] after the format and the checksum were found right.
-    /// The checkpoint is turned into a journal, and read as one.
+    /// All but its records is turned into a journal, and read as one.
     pub fn from_checked_checkpoint<L: Leaf>(text: &[u8]) -> Result<(Self, Value<L>), Malformed> {
-        let (mut values, mut facts, mut about) = (Vec::new(), Vec::with_capacity(text.len() / 3), Vec::new());
+        let (mut values, mut facts, mut about) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut records, mut tape) = (Records::default(), Vec::new());
         let (mut reader, mut counter) = (Reader::new(text), 0);
         reader.map(|reader, key| {
             match &*key {
@@ -139,9 +160,13 @@ impl Saved {
                     reader.value(&mut facts)?;
                     put::null(&mut facts);
                 }
-                b"executions" => {
-                    reader.map(|reader, node| reader.list(|reader| read_record(reader, &node, &mut facts)))?
-                }
+                b"executions" => reader.map(|reader, id| {
+                    let mut node = None;
+                    reader.list(|reader| {
+                        let node = *node.get_or_insert_with(|| records.node(&id));
+                        read_record(reader, node, &mut records, &mut tape)
+                    })
+                })?,
                 b"journal" => reader.list(|reader| reader.value(&mut facts))?,
                 b"values" => reader.map(|reader, digest| {
                     put::value_fact(
@@ -151,16 +176,18 @@ impl Saved {
                     reader.value(&mut values)
                 })?,
                 _ => {
-                    let mut tape = Vec::new();
-                    reader.value(&mut tape)?;
-                    about.push((Value::key(&key), json::decode_checked(tape)?));
+                    let mut member = Vec::new();
+                    reader.value(&mut member)?;
+                    about.push((Value::key(&key), json::decode_checked(member)?));
                 }
             }
             Ok(())
         })?;
         reader.expect_end()?;
-        let journal = if values.is_empty() { facts } else { [values, facts].concat() };
-        let mut saved = Saved::from_journal(Arc::new(journal))?;
+        let start = tape.len();
+        tape.reserve_exact(values.len() + facts.len());
+        [values, facts].into_iter().for_each(|part| tape.extend_from_slice(&part));
+        let mut saved = Saved::from_parts(Arc::new(tape), records, start)?;
         if saved.counter > counter {
             return reader.fail("each short id below the counter");
         }
@@ -169,24 +196,32 @@ impl Saved {
     }
 }
 
+/// Its outputs go to `tape`.
 #[inline]
-fn read_record(reader: &mut Reader<'_>, node: &[u8], facts: &mut Vec<u8>) -> Result<(), Malformed> {
+fn read_record(
+    reader: &mut Reader<'_>,
+    node: usize,
+    records: &mut Records,
+    tape: &mut Vec<u8>,
+) -> Result<(), Malformed> {
     reader.expect("{\"short_id\":")?;
-    let Some(number) = short_id::parse(&reader.text()?) else { return reader.fail("a short id") };
+    let number = short_id::parse(&reader.text()?).filter(|&number| number < LARGEST_NUMBER as u64);
+    let Some(number) = number else { return reader.fail("a short id") };
     reader.expect(",\"execution_index\":")?;
     reader.int()?;
     reader.expect(",\"outputs\":")?;
-    let start = facts.len();
-    reader.value(facts)?;
-    let outputs = facts.len() - start;
+    let start = tape.len();
+    reader.value(tape)?;
     reader.expect(",\"started_at\":")?;
     let started_at = reader.int()?;
     reader.expect(",\"timestamp\":")?;
     let finished_at = reader.int()?;
+    if (finished_at - started_at).abs() >= LARGEST_NUMBER {
+        return reader.fail("a time nearer to the start");
+    }
     reader.expect(",\"route\":")?;
     let mut route = Route::new();
     reader.list(|reader| reader.count().map(|mark| route.push(Mark(mark))))?;
-    begin_record(facts, "", node, Stamp { number, started_at, finished_at }, &route);
-    facts[start..].rotate_left(outputs);
+    records.add(node, Stamp { number, started_at, finished_at }, route, start..tape.len());
     reader.expect("}")
 }

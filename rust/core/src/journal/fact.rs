@@ -8,7 +8,7 @@ use crate::tape::{Checker, Malformed, Reader, Token, Writer, put};
 use crate::value::{Digest, Kind, Leaf, Value};
 
 /// Small enough that sums of a few can't overflow.
-const LARGEST_NUMBER: i64 = 1 << 60;
+pub(super) const LARGEST_NUMBER: i64 = 1 << 60;
 /// A mapping with more entries is taken for a table, whose values don't recur one by one.
 const FIELDS_OF_A_RECORD: usize = 32;
 
@@ -86,15 +86,6 @@ pub(super) fn begin_fact(out: &mut Vec<u8>, kind: u8, number: u64, key: &str, re
     put::text(out, key.as_bytes());
 }
 
-/// Its outputs must follow.
-pub(super) fn begin_record(out: &mut Vec<u8>, key: &str, node: &[u8], stamp: Stamp, route: &Route) {
-    begin_fact(out, b's', stamp.number, key, 5);
-    put::text(out, node);
-    put::int(out, stamp.started_at);
-    put::int(out, stamp.finished_at - stamp.started_at);
-    put_route(out, route);
-}
-
 fn put_route(out: &mut Vec<u8>, route: &Route) {
     put::list(out, route.len());
     route.iter().for_each(|mark| put::int(out, mark.0.into()));
@@ -105,7 +96,11 @@ impl<L: Leaf> Fact<'_, L> {
     pub fn write(&self, out: &mut Vec<u8>, number: u64, key: &str, writer: &mut Writer<'_, L>) {
         match *self {
             Fact::Record { node, entry } => {
-                begin_record(out, key, node.as_bytes(), entry.stamp, &entry.route);
+                begin_fact(out, b's', entry.stamp.number, key, 5);
+                put::text(out, node.as_bytes());
+                put::int(out, entry.stamp.started_at);
+                put::int(out, entry.stamp.finished_at - entry.stamp.started_at);
+                put_route(out, &entry.route);
                 entry.outputs.write(out, writer);
             }
             Fact::Edges { node, route } => {
@@ -296,6 +291,15 @@ pub(super) fn read_fact<'a>(
     checker: Option<&mut Checker>,
 ) -> Result<ReadFact<'a>, Malformed> {
     FactReader { reader, checker }.fact()
+}
+
+/// Checks a record's outputs, and says where they stand. The range is empty if they were dropped.
+#[inline]
+pub(super) fn read_outputs(
+    reader: &mut Reader<'_>,
+    checker: &mut Checker,
+) -> Result<Range<usize>, Malformed> {
+    FactReader { reader, checker: Some(checker) }.mapping()
 }
 
 /// The facts of a tape that was written or checked by this module.

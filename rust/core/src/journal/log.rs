@@ -195,7 +195,7 @@ impl Log {
         let frame = index.frames.get(key)?;
         let tape = frame.extents.iter().map(|&extent| archive.get(extent)).collect::<Vec<_>>().concat();
         let input = archive.get(frame.input).to_vec();
-        let saved = Saved::read(Arc::new(tape), key, None).map(|saved| saved.with_input(input));
+        let saved = Saved::read(Arc::new(tape), key).map(|saved| saved.with_input(input));
         let FrameFacts { fingerprint, opened_at, .. } = *frame;
         Some(SavedFrame { fingerprint, opened_at, graph: frame.graph.clone(), saved })
     }

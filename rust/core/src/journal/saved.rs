@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::fact::{Body, Shortfall, Usage, facts_in, read_fact};
+use super::fact::{Body, Shortfall, Usage, facts_in, read_fact, read_outputs};
 use crate::archive::SharedBytes;
 use crate::json;
 use crate::ledger::{Ledger, Stamp};
@@ -27,6 +27,45 @@ pub struct SavedRecord {
 impl SavedRecord {
     pub fn is_dropped(&self) -> bool {
         self.outputs.is_empty()
+    }
+}
+
+/// A frame's own records, as they are found.
+#[derive(Default)]
+pub(super) struct Records {
+    nodes: Vec<String>,
+    numbers: FxHashMap<Box<[u8]>, usize>,
+    list: Vec<SavedRecord>,
+}
+
+impl Records {
+    /// The number that the node's records are added under.
+    #[inline]
+    pub fn node(&mut self, id: &[u8]) -> usize {
+        self.numbers.get(id).copied().unwrap_or_else(|| {
+            self.numbers.insert(id.into(), self.nodes.len());
+            self.nodes.push(String::from_utf8_lossy(id).into_owned());
+            self.nodes.len() - 1
+        })
+    }
+
+    #[inline]
+    pub fn add(&mut self, node: usize, stamp: Stamp, route: Route, outputs: Range<usize>) {
+        self.list.push(SavedRecord { node, stamp, route, outputs });
+    }
+
+    fn last_of(&mut self, id: &[u8]) -> Option<&mut SavedRecord> {
+        let node = *self.numbers.get(id)?;
+        self.list.iter_mut().rfind(|record| record.node == node)
+    }
+
+    /// False if two have the same number.
+    fn sort(&mut self) -> bool {
+        let is_in_order = |list: &[SavedRecord]| list.is_sorted_by(|a, b| a.stamp.number < b.stamp.number);
+        is_in_order(&self.list) || {
+            self.list.sort_by_key(|record| record.stamp.number);
+            is_in_order(&self.list)
+        }
     }
 }
 
@@ -74,44 +113,54 @@ fn with_format_1_converted(journal: SharedBytes) -> Result<SharedBytes, Malforme
 impl Saved {
     /// Reads and checks a run's journal.
     pub fn from_journal(journal: SharedBytes) -> Result<Self, Malformed> {
-        let tape = with_format_1_converted(journal)?;
+        Saved::from_parts(with_format_1_converted(journal)?, Records::default(), 0)
+    }
+
+    /// Likewise, if `records` were read already. The tape has their unchecked outputs, and from `start` on the facts.
+    pub(super) fn from_parts(tape: SharedBytes, records: Records, start: usize) -> Result<Self, Malformed> {
         let mut checker = Checker::new(tape.clone());
-        let saved = Saved::read(tape, "", Some(&mut checker))?;
+        let mut saved = Saved::read_on(tape.clone(), "", Some(&mut checker), records, start)?;
+        let mut reader = Reader::new((*tape).as_ref());
+        // Only now are the large values known that they may refer to.
+        for record in saved.records.iter_mut().filter(|record| (1..=start).contains(&record.outputs.end)) {
+            reader.at = record.outputs.start;
+            record.outputs = read_outputs(&mut reader, &mut checker)?;
+        }
         Ok(Saved { values: Some(Arc::new(checker.finish())), ..saved })
     }
 
-    /// Reads the frame with this key.
-    pub(super) fn read(
+    /// Reads the frame with this key, from facts that were written or checked here.
+    pub(super) fn read(tape: SharedBytes, frame: &str) -> Result<Self, Malformed> {
+        Saved::read_on(tape, frame, None, Records::default(), 0)
+    }
+
+    fn read_on(
         shared: SharedBytes,
         frame: &str,
         mut checker: Option<&mut Checker>,
+        mut records: Records,
+        start: usize,
     ) -> Result<Self, Malformed> {
         let tape = (*shared).as_ref();
-        let (mut nodes, mut records, mut others) = (Vec::new(), Vec::<SavedRecord>::new(), Vec::new());
-        let (mut numbers, mut input, mut counter) = (FxHashMap::<&[u8], usize>::default(), 0..0, 0);
+        let (mut others, mut input, mut counter) = (Vec::new(), 0..0, 0);
         let mut reader = Reader::new(tape);
+        reader.at = start;
         while !reader.is_at_end() {
             let fact = read_fact(&mut reader, checker.as_deref_mut())?;
             let is_own = fact.key == frame.as_bytes();
-            if let Body::Record { .. } = fact.body {
-                counter = counter.max(fact.number + 1);
-            }
             match fact.body {
                 Body::Record { node, stamp, route, outputs } if is_own => {
-                    let node = *numbers.entry(node).or_insert_with(|| {
-                        nodes.push(String::from_utf8_lossy(node).into_owned());
-                        nodes.len() - 1
-                    });
-                    records.push(SavedRecord { node, stamp, route, outputs });
+                    let node = records.node(node);
+                    records.add(node, stamp, route, outputs);
                 }
-                Body::Edges { node, route } if is_own => {
-                    match records.iter_mut().rfind(|record| Some(&record.node) == numbers.get(node)) {
-                        Some(record) if record.route.first() == Some(&Mark::UNDECIDED) => {
-                            record.route = route
-                        }
-                        _ => return reader.fail("a record for these edges"),
-                    }
+                Body::Record { .. } => {
+                    counter = counter.max(fact.number + 1);
+                    others.extend_from_slice(&tape[fact.extent]);
                 }
+                Body::Edges { node, route } if is_own => match records.last_of(node) {
+                    Some(record) if record.route.first() == Some(&Mark::UNDECIDED) => record.route = route,
+                    _ => return reader.fail("a record for these edges"),
+                },
                 Body::Input { value, previous } => {
                     input = value;
                     if !previous.is_empty() {
@@ -122,14 +171,11 @@ impl Saved {
                 _ => others.extend_from_slice(&tape[fact.extent]),
             }
         }
-        let is_in_order =
-            |records: &[SavedRecord]| records.is_sorted_by(|a, b| a.stamp.number < b.stamp.number);
-        if !is_in_order(&records) {
-            records.sort_by_key(|record| record.stamp.number);
-            if !is_in_order(&records) {
-                return reader.fail("each short id once");
-            }
+        if !records.sort() {
+            return reader.fail("each short id once");
         }
+        let Records { nodes, list: records, .. } = records;
+        let counter = records.last().map_or(counter, |last| counter.max(last.stamp.number + 1));
         let input = tape[input].to_vec();
         Ok(Saved { tape: shared.clone(), nodes, records, others, input, values: None, counter })
     }

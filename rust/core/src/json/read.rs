@@ -11,6 +11,9 @@ use super::text::plain_prefix;
 use crate::tape::{MAX_TAPE_DEPTH, Malformed, put};
 use crate::value::{Digest, Kind};
 
+/// So many always fit, and sums of a few such numbers can't overflow.
+const SAFE_DIGITS: usize = 18;
+
 enum Scalar {
     Null,
     Bool(bool),
@@ -41,14 +44,17 @@ impl<'a> Reader<'a> {
         self.text.get(self.at).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn eat(&mut self, expected: &str) -> bool {
-        let found = self.text[self.at..].starts_with(expected.as_bytes());
-        self.at += if found { expected.len() } else { 0 };
+        let end = self.at + expected.len();
+        let found = self.text.get(self.at..end) == Some(expected.as_bytes());
+        if found {
+            self.at = end;
+        }
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect(&mut self, expected: &'static str) -> Result<(), Malformed> {
         if self.eat(expected) { Ok(()) } else { self.fail(expected) }
     }
@@ -57,7 +63,7 @@ impl<'a> Reader<'a> {
         if self.peek().is_none() { Ok(()) } else { self.fail("the end") }
     }
 
-    #[inline]
+    #[inline(always)]
     fn separated(
         &mut self,
         (open, close): (&'static str, &'static str),
@@ -75,7 +81,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn list(&mut self, item: impl FnMut(&mut Self) -> Result<(), Malformed>) -> Result<(), Malformed> {
         self.separated(("[", "]"), item)
     }
@@ -92,42 +98,65 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// A whole number of up to 18 digits, so that sums of a few can't overflow.
-    #[inline]
+    /// A whole number of up to 18 digits.
+    #[inline(always)]
     pub fn int(&mut self) -> Result<i64, Malformed> {
-        let negative = self.eat("-");
         match self.digits() {
-            (1..=18, number) => Ok(if negative { -number } else { number }),
+            (1..=SAFE_DIGITS, number) => Ok(number),
+            (0, _) if self.eat("-") => self.negated_digits(),
             _ => self.fail("a whole number"),
         }
     }
 
-    #[inline]
+    #[cold]
+    fn negated_digits(&mut self) -> Result<i64, Malformed> {
+        match self.digits() {
+            (1..=SAFE_DIGITS, number) => Ok(-number),
+            _ => self.fail("a whole number"),
+        }
+    }
+
+    #[inline(always)]
     pub fn count<T: TryFrom<i64>>(&mut self) -> Result<T, Malformed> {
         T::try_from(self.int()?).or_else(|_| self.fail("a count"))
     }
 
-    #[inline]
+    /// How many there are, and their number if that is at most [`SAFE_DIGITS`].
+    #[inline(always)]
     fn digits(&mut self) -> (usize, i64) {
-        let (start, mut number) = (self.at, 0i64);
-        while let Some(digit @ b'0'..=b'9') = self.peek() {
-            number = number.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
-            self.at += 1;
-        }
-        (self.at - start, number)
+        let rest = &self.text[self.at..];
+        let (len, number) = match atoi_simd::parse_prefix_pos::<u64, false>(rest) {
+            Ok((number, len @ ..=SAFE_DIGITS)) => (len, number as i64),
+            _ => (rest.iter().take_while(|byte| byte.is_ascii_digit()).count(), 0),
+        };
+        self.at += len;
+        (len, number)
     }
 
-    #[inline]
     fn plain_run(&mut self) -> &'a [u8] {
         let rest = &self.text[self.at..];
-        let run = &rest[..plain_prefix(rest, |byte| (byte < 0x20) | (byte == b'"') | (byte == b'\\'))];
+        let run = &rest[..plain_prefix(rest, ends_plain_run)];
         self.at += run.len();
         run
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self) -> Result<Cow<'a, [u8]>, Malformed> {
+        // Keys and ids are over before a search by chunks would pay.
+        const SHORT: usize = 12;
         self.expect("\"")?;
+        let rest = &self.text[self.at..];
+        match rest.first_chunk::<SHORT>().and_then(|head| head.iter().position(|&byte| ends_plain_run(byte)))
+        {
+            Some(len) if rest[len] == b'"' => {
+                self.at += len + 1;
+                Ok(Cow::Borrowed(&rest[..len]))
+            }
+            _ => self.rest_of_text(),
+        }
+    }
+
+    fn rest_of_text(&mut self) -> Result<Cow<'a, [u8]>, Malformed> {
         let mut text = Cow::Borrowed(self.plain_run());
         while !self.eat("\"") {
             self.escape(text.to_mut())?;
@@ -180,7 +209,7 @@ impl<'a> Reader<'a> {
         }
         if !matches!(self.peek(), Some(b'.' | b'e')) {
             return Ok(match len {
-                ..=18 => Scalar::Int(if negative { -number } else { number }),
+                ..=SAFE_DIGITS => Scalar::Int(if negative { -number } else { number }),
                 _ => self.token(start).map_or(Scalar::Big(start..self.at), Scalar::Int),
             });
         }
@@ -288,13 +317,22 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[inline(always)]
+fn ends_plain_run(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
 /// Puts a container's header in the one byte that was left for it, and makes room if it is longer.
 #[inline]
 fn set_header(out: &mut Vec<u8>, start: usize, put_header: impl FnOnce(&mut Vec<u8>)) {
     let end = out.len();
     put_header(out);
-    out.swap(start, end);
-    out.remove(end);
-    let longer_by = out.len() - end;
-    out[start + 1..].rotate_right(longer_by);
+    out[start] = out[end];
+    match out.len() - end - 1 {
+        0 => out.truncate(end),
+        longer_by => {
+            out.remove(end);
+            out[start + 1..].rotate_right(longer_by);
+        }
+    }
 }

@@ -1,8 +1,11 @@
 //! JSON's numbers and texts.
 
-#[inline]
-pub fn write_int(out: &mut Vec<u8>, number: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+#[inline(always)]
+pub fn write_int(out: &mut Vec<u8>, number: impl itoa::Integer + TryInto<u8>) {
+    match number.try_into() {
+        Ok(digit @ ..10) => out.push(b'0' + digit),
+        _ => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+    }
 }
 
 /// The first byte of a surrogate, and of some Hangul.

@@ -90,25 +90,39 @@ impl<'a, L: Leaf> Printer<'a, L> {
     }
 
     /// `shelved` is there once the shelf has been locked.
+    #[inline(always)]
     fn value(&mut self, reader: &mut Reader<'_>, shelved: Option<&Shelved<L>>) {
-        let before = reader.clone();
+        let start = reader.at;
         match reader.sound_token() {
+            Token::Int(number) => write_int(&mut self.out, number),
+            Token::Text(text) => write_text(&mut self.out, text),
+            Token::Map(len) => self.map(reader, len, shelved),
+            token => self.rarer_value(token, start, reader, shelved),
+        }
+    }
+
+    /// `start` is where the token stands.
+    fn rarer_value(
+        &mut self,
+        token: Token<'_>,
+        start: usize,
+        reader: &mut Reader<'_>,
+        shelved: Option<&Shelved<L>>,
+    ) {
+        match token {
             Token::Null => self.raw("null"),
             Token::Bool(flag) => self.raw(if flag { "true" } else { "false" }),
-            Token::Int(number) => write_int(&mut self.out, number),
             Token::Float(number) if number.is_finite() => self.raw(ryu::Buffer::new().format_finite(number)),
             Token::Big(bytes) => self.raw(&BigInt::from_signed_bytes_le(bytes).to_string()),
-            Token::Text(text) => write_text(&mut self.out, text),
             Token::List(len) => {
                 self.raw("[");
                 self.items(reader, len, shelved);
                 self.close(b']');
             }
-            Token::Map(len) => self.map(reader, len, shelved),
             token if self.dialect == Dialect::Exact => self.tagged(token, reader),
             token => match shelved {
-                Some(shelved) => self.approximation(token, before, reader, shelved),
-                None => self.approximation(token, before, reader, &self.shelf.lock()),
+                Some(shelved) => self.approximation(token, start, reader, shelved),
+                None => self.approximation(token, start, reader, &self.shelf.lock()),
             },
         }
     }
@@ -167,11 +181,10 @@ impl<'a, L: Leaf> Printer<'a, L> {
         self.raw("}");
     }
 
-    /// `before` is at the token.
     fn approximation(
         &mut self,
         token: Token<'_>,
-        mut before: Reader<'_>,
+        start: usize,
         reader: &mut Reader<'_>,
         shelved: &Shelved<L>,
     ) {
@@ -193,8 +206,8 @@ impl<'a, L: Leaf> Printer<'a, L> {
                 None => self.raw("null"),
             },
             Token::Noted(Kind::Table) => {
-                self.tables.push((self.out.len(), before.value().to_vec()));
-                reader.at = before.at;
+                reader.at = start;
+                self.tables.push((self.out.len(), reader.value().to_vec()));
             }
             Token::Noted(_) => {
                 reader.value();

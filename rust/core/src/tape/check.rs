@@ -72,19 +72,32 @@ impl Checker {
         Ok(())
     }
 
+    #[inline(always)]
     fn reach(&self, reader: &mut Reader<'_>, room: u16) -> Result<Reach, Malformed> {
         let (start, token) = (reader.at, reader.token()?);
-        let mut reach = match token {
+        let own =
+            Reach { size: (reader.at - start) as u64, depth: 0, is_list: matches!(token, Token::List(_)) };
+        match token {
             Token::Reference(digest) | Token::Extends(digest, _) => match self.0.places.get(&digest) {
-                Some((_, reach)) if reach.is_list || matches!(token, Token::Reference(_)) => *reach,
-                _ => return reader.fail("a reference to an earlier value"),
+                Some(&(_, base)) if base.is_list || matches!(token, Token::Reference(_)) => {
+                    self.with_children(base, token.children(), reader, room)
+                }
+                _ => reader.fail("a reference to an earlier value"),
             },
-            Token::Text(text) if !text.is_ascii() && !is_text(text) => return reader.fail("UTF-8"),
-            _ => {
-                Reach { size: (reader.at - start) as u64, depth: 0, is_list: matches!(token, Token::List(_)) }
-            }
-        };
-        for _ in 0..token.children() {
+            Token::Text(text) if !text.is_ascii() && !is_text(text) => reader.fail("UTF-8"),
+            _ if token.children() == 0 => Ok(own),
+            _ => self.with_children(own, token.children(), reader, room),
+        }
+    }
+
+    fn with_children(
+        &self,
+        mut reach: Reach,
+        count: usize,
+        reader: &mut Reader<'_>,
+        room: u16,
+    ) -> Result<Reach, Malformed> {
+        for _ in 0..count {
             let inner = self.reach(reader, room.checked_sub(1).map_or(reader.fail("less nesting"), Ok)?)?;
             (reach.size, reach.depth) = (reach.size + inner.size, reach.depth.max(inner.depth + 1));
             if reach.size > MAX_SIZE {
