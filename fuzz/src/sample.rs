@@ -102,7 +102,7 @@ pub fn drive(
     for step in 0..steps {
         assert!(step < MAX_STEPS, "the run does not end");
         let Some(node) = frame.next_ready(plan) else { break };
-        if frame.bind(plan, node, drop).is_err() {
+        if frame.bind(plan, node, |_| ()).is_err() {
             break;
         }
         if !frame.is_undecided(node) {
