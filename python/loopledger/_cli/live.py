@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,6 +30,7 @@ _FIRST_DRAW_SECONDS = 0.4
 _REDRAW_SECONDS = 0.2
 _SPINNER = "|/-\\"
 _SHOWN_NODES = 3
+_REMEMBERED_REPLIES = 256
 
 _Execution = tuple[str | None, str, int]  # frame, node, execution index
 
@@ -39,7 +41,8 @@ class Display(ABC):
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._live: Live | None = None
-        self._lock = threading.Lock()
+        # Rich writes after it has let go of its own lock, so a redraw could erase a line printed meanwhile.
+        self._lock = threading.RLock()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._keep_drawing, name="loopledger-progress", daemon=True)
 
@@ -53,8 +56,9 @@ class Display(ABC):
         self._erase()
 
     def _erase(self) -> None:
-        if self._live:
-            self._live.stop()
+        with self._lock:
+            if self._live:
+                self._live.stop()
 
     @abstractmethod
     def render(self) -> RenderableType: ...
@@ -81,7 +85,12 @@ class Display(ABC):
             return self._live
 
     def redraw(self) -> None:
-        self._open().update(self.render(), refresh=True)
+        with self._lock:
+            self._open().update(self.render(), refresh=True)
+
+    def print(self, line: RenderableType) -> None:
+        with self._lock:
+            self.console.print(line)
 
     def _keep_drawing(self) -> None:
         wait = _FIRST_DRAW_SECONDS
@@ -98,6 +107,8 @@ class RunDisplay(Display):
         super().__init__()
         self._progress = progress
         self._unfinished: dict[_Execution, str] = {}  # the last line of each reply that is streaming
+        # Events lag behind the run. Replies that go on after all must not end each other at every token.
+        self._taken_for_over: deque[_Execution] = deque(maxlen=_REMEMBERED_REPLIES)
         self._drawn_at = 0.0
 
     def __exit__(self, *_: object) -> None:
@@ -107,10 +118,11 @@ class RunDisplay(Display):
 
     def show(self, event: Event) -> None:
         execution = (event.frame, event.node, event.execution_index)
-        if execution not in self._unfinished:
+        if execution not in self._unfinished and execution not in self._taken_for_over:
             running = set(map(tuple, self._progress()["running"]))
             for earlier in self._unfinished.keys() - running:
                 self._end_reply(earlier)
+                self._taken_for_over.append(earlier)
         if event.kind == "token":
             self._add_token(execution, str(event.data))
             return
@@ -139,7 +151,7 @@ class RunDisplay(Display):
             self._print(execution, rest)
 
     def _print(self, execution: _Execution, text: str) -> None:
-        self.console.print(_labelled(execution, text))
+        self.print(_labelled(execution, text))
 
     def render(self) -> RenderableType:
         from rich.console import Group
