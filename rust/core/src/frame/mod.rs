@@ -151,7 +151,7 @@ impl<L: Leaf> Frame<L> {
 
     #[inline(always)]
     fn decide(&mut self, plan: &Plan<L>, node: usize, failed: bool, is_answer: bool) -> Result<(), Box<str>> {
-        let mut choice = Choice::default();
+        let mut fates = Fates::default();
         let edges = &plan.nodes[node];
         let (mut group, mut defaults) = (&edges.ordinary[..], &edges.defaults[..]);
         if failed && edges.has_error_edges() {
@@ -160,7 +160,7 @@ impl<L: Leaf> Frame<L> {
             group = switch.candidates(&plan.edges, &mut self.ledger).unwrap_or(group);
         }
         loop {
-            match self.consider(plan, group, is_answer.then_some(node), &mut choice) {
+            match self.consider(plan, group, is_answer.then_some(node), &mut fates) {
                 Ok(false) if !defaults.is_empty() => group = std::mem::take(&mut defaults),
                 Ok(_) => break,
                 Err(message) => {
@@ -170,34 +170,34 @@ impl<L: Leaf> Frame<L> {
             }
         }
         let kept = self.ledger.history_mut(node).latest_route();
-        match (choice.only_edge().filter(|_| !failed), kept.map(|kept| &mut kept[..])) {
+        match (fates.only_edge().filter(|_| !failed), kept.map(|kept| &mut kept[..])) {
             (Some((edge, mark)), Some([place])) => {
                 *place = mark;
                 self.schedule.hop(plan, edge);
             }
-            _ => self.settle_route(plan, node, choice, failed),
+            _ => self.settle_route(plan, node, fates, failed),
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn settle_route(&mut self, plan: &Plan<L>, node: usize, choice: Choice, failed: bool) {
+    fn settle_route(&mut self, plan: &Plan<L>, node: usize, fates: Fates, failed: bool) {
         let mut route = Route::from_elem(Mark::FAILED, usize::from(failed));
-        route.extend(choice.marks());
+        route.extend(fates.marks());
         self.follow(plan, node, &route);
         if let Some(kept) = self.ledger.history_mut(node).latest_route() {
             *kept = route;
         }
     }
 
-    /// Adds these edges' fates to the choice. True if one was taken that rules out the default edges.
+    /// Adds these edges' fates to the others. True if one was taken that rules out the default edges.
     #[inline(always)]
     fn consider(
         &mut self,
         plan: &Plan<L>,
         edges: &[usize],
         answered: Option<usize>,
-        choice: &mut Choice,
+        fates: &mut Fates,
     ) -> Result<bool, Box<str>> {
         let mut scope = Scope::new(&mut self.ledger, answered);
         let mut chose = false;
@@ -218,7 +218,7 @@ impl<L: Leaf> Frame<L> {
                     _ => Fate::Taken,
                 };
             chose |= edge.is_choice && fate == Fate::Taken;
-            choice.add(index, Mark::edge(edge.rank, fate), fate);
+            fates.add(index, Mark::edge(edge.rank, fate), fate);
         }
         Ok(chose)
     }
@@ -251,12 +251,12 @@ impl<L: Leaf> Frame<L> {
 
 /// What became of a node's edges. Mostly one is taken, and that needs no list.
 #[derive(Default)]
-struct Choice {
+struct Fates {
     taken_first: Option<(usize, Mark)>,
     others: Vec<Mark>,
 }
 
-impl Choice {
+impl Fates {
     #[inline(always)]
     fn add(&mut self, edge: usize, mark: Mark, fate: Fate) {
         if fate == Fate::Taken && self.taken_first.is_none() && self.others.is_empty() {
