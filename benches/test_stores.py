@@ -16,7 +16,7 @@ from queue import SimpleQueue
 
 import loopledger
 import pytest
-from loopledger._kernel import NewRun
+from loopledger._results import NewRun
 from stores import conftest
 from stores.server import running_server, sql
 from suite import graphs

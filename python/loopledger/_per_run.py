@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from ._kernel import Job
+    from ._runs import Job
 
 T = TypeVar("T")
 Closer = Callable[[], "Future[None]"]

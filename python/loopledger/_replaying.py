@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from ._core import Kept
 from ._errors import InputError
-from ._kernel import FINISHED, Recording, Result, Steps, Workflow, differences, recorded
+from ._results import FINISHED, Recording, Result, Steps, differences, recorded
 from ._views.changes import changed_fields, changed_parts
+from ._workflow import Workflow
 
 _ANOTHER_WAY = "the run takes another way"
 _AFTER_ALL = 2**64

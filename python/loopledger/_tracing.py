@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from ._core import Context
 from ._errors import DefinitionError
-from ._kernel import WENT_WELL, Callee, Result
+from ._executors import Callee
 from ._per_run import give_belongings, run_local
+from ._results import WENT_WELL, Result
 
 try:
     from opentelemetry import context as otel_context
@@ -26,7 +27,7 @@ except ImportError as error:
     ) from error
 
 if TYPE_CHECKING:
-    from ._kernel import Job
+    from ._runs import Job
 
 
 def tracer_of(provider: Any) -> trace.Tracer:

@@ -17,17 +17,12 @@ from contextvars import Context, copy_context
 from typing import Any, NamedTuple, Self
 
 from ._core import load_json
+from ._driving import asyncio_part, blocking_context
 from ._errors import GraphChanged, InputError, LoopledgerError, ResumeError, RunCalledOff, StoreError
-from ._kernel import (
-    Job,
-    Where,
-    Workflow,
-    asyncio_part,
-    blocking_context,
-    failed_summary,
-    graph_changes,
-)
+from ._results import failed_summary, graph_changes
+from ._runs import Job, Where
 from ._stores import Damaged, Found, Queue, RunInfo, StoredRun, Writer, open_store
+from ._workflow import Workflow
 
 _POLL_SECONDS = 0.07
 _SWEEP_SECONDS = 1.0

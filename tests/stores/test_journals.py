@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 import pytest
 from loopledger import ResumeError, Store, StoreError
-from loopledger._kernel import NewRun
+from loopledger._results import NewRun
 from loopledger._stores.starts import Start
 
 from .processes import DEADLINE

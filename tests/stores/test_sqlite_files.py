@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from loopledger import ResumeError, Store, StoreError
-from loopledger._kernel import NewRun
+from loopledger._results import NewRun
 
 from .flows import Log, approval, counter, trail, with_step
 from .processes import DEADLINE, context, wait_until

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import InputError, ResumeError
-from .._kernel import Checkpoint, Result, Workflow
+from .._results import Checkpoint, Result
 from .._values.readable import readable_json
+from .._workflow import Workflow
 from .exchanges import UNSEEN, Message, is_said, native_of, tools_in, undecided_in
 
 _FORMAT = 2

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from typing import Any
 
-from .._kernel import Result, Status, Workflow, record_number
 from .._providers.protocol import ModelReply, assistant_message
+from .._results import Result, Status, record_number
+from .._workflow import Workflow
 
 Message = Mapping[str, Any]
 

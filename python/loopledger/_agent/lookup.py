@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._errors import StoreError
-from .._kernel import Checkpoint, StoredResult, stored_result
+from .._results import Checkpoint, StoredResult, stored_result
 
 if TYPE_CHECKING:
     from .._stores import Store

@@ -9,23 +9,22 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
+from .._driving import blocking_context
 from .._errors import DefinitionError, InputError, WorkflowBusy
-from .._kernel import (
+from .._results import Pause, Result
+from .._runs import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
     AsyncStream,
     Job,
-    Pause,
-    Result,
     ResumeOptions,
     RunOptions,
     Stream,
     Where,
-    Workflow,
-    blocking_context,
     check_options,
     made_elsewhere,
 )
+from .._workflow import Workflow
 from .chat import Chat, is_users
 from .lookup import checkpoint_of, result_of
 from .turns import TurnUnderWay, caught_up

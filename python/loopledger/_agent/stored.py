@@ -17,19 +17,10 @@ from typing import Any, NamedTuple
 
 from .._core import dump_json, keep, looping_record
 from .._errors import InputError, ResumeError, StoreError, WorkflowBusy
-from .._kernel import (
-    Checkpoint,
-    History,
-    Status,
-    Terms,
-    Where,
-    Workflow,
-    checked_tags,
-    no_summary,
-    store_paused,
-    stored_result,
-)
+from .._results import Checkpoint, History, Status, Terms, no_summary, stored_result
+from .._runs import Where, checked_tags, store_paused
 from .._stores import CHAT_TAG, TURN_TAG, WORKFLOW_PREFIX, RunMissing, RunTaken, StoredRun, Writer, open_store
+from .._workflow import Workflow
 from .chat import Chat, Waiting
 from .exchanges import Message
 from .lookup import result_of

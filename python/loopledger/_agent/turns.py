@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import keep
 from .._errors import AnswerRefused, InputError, ResumeError, RunCalledOff, RunMovedOn
-from .._kernel import WENT_WELL, Checkpoint, History, Job, Result, Status, Workflow
+from .._results import WENT_WELL, Checkpoint, History, Result, Status
+from .._runs import Job
+from .._workflow import Workflow
 from .chat import Chat, Waiting
 from .lookup import checkpoint_of, result_of
 

@@ -8,15 +8,16 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from .._driving import StopSignal, blocking_context
 from .._errors import InputError, LoopledgerError, ResumeError, StoreError
-from .._kernel import FINISHED, Result, StopSignal, blocking_context, refused_result, stored_result
 from .._once import shared_property
+from .._results import FINISHED, Result, refused_result, stored_result
 from .._stores import RunTaken, Store, StoredRun
 from .staleness import INPUT_SUM, Judge, StaleRun, other_input, other_workflow
 from .usage import NOTHING, Usage, combined, tokens_in
 
 if TYPE_CHECKING:
-    from .._kernel import Workflow
+    from .._workflow import Workflow
 
 Changed = Literal["keep", "redo"] | None
 

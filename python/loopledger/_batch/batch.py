@@ -10,15 +10,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
 
+from .._definition import whole_number
 from .._errors import InputError
-from .._kernel import refused_result, whole_number
+from .._results import refused_result
 from .._stores import Store, open_store
 from .assignment import Assignment, Changed, Item, ItemOutcome
 from .dispatch import Dispatcher
 from .usage import combined
 
 if TYPE_CHECKING:
-    from .._kernel import Result, Status, Workflow
+    from .._results import Result, Status
+    from .._workflow import Workflow
 
 DEFAULT_THREADS = 8
 # For an executor that does not tell its size.

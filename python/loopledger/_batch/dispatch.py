@@ -13,7 +13,7 @@ from itertools import islice
 from queue import SimpleQueue
 
 from .._errors import LoopledgerError
-from .._kernel import refused_result
+from .._results import refused_result
 from .assignment import Assignment, ChunkResults, Item, ItemOutcome
 from .shipping import Chunk, Shipper, run_chunk
 from .usage import tokens_in

@@ -9,21 +9,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from .._core import Kept, Record, digest
+from .._definition import Source
 from .._errors import DefinitionError, InputError, ResumeError
-from .._kernel import (
-    FINISHED,
-    Result,
-    Source,
-    executions_of,
-    graph_changes,
-    read_noted,
-    text_at,
-    what_changed,
-)
+from .._results import FINISHED, Result, executions_of, graph_changes, read_noted, text_at, what_changed
 
 if TYPE_CHECKING:
-    from .._kernel import Workflow
     from .._stores import StoredRun
+    from .._workflow import Workflow
 
 INPUT_SUM = "input_sum"
 """In the `notes` of a summary: the checksum of the input that a batch gave. It spares reading the journal."""

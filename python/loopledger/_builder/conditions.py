@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Container, Sequence, Sized
 from typing import Any
 
-from .._kernel import quote
+from .._definition import quote
 from .._values.names import loaded_class
 from .drafts import Draft
 from .later import IN_A_STEP, Later, json_form, require_own

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._kernel import name_of_executor
+from .._executors import name_of_executor
 from .conditions import condition
 from .drafts import Draft, Entries
 from .fields import parameters_of

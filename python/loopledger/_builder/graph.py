@@ -9,20 +9,14 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from .. import _core
+from .._compile import LoadOptions
+from .._definition import Faults, Source, parse
 from .._errors import PathError
-from .._kernel import (
-    Faults,
-    LoadOptions,
-    Roster,
-    Source,
-    Workflow,
-    name_of_executor,
-    parse,
-    shape_behind,
-)
+from .._executors import Roster, name_of_executor, shape_behind
 from .._types import Deps, Input
 from .._values.fixed_fields import is_blurred, is_put_under_result
 from .._values.hints import Hint
+from .._workflow import Workflow
 from .conditions import condition
 from .drafts import Draft, DraftPart, Entries
 from .fields import fields_of
@@ -50,7 +44,7 @@ from .sites import here, refusal
 from .writing import WrittenFile
 
 if TYPE_CHECKING:
-    from .._kernel import NodeType
+    from .._executors import NodeType
     from .signatures import Calls, Declared
 
 P = ParamSpec("P")

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from .. import _core
+from .._definition import MAX_NESTING, TOO_DEEP, quote
 from .._errors import LoopledgerError
-from .._kernel import MAX_NESTING, TOO_DEEP, NodeType, PerRun, Pool, Shareable, quote
+from .._executors import NodeType, PerRun, Pool, Shareable
 from .drafts import Draft, DraftPart
 from .sites import refusal
 

@@ -18,8 +18,9 @@ from typing import (
 )
 
 from .._core import Context, path_source
+from .._definition import STRUCTURAL_CONFIGS
 from .._errors import DefinitionError, PathError
-from .._kernel import STRUCTURAL_CONFIGS, shape_behind
+from .._executors import shape_behind
 from .drafts import DraftPart
 from .options import ErrorHandling, NodeOptions, ToolOptions, checked, taken, written
 from .outputs import ToolOutcome

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from .._kernel import listed
+from .._definition import listed
 from .drafts import Entries
 from .later import json_form
 from .sites import refusal

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
-from .._kernel import listed, quote
+from .._definition import listed, quote
 from .._values.fixed_fields import Access, misread
 from .._values.hints import Hint
 from .conditions import Condition, Operand, quoted

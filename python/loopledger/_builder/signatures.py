@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ParamSpec, Protocol, TypeAlias, TypeVar
 
-from .._kernel import PerRun, Pool, Shareable
+from .._executors import PerRun, Pool, Shareable
 
 P = ParamSpec("P")
 E = TypeVar("E")

@@ -10,8 +10,8 @@ from functools import cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._definition import Location, Mistake, Place, error_for, may_hold_a_secret
 from .._errors import DefinitionError
-from .._kernel import Location, Mistake, Place, error_for, may_hold_a_secret
 
 if TYPE_CHECKING:
     import ast

@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import chain, count
 from typing import Any
 
-from .._kernel import CONFIGS, Location, Source, name_of_executor
+from .._definition import CONFIGS, Location, Source
+from .._executors import name_of_executor
 from .drafts import Draft, DraftPart, Entries
 from .rules import has_rules, require_no_code
 from .sites import Site, Sites, refusal

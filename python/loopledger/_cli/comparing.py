@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from .._errors import InputError
-from .._kernel import Difference, Result, Steps, Workflow, differences, recorded, stored_result
+from .._results import Difference, Result, Steps, differences, recorded, stored_result
 from .._views.wording import counted
+from .._workflow import Workflow
 from . import options
 from .inputs import typed_values, warn_of_misspellings
 from .launch import Launch

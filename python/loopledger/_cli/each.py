@@ -12,8 +12,9 @@ from typing import Any, BinaryIO, TextIO
 
 from .._batch import WAYS_ON
 from .._errors import InputError, ResumeError
-from .._kernel import FINISHED, Result, Workflow
+from .._results import FINISHED, Result
 from .._views.wording import counted
+from .._workflow import Workflow
 from .interrupts import interruptible
 from .line_keys import LineKeys
 from .lines import Line, Lines

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .._kernel import Faults, json_schema, parse
+from .._definition import Faults, json_schema, parse
 from .._views.wording import counted
 from . import options
 from .launch import Launch

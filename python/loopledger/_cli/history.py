@@ -9,7 +9,7 @@ import click
 
 from .._core import load_json
 from .._errors import InputError
-from .._kernel import Result, diff, recorded, stored_result
+from .._results import Result, diff, recorded, stored_result
 from .._stores import STATUSES
 from . import options
 from .comparing import names_a_file

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import click
 
+from .._definition import Field, did_you_mean
 from .._errors import InputError
-from .._kernel import Field, did_you_mean
 from .output import say
 
 

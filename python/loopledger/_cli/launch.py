@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._definition import Source
 from .._errors import DefinitionError, InputError
-from .._kernel import Source, Workflow
+from .._workflow import Workflow
 from .modules import declared_in, executors_in, import_all, import_one, names_a_file
 from .storage import DEFAULT
 from .targets import laid_over, module_of, read_target

@@ -11,9 +11,11 @@ from contextlib import suppress
 from typing import Any
 
 from .._batch import data_of
+from .._definition import field_changes, whole_number
 from .._errors import InputError
-from .._kernel import FINISHED, Workflow, field_changes, stored_result, whole_number
+from .._results import FINISHED, stored_result
 from .._stores import Store, StoredRun
+from .._workflow import Workflow
 
 _DIGITS = 20
 # Release 0.1.0 hashed the workflow's text and the line's place too, so its runs are found by their input.

@@ -11,8 +11,8 @@ from itertools import chain
 from pathlib import PurePath
 from typing import Any, BinaryIO, NamedTuple
 
+from .._definition import Field
 from .._errors import InputError
-from .._kernel import Field
 from .inputs import parse_json, parse_object, typed, warn_of_misspellings
 from .tabular import Table
 

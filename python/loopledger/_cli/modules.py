@@ -14,8 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._definition import CONFIGS
 from .._errors import DefinitionError, InputError
-from .._kernel import CONFIGS, NodeType, PerRun, Pool, Roster, Shareable
+from .._executors import NodeType, PerRun, Pool, Roster, Shareable
 from .output import user_traceback
 
 _DECLARATIONS = (NodeType, PerRun, Pool, Shareable)

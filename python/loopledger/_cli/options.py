@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from .._kernel import whole_number
+from .._definition import whole_number
 from .targets import module_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])

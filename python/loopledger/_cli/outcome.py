@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._kernel import Field
+from .._definition import Field
 from .._values.readable import readable_json
 from .output import Exit
 from .storage import command
 
 if TYPE_CHECKING:
-    from .._kernel import Pause, Result
+    from .._results import Pause, Result
     from .._stores import PendingPause
 
 _PLACEHOLDERS = {"boolean": "true", "string": "TEXT", "number": "NUMBER", "integer": "NUMBER"}

@@ -16,7 +16,7 @@ from .._core import load_json
 from .._values.readable import readable_json
 
 if TYPE_CHECKING:
-    from .._kernel import Result
+    from .._results import Result
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"  # slow to compile, and often not needed
 

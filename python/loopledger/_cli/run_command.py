@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, TextIO
 
 from .._errors import StoreError
-from .._kernel import Result, RunFailed, Workflow
+from .._results import Result, RunFailed
+from .._workflow import Workflow
 from .interrupts import interruptible
 from .outcome import exit_status, next_steps
 from .output import Exit, fail, say, stderr_is_terminal, user_traceback, write_json, write_result

@@ -8,7 +8,7 @@ import click
 
 from .._core import load_json
 from .._errors import DefinitionError, GraphChanged, InputError, ResumeError
-from .._kernel import FINISHED, stored_result
+from .._results import FINISHED, stored_result
 from . import options
 from .inputs import read_object, typed_values, warn_of_misspellings
 from .launch import Launch

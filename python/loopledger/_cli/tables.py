@@ -18,7 +18,7 @@ from .outcome import next_steps
 from .output import printable
 
 if TYPE_CHECKING:
-    from .._kernel import Result
+    from .._results import Result
     from .._stores import RunInfo
 
 _STYLES = {"Success": "green", "Paused": "yellow", "Partial": "magenta", "Running": "cyan", "Queued": "cyan"}

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+from .._definition import Field
 from .._errors import InputError
-from .._kernel import Field
 
 Typed = Callable[[str, str | None], Any]
 

@@ -7,9 +7,10 @@ from typing import TextIO
 
 from .._core import load_json
 from .._errors import LoopledgerError
-from .._kernel import FINISHED, Workflow, graph_changes
+from .._results import FINISHED, graph_changes
 from .._stores import STATUSES, Store
 from .._views.wording import counted
+from .._workflow import Workflow
 from .output import Exit, printable, say
 from .storage import store_to_read
 

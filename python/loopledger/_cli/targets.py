@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .._definition import Source, did_you_mean
 from .._errors import InputError, LoopledgerError
-from .._kernel import Source, Workflow, did_you_mean
+from .._workflow import Workflow
 from .modules import import_one
 from .output import user_traceback
 

@@ -11,7 +11,7 @@ from .._providers.environment import expand
 from .._providers.vendors import is_model
 
 if TYPE_CHECKING:
-    from .._kernel import NodeSetup
+    from .._compile import NodeSetup
 
 
 def note_model(setup: NodeSetup) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
+from .._compile import node_type
 from .._core import Form
 from .._errors import ChildFailed, InputError
-from .._kernel import node_type, takes
+from .._executors import takes
 
 if TYPE_CHECKING:
+    from .._compile import NodeSetup
     from .._core import Context, Kept
-    from .._kernel import NodeSetup
 
 _ITEMS = "@items"
 

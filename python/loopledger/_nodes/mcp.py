@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._kernel import node_type
+from .._compile import node_type
 from .ingredients import note_server
 from .mcp_results import value_of
 from .mcp_servers import McpServer
 
 if TYPE_CHECKING:
-    from .._kernel import NodeSetup
+    from .._compile import NodeSetup
 
 
 @node_type

@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .._kernel import did_you_mean
+from .._definition import did_you_mean
 from .._per_run import close_with_run, give_belongings, run_local
 from .._providers.environment import expand, provider_secrets_in
 from .._providers.redaction import is_placeholder, redact
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import httpx2
     from mcp import Client
 
-    from .._kernel import NodeSetup
+    from .._compile import NodeSetup
 
 _AUTH_HEADERS = {"bearer": ("Authorization", "Bearer "), "api_key": ("X-API-Key", "")}
 _MAX_TOOL_PAGES = 100

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from .._kernel import misspelling_of, quote
+from .._definition import misspelling_of, quote
 
 if TYPE_CHECKING:
-    from .._kernel import NodeSetup
+    from .._compile import NodeSetup
 
 
 def refuse_misspelt_override(

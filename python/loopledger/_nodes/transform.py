@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .._compile import node_type
 from .._core import Form, Script
 from .._errors import LoopledgerError
-from .._kernel import node_type
 
 if TYPE_CHECKING:
-    from .._kernel import NodeSetup
+    from .._compile import NodeSetup
 
 
 class ScriptError(LoopledgerError):

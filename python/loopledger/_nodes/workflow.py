@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._compile import node_type
 from .._core import Form
 from .._errors import ChildFailed, InputError, PathError
-from .._kernel import node_type, takes
+from .._executors import takes
 
 if TYPE_CHECKING:
+    from .._compile import NodeSetup
     from .._core import Context, Kept
-    from .._kernel import NodeSetup
 
 
 @node_type(blocking=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._kernel import COMPATIBLE_KIND, PROVIDER_URLS
+from .._definition import COMPATIBLE_KIND, PROVIDER_URLS
 from .protocol import ModelError
 
 # How firmly a request can demand JSON, firmest first.

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+from .._driving import start_daemon
 from .._errors import StoreError
-from .._kernel import start_daemon
 from .batching import Mistaken, batch_on
 from .database import Database, Execute, SyncFailed, Unavailable
 

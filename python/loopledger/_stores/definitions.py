@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._core import Record
 from .._errors import InputError
-from .._kernel import record_number, stored_result
+from .._results import record_number, stored_result
 from .reading import StoredRun
 
 

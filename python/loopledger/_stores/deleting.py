@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .._errors import InputError, StoreError
-from .._kernel import Status
+from .._results import Status
 from . import chats, events, finding, format1, histories, journal, runs, starts
 from .database import Database, Execute
 from .owners import is_dropped

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 
 from .._core import load_json
 from .._errors import InputError
-from .._kernel import Pause, Status, checked_tags
+from .._results import Pause, Status
+from .._runs import checked_tags
 from . import pauses, runs, tags
 from .database import Database, Execute
 from .pauses import PendingPause

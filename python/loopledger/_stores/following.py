@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError
-from .._kernel import Result
+from .._results import Result
 from . import events, reading
 from .database import Database
 from .reading import StoredRun

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._core import load_json
-from .._kernel import Status, digest_of
+from .._results import Status, digest_of
 from . import endings, journal, pauses, runs, starts, states
 from .database import Database, Execute
 from .owners import is_dropped

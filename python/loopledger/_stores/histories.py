@@ -11,7 +11,7 @@ import hashlib
 from itertools import accumulate
 
 from .._core import digest, history_facts, pack_row, pack_value, unpack_rows
-from .._kernel import History
+from .._results import History
 from .database import Database, Execute
 from .journal import CHECKSUM_BYTES
 from .runs import Sealed

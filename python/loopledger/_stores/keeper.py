@@ -12,8 +12,9 @@ import weakref
 from contextlib import suppress
 from typing import Protocol
 
+from .._driving import start_daemon
 from .._errors import StoreError
-from .._kernel import Listener, start_daemon
+from .._results import Listener
 from .database import Database, Execute
 from .owners import Owner
 from .rows import RUNNING

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import InputError, ResumeError, RunCalledOff
-from .._kernel import NewRun, Verdict
+from .._results import NewRun, Verdict
 from . import events, format1, histories, journal, pauses, runs, starts, tags
 from .batching import StatementBatch
 from .database import Execute

@@ -12,8 +12,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._core import Kept, checksum, dump_json
+from .._definition import Field
 from .._errors import AnswerRefused
-from .._kernel import Field, Pause, PauseChange, Verdict, borrowed_classes, checked_answer, read_pause
+from .._results import Pause, PauseChange, Verdict, read_pause
+from .._runs import borrowed_classes, checked_answer
 from .database import Database, Execute
 from .rows import decode, encode, seal, sum_of
 

@@ -8,7 +8,7 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from .._core import unpack_rows
-from .._kernel import FINISHED
+from .._results import FINISHED
 from . import endings, format1, histories, journal, runs, starts, states
 from .database import Database, Execute
 from .rows import INTERRUPTED, QUEUED, RUNNING, SEQUENCE_BITS, RunInfo, encode, positions

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from .._kernel import Terms
+from .._results import Terms
 from . import tags
 from .database import Database, Execute
 from .owners import is_dropped

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._errors import InputError, ResumeError
-from .._kernel import Status
+from .._results import Status
 from . import format1, journal, pauses, runs
 from .commits import Change, commit
 from .database import Database, Execute

@@ -9,9 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .._core import Record
+from .._definition import whole_number
+from .._driving import asyncio_part
 from .._errors import InputError, ResumeError
-from .._kernel import NewRun, Result, asyncio_part, stored_result, whole_number
 from .._once import shared_property
+from .._results import NewRun, Result, stored_result
 from . import deleting, finding, owning, reading, runs, steering, superseding
 from .commits import Change, Committer, commit
 from .database import Execute

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .._errors import StoreError
-from .._kernel import Status
+from .._results import Status
 from .database import Database, Execute
 from .rows import INTERRUPTED, QUEUED, RUNNING, SEQUENCE_BITS, is_run_id
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from .._core import pack_row
 from .._errors import RunCalledOff, StoreError
-from .._kernel import Extras, History, Listener, Status, Terms, Verdict
+from .._results import Extras, History, Listener, Status, Terms, Verdict
 from . import endings, events, histories, journal, pauses, runs, starts, states, tags
 from .commits import Change, Committer, Done, commit
 from .database import Database, Execute, Unavailable

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from .._core import Kept
-from .._kernel import differing_fields
+from .._results import differing_fields
 from .._values.readable import readable, readable_json
 
 _CONTEXT = 2

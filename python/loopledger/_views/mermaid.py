@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .._kernel import Definition, Edge, Graph, Node
+from .._definition import Definition, Edge, Graph, Node
 
 _SHAPES = {
     "start": '(["{}"])',

@@ -10,7 +10,8 @@ from .mermaid import flowchart
 from .summary import summarise
 
 if TYPE_CHECKING:
-    from .._kernel import Definition, Result
+    from .._definition import Definition
+    from .._results import Result
 
 _COLOURS = {"Success": "#187a43", "Paused": "#a86400", "Partial": "#8445cf", "Running": "#3f6fdb"}
 _FAILED = "#cf2f3a"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise
 
-from .._kernel import Result, read_noted, what_changed
+from .._results import Result, read_noted, what_changed
 from .wording import counted
 
 

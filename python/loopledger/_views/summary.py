@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import wording
 
 if TYPE_CHECKING:
-    from .._kernel import Result
+    from .._results import Result
 
 _SHOWN = 40
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ..._compile import node_type
 from ..._core import Form
-from ..._kernel import node_type, takes
+from ..._executors import takes
 from ..._per_run import give_belongings
 from ..._providers.protocol import Message, ModelError, ModelRequest
 from ..ingredients import note_model
@@ -19,8 +20,8 @@ from .tools import Tools
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
+    from ..._compile import NodeSetup
     from ..._core import Context
-    from ..._kernel import NodeSetup
 
 
 @node_type

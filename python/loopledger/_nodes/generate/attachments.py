@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 from ..._providers.protocol import Message, ModelError
 
 if TYPE_CHECKING:
-    from ..._kernel import NodeSetup
+    from ..._compile import NodeSetup
 
 _KIND = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)|(?:\xef\xbb\xbf)?\s*(?P<pdf>%PDF-)",

@@ -11,7 +11,7 @@ from ..._providers.protocol import ModelError, ModelReply
 
 if TYPE_CHECKING:
     from ..._core import Context
-    from ..._kernel import Bill
+    from ..._results import Bill
     from .candidates import Candidate
 
 _ERROR_CHARACTERS = 500

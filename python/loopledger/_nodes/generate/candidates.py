@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._kernel import did_you_mean
+from ..._definition import did_you_mean
 from ..._providers import vendors
 from ..._providers.environment import expand, provider_secrets_in
 from ..._providers.limits import GATES, Limits
@@ -20,7 +20,8 @@ from ..._providers.settings import BadSetting, Settings
 from ..overrides import refuse_misspelt_override
 
 if TYPE_CHECKING:
-    from ..._kernel import Location, NodeSetup
+    from ..._compile import NodeSetup
+    from ..._definition import Location
 
 
 class Candidate(NamedTuple):

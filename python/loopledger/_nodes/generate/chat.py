@@ -11,7 +11,7 @@ from ..._per_run import run_local
 from ..._providers.protocol import Message, ModelError
 
 if TYPE_CHECKING:
-    from ..._kernel import NodeSetup
+    from ..._compile import NodeSetup
 
 _INSTRUCTING = ("system", "developer")
 _SPEAKING = ("user", "assistant")

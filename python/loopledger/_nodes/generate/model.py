@@ -14,8 +14,8 @@ from .billing import note_failure, note_reply
 from .candidates import Candidate, candidates
 
 if TYPE_CHECKING:
+    from ..._compile import NodeSetup
     from ..._core import Context
-    from ..._kernel import NodeSetup
     from .spans import Spans
 
 _log = logging.getLogger("loopledger")

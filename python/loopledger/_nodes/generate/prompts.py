@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core import Classes, Template
-from ..._kernel import did_you_mean
+from ..._definition import did_you_mean
 from ..._providers.protocol import TOOL_MODES, ModelError
 from .output_schema import OutputSchema
 from .schema_forms import build_schema
 
 if TYPE_CHECKING:
-    from ..._kernel import Location, NodeSetup
+    from ..._compile import NodeSetup
+    from ..._definition import Location
 
 _PARTS = ("system_prompt", "user_prompt")
 

@@ -10,7 +10,7 @@ from ..._providers.protocol import to_json
 from .output_schema import BrokenAnswer, OutputSchema
 
 if TYPE_CHECKING:
-    from ..._kernel import Location
+    from ..._definition import Location
 
 Field = Mapping[str, Any]
 Fault = Callable[[str, "Location"], None]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..._kernel import did_you_mean
+from ..._definition import did_you_mean
 from . import schema_fields
 
 if TYPE_CHECKING:
-    from ..._kernel import Location, NodeSetup
+    from ..._compile import NodeSetup
+    from ..._definition import Location
     from .output_schema import OutputSchema
 
 

@@ -9,12 +9,12 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core import keep
-from ..._kernel import did_you_mean
+from ..._definition import did_you_mean
 from ..._providers.protocol import TOOL_MODES, ModelError
 from ..mcp_servers import McpServer
 
 if TYPE_CHECKING:
-    from ..._kernel import Child, NodeSetup
+    from ..._compile import Child, NodeSetup
     from .spans import Spans
 
 _LONGEST_NAME = 64

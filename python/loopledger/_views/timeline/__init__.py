@@ -10,7 +10,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from ..._kernel import Difference
+from ..._results import Difference
 from .background import Background
 from .data import chart_data
 from .values import ValuePages

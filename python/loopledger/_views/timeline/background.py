@@ -8,8 +8,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..._core import path_source
+from ..._definition import Faults, Graph, Source, parse
 from ..._errors import PathError
-from ..._kernel import Faults, Graph, Result, Source, parse
+from ..._results import Result
 from ..resumes import changes_at_resumes
 from .bindings import bindings_read
 

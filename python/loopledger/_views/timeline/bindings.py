@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ... import _core
-from ..._kernel import Result, Source, bindings_plan, whole_lineages
+from ..._compile import bindings_plan
+from ..._definition import Source
+from ..._results import Result, whole_lineages
 
 
 def bindings_read(result: Result, first_definition: str | None) -> dict[str, dict[str, Any]]:
