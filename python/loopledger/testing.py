@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ._providers.protocol import ModelError, ModelReply, ModelRequest, OnToken, to_json
+from ._providers import ModelError, ModelReply, ModelRequest, OnToken, to_json
 from ._replaying import replay
 
 __all__ = ["Scripted", "replay", "tool_call"]

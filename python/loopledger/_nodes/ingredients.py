@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._errors import LoopledgerError
-from .._providers.environment import expand
-from .._providers.vendors import is_model
+from .._providers import expand, is_model
 
 if TYPE_CHECKING:
     from .._compile import NodeSetup

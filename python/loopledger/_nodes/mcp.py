@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._compile import node_type
 from .ingredients import note_server
-from .mcp_results import value_of
-from .mcp_servers import McpServer
+from .mcp_servers import McpServer, value_of
 
 if TYPE_CHECKING:
     from .._compile import NodeSetup

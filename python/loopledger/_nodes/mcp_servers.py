@@ -10,15 +10,16 @@ import importlib
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from pydantic_core import from_json
+
 from .._definition import did_you_mean
 from .._per_run import close_with_run, give_belongings, run_local
-from .._providers.environment import expand, provider_secrets_in
-from .._providers.redaction import is_placeholder, redact
-from .mcp_results import text_of
+from .._providers import expand, is_placeholder, provider_secrets_in, redact
 from .mcp_session import McpError, Session, over_http, over_stdio
 from .overrides import refuse_misspelt_override
 
@@ -64,7 +65,7 @@ class McpServer:
         return server
 
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The tool's result, for `mcp_results`."""
+        """Calls a tool. The result is the protocol's JSON, with `content` and `structuredContent`."""
 
         async def call_tool(client: Client) -> dict[str, Any]:
             reply = await client.call_tool(tool, dict(arguments))
@@ -225,3 +226,28 @@ def _failure(message: str, response: httpx2.Response | None) -> McpError:
         retryable=status in (408, 429) or status >= 500,
         retry_after=float(wait) if wait.isdecimal() else None,
     )
+
+
+def text_of(result: Mapping[str, Any]) -> str:
+    return "\n".join(block["text"] for block in result["content"] if block["type"] == "text")
+
+
+def blocks_of(result: Mapping[str, Any]) -> list[Any] | None:
+    """The content blocks, if they are not all text."""
+    return result["content"] if any(block["type"] != "text" for block in result["content"]) else None
+
+
+def value_of(result: Mapping[str, Any]) -> Any:
+    """The structured result if there is one, else the text (parsed if it is JSON), else the blocks."""
+    text = text_of(result)
+    value: Any = text
+    with suppress(ValueError):
+        value = from_json(text, allow_inf_nan=False)
+    structured = result["structuredContent"]
+    if isinstance(structured, dict) and structured.keys() == {"result"} and structured != value:
+        # Servers wrap what is not an object. Text that holds a JSON object or list is parsed even so.
+        inner = structured["result"]
+        return value if inner == text and isinstance(value, dict | list) else inner
+    if structured is not None:
+        return structured
+    return blocks_of(result) or (value if result["content"] else None)

@@ -1,1 +1,49 @@
 """Language model providers: their settings, their wire formats, and the calls to them."""
+
+from .failures import is_placeholder, redact
+from .limits import GATES, Limits, gate_of
+from .protocol import (
+    TOOL_MODES,
+    Message,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    OnToken,
+    Provider,
+    assistant_message,
+    text_of,
+    to_json,
+)
+from .remote import AskAgain, Remote
+from .services import SELLERS, SERVICES, seller_at
+from .settings import BadSetting, Settings, expand, provider_secrets_in
+from .vendors import adapter_of, is_model
+
+__all__ = [
+    "GATES",
+    "SELLERS",
+    "SERVICES",
+    "TOOL_MODES",
+    "AskAgain",
+    "BadSetting",
+    "Limits",
+    "Message",
+    "ModelError",
+    "ModelReply",
+    "ModelRequest",
+    "OnToken",
+    "Provider",
+    "Remote",
+    "Settings",
+    "adapter_of",
+    "assistant_message",
+    "expand",
+    "gate_of",
+    "is_model",
+    "is_placeholder",
+    "provider_secrets_in",
+    "redact",
+    "seller_at",
+    "text_of",
+    "to_json",
+]

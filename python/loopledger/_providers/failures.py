@@ -10,11 +10,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .protocol import ModelError
-from .redaction import redact
+from .protocol import ModelError, OnToken
 
 MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
+MASK = "[redacted]"
+
+_WITHOUT_TEXT = (int, float, type(None))
 _LONGEST_DETAIL = 1000
 _RETRY_DELAY = re.compile(r"""['"]retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")  # Google's `RetryInfo`
 
@@ -95,3 +97,39 @@ def _retry_after(headers: Mapping[str, str], body: Any) -> float | None:
         return max(email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
     named = _RETRY_DELAY.search(str(body))
     return float(named[1]) if named else None
+
+
+def is_placeholder(key: str) -> bool:
+    """Local servers take any word as a key (`none`, `ollama`). Masking that word would spoil answers."""
+    return len(key) < 8 or (key.isalpha() and len(key) < 16)
+
+
+def redact(value: Any, key: str) -> Any:
+    if isinstance(value, str):
+        return value.replace(key, MASK)
+    if isinstance(value, dict):
+        return {redact(name, key): redact(item, key) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [item if type(item) in _WITHOUT_TEXT else redact(item, key) for item in value]
+    return value
+
+
+class RedactedTokens:
+    """Passes streamed text on, but holds back an end that may be the start of the key."""
+
+    def __init__(self, on_token: OnToken, key: str) -> None:
+        self._on_token = on_token
+        self._key = key
+        self._held = ""
+
+    def __call__(self, token: str) -> None:
+        text = (self._held + token).replace(self._key, MASK)
+        starts = range(max(0, len(text) - len(self._key)), len(text) + 1)
+        cut = next(start for start in starts if self._key.startswith(text[start:]))
+        self._held = text[cut:]
+        if cut:
+            self._on_token(text[:cut])
+
+    def flush(self) -> None:
+        if self._held:
+            self._on_token(self._held)

@@ -9,7 +9,7 @@ not seen as `_unseen`, and `_waiting` has the ids of the tool calls that are pau
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .._errors import LoopledgerError
@@ -99,3 +99,87 @@ def assistant_message(reply: ModelReply) -> Message:
     if reply.native:
         message["_native"] = reply.native
     return message
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's `content`, which is text, null, or a list of parts."""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content or () if part["type"] == "text")
+
+
+_CALLS = ("tool_calls", "tool_call", "tool_use", "function_call")
+_STOPS = {
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token", *_CALLS), "end"),
+    **dict.fromkeys(
+        ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+        "max_tokens",
+    ),
+    **dict.fromkeys(
+        ("content_filter", "content_filtered", "guardrail_intervened", "refusal", "sensitive"), "refusal"
+    ),
+    **dict.fromkeys(("safety", "recitation", "blocklist", "prohibited_content", "spii"), "refusal"),
+    "pause_turn": "pause",
+}
+
+
+def stop_of(reason: str, has_calls: bool) -> str:
+    """A `ModelReply.stop`. A reason that is not known to be good is passed on, and fails the reply."""
+    word = reason.partition(":")[0].strip().lower()  # Gemini: `content_filter: PROHIBITED_CONTENT`
+    if word in _CALLS and not has_calls:
+        return f"{reason}, with no call"
+    return _STOPS.get(word, reason)
+
+
+# What every strict mode takes. With any other keyword the schema is still sent, as a wish.
+_PLAIN = {
+    "type",
+    "properties",
+    "required",
+    "additionalProperties",
+    "items",
+    "enum",
+    "anyOf",
+    "$defs",
+    "$ref",
+    "title",
+    "description",
+}
+
+
+def is_closed(schema: Mapping[str, Any]) -> bool:
+    """Whether it says what each value is. Enforcing an open one would leave its objects empty."""
+    return all(
+        isinstance(part, Mapping)
+        and part.keys() & {"type", "enum", "const", "anyOf", "$ref"}
+        and (
+            part.get("type") != "object" or (part.get("properties") and not part.get("additionalProperties"))
+        )
+        and (part.get("type") != "array" or "items" in part)
+        for part in _parts(schema)
+    )
+
+
+def is_strict(schema: Mapping[str, Any]) -> bool:
+    """Whether OpenAI's strict mode takes it as it is."""
+    return is_closed(schema) and all(
+        part.keys() <= _PLAIN
+        and ("$ref" not in part or len(part) == 1)
+        and (
+            "properties" not in part
+            or ("additionalProperties" in part and {*part.get("required", ())} == {*part["properties"]})
+        )
+        for part in _parts(schema)
+    )
+
+
+def _parts(schema: Any) -> Iterator[Any]:
+    yield schema
+    if isinstance(schema, Mapping):
+        inner = [
+            *schema.get("properties", {}).values(),
+            *schema.get("$defs", {}).values(),
+            *schema.get("anyOf", ()),
+        ]
+        for part in [*inner, schema["items"]] if "items" in schema else inner:
+            yield from _parts(part)

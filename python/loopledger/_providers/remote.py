@@ -8,10 +8,8 @@ import re
 from types import ModuleType
 
 from . import openai_chat, vendors
-from .failures import Failures
-from .protocol import ModelError, ModelReply, ModelRequest, OnToken, to_json
-from .redaction import RedactedTokens, is_placeholder, redact
-from .schemas import is_closed
+from .failures import Failures, RedactedTokens, is_placeholder, redact
+from .protocol import ModelError, ModelReply, ModelRequest, OnToken, is_closed, to_json
 from .services import JSON_MODES
 from .settings import Endpoint, Settings
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from .._definition import COMPATIBLE_KIND, PROVIDER_URLS
 from .protocol import ModelError
@@ -127,3 +128,21 @@ _UNUSUAL = {
 }
 
 SERVICES = {id: _UNUSUAL.get(id) or Service(id) for id in PROVIDER_URLS}
+
+
+# By our ids, those of genai-prices. It has no prices of the other services.
+SELLERS = {
+    **{id: id for id in ("anthropic", "azure", "deepseek", "minimax", "mistral", "openai", "openrouter")},
+    "bedrock": "aws",
+    "gemini": "google",
+    "moonshot": "moonshotai",
+    "vertex": "google",
+    "xai": "x-ai",
+    "zhipu": "zhipuai",
+}
+
+
+def seller_at(url: str | None) -> str | None:
+    """Only the origin, since the rest of a URL may be secret. All that have prices speak HTTPS."""
+    parts = urlsplit(url or "")
+    return f"https://{parts.hostname}" if parts.scheme == "https" else None

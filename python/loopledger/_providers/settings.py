@@ -13,15 +13,42 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .environment import expand, provider_secrets_in
+from .._errors import LoopledgerError
 from .limits import Limits
 from .protocol import ModelError
-from .services import COMPATIBLE, SERVICES, Service
+from .services import COMPATIBLE, SELLERS, SERVICES, Service, seller_at
 
 _TEXT_SETTINGS = ("kind", "api", "base_url", "api_key", "default_model", "region", "project")
 _OPENAI_APIS = ("chat", "responses")
 # A region becomes part of a host's name, so it must be nothing else.
 _REGION = re.compile(r"global|[a-z]+(-[a-z]+)+-?[0-9]+")
+_REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^${}]*))?\}")
+
+# Each of these belongs to one service. The second set is what the SDKs themselves would read.
+_PROVIDER_SECRETS = frozenset(
+    {service.key_variable for service in SERVICES.values()}
+    | {"OPENAI_ADMIN_KEY", "OPENAI_CUSTOM_HEADERS", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"}
+    | {"AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
+)
+
+
+def provider_secrets_in(text: str) -> set[str]:
+    """The variables that `text` reads which hold a built-in provider's credentials."""
+    # Names ignore case on Windows.
+    return {name.upper() for name, _ in _REFERENCE.findall(text)} & _PROVIDER_SECRETS
+
+
+def expand(text: str, place: str) -> str:
+    """`text` with each `${NAME}` or `${NAME:-default}` replaced. A value is never expanded again."""
+
+    def value(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        found = os.environ.get(name) or default
+        if found is None:
+            raise LoopledgerError(f"{place} reads the environment variable {name}, which is not set: set it")
+        return found
+
+    return _REFERENCE.sub(value, text)
 
 
 class BadSetting(ModelError):
@@ -103,6 +130,11 @@ class Settings:
         home = _home_url(self.service, region)
         address = self._parse(self._read("base_url") or home)
         return address, address == _address(home, self.service.api), region
+
+    def seller(self) -> str | None:
+        """Whose prices hold: an id of genai-prices, or the origin of a URL for it to look up."""
+        address, at_home, _ = self.place()
+        return SELLERS.get(self.service.id) if at_home else seller_at(address.base)
 
     def endpoint(self) -> Endpoint:
         address, at_home, region = self.place()

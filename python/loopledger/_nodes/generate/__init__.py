@@ -8,7 +8,7 @@ from ..._compile import node_type
 from ..._core import Form
 from ..._executors import takes
 from ..._per_run import give_belongings
-from ..._providers.protocol import Message, ModelError, ModelRequest
+from ..._providers import Message, ModelError, ModelRequest
 from ..ingredients import note_model
 from .attachments import Attachments
 from .chat import Chat, bind_history, history

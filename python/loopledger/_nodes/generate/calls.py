@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..._core import Kept
 from ..._errors import ChildFailed, ToolError
-from ..._providers.protocol import Message, to_json
+from ..._providers import Message, to_json
 from ..._values.readable import readable
-from ..mcp_results import blocks_of, value_of
+from ..mcp_servers import blocks_of, value_of
 from ..mcp_session import McpError
 from .attachments import media_part
 from .output_schema import STRICT_JSON

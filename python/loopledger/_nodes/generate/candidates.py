@@ -9,14 +9,21 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._definition import did_you_mean
-from ..._providers import vendors
-from ..._providers.environment import expand, provider_secrets_in
-from ..._providers.limits import GATES, Limits
-from ..._providers.protocol import Provider
-from ..._providers.remote import Remote
-from ..._providers.sellers import SELLERS, seller_at, seller_behind
-from ..._providers.services import SERVICES
-from ..._providers.settings import BadSetting, Settings
+from ..._providers import (
+    GATES,
+    SELLERS,
+    SERVICES,
+    BadSetting,
+    Limits,
+    Provider,
+    Remote,
+    Settings,
+    adapter_of,
+    expand,
+    is_model,
+    provider_secrets_in,
+    seller_at,
+)
 from ..overrides import refuse_misspelt_override
 
 if TYPE_CHECKING:
@@ -71,7 +78,7 @@ def _candidate(setup: NodeSetup, choice: Mapping[str, Any], place: Location) -> 
         name,
         settings.limits,
         lambda: (id, settings.endpoint().address),
-        partial(seller_behind, settings),
+        settings.seller,
     )
 
 
@@ -86,8 +93,8 @@ def _of_object(
     """An object takes the place of the entry's server. The entry's limits and `default_model` still hold."""
     name: Callable[[], str | None] = lambda: model  # noqa: E731
     provider, kind, seller = given, provider_id, SELLERS.get(provider_id)
-    if vendors.is_model(given):
-        provider, kind, model = vendors.adapter_of(provider_id, given), given.system, given.model_name
+    if is_model(given):
+        provider, kind, model = adapter_of(provider_id, given), given.system, given.model_name
         seller = seller_at(given.base_url)
     elif not callable(getattr(given, "complete", None)):
         setup.fault(

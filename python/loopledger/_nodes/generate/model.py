@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..._providers.limits import gate_of
-from ..._providers.protocol import ModelError, ModelReply, ModelRequest
-from ..._providers.remote import AskAgain
-from .billing import note_failure, note_reply
+from ..._providers import AskAgain, ModelError, ModelReply, ModelRequest, gate_of
 from .candidates import Candidate, candidates
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
     from ..._core import Context
+    from ..._results import Bill
     from .spans import Spans
 
 _log = logging.getLogger("loopledger")
+
+_ERROR_CHARACTERS = 500
 
 Accept = Callable[[ModelReply], ModelReply]
 """Records a reply, and raises `ModelError` unless it is whole."""
@@ -91,10 +93,10 @@ class Model:
                     tokens = 0
                     continue
                 except asyncio.CancelledError as error:
-                    note_failure(ctx, candidate, sent, error)
+                    _note_failure(ctx, candidate, sent, error)
                     raise
                 except Exception as error:
-                    note_failure(ctx, candidate, sent, error)
+                    _note_failure(ctx, candidate, sent, error)
                     tokens = 0 if isinstance(error, ModelError) and error.status else None
                     return error
                 if not isinstance(reply, ModelReply):
@@ -105,7 +107,7 @@ class Model:
             finally:
                 if gate and booking:
                     gate.leave(booking, tokens)
-            note_reply(ctx, candidate, sent, reply)
+            _note_reply(ctx, candidate, sent, reply)
             try:
                 return accept(reply._replace(provider=candidate.id, model=reply.model or request.model))
             except ModelError as error:
@@ -133,3 +135,29 @@ def _with_advice(error: ModelError) -> ModelError:
         return error
     message = f"{error} (it asks for a wait of {error.retry_after:.0f} s: resume the run then)"
     return ModelError(message, True, error.retry_after, error.status)
+
+
+def _note_reply(ctx: Context, candidate: Candidate, sent: Mapping[str, Any], reply: ModelReply) -> None:
+    model = candidate.model() or reply.model
+    bill: dict[str, Any] = {
+        "provider": candidate.id,
+        "model": model,
+        "answered_by": reply.model != model and reply.model,
+        "seller": candidate.seller(),
+        "at": int(time.time()),
+        "cached_tokens": reply.cached_tokens,
+        "cache_write_tokens": reply.cache_write_tokens,
+    }
+    bill = {name: value for name, value in bill.items() if value}
+    if reply.cost is not None and 0 <= reply.cost < math.inf:
+        bill["cost"] = float(reply.cost)
+    ctx._add_call(reply.input_tokens, reply.output_tokens, bill, sent)
+
+
+def _note_failure(ctx: Context, candidate: Candidate, sent: Mapping[str, Any], error: BaseException) -> None:
+    # Only our own errors are known to hold no key.
+    text = str(error)[:_ERROR_CHARACTERS] if isinstance(error, ModelError) else type(error).__name__
+    bill: Bill = {"provider": candidate.id, "error": text}
+    if model := candidate.model():
+        bill["model"] = model
+    ctx._add_call(0, 0, bill, sent)

@@ -16,9 +16,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from ..._errors import ToolError
-from ..._providers.protocol import to_json
+from ..._providers import to_json
 from ..._values.lazy_annotations import signature_of
-from .validation import checker, problems_of
+from .output_schema import checker, problems_of
 
 Arguments = dict[str, Any]
 

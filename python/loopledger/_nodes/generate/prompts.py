@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core import Classes, Template
 from ..._definition import did_you_mean
-from ..._providers.protocol import TOOL_MODES, ModelError
-from .output_schema import OutputSchema
-from .schema_forms import build_schema
+from ..._providers import TOOL_MODES, ModelError
+from .output_schema import OutputSchema, build_schema
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup

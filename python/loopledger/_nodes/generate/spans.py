@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 
-from ..._providers.protocol import Message, ModelReply, ModelRequest, OnToken, to_json
+from ..._providers import Message, ModelReply, ModelRequest, OnToken, to_json
 from ..._tracing import FrameSpan, execution_key, frame_spans, tracer_of
 
 if TYPE_CHECKING:

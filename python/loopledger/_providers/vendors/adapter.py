@@ -16,8 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from ..._core import thaw
 from ..failures import MALFORMED, Failures, bad_messages
-from ..protocol import ModelError, ModelReply, ModelRequest, OnToken
-from ..schemas import is_closed, is_strict
+from ..protocol import ModelError, ModelReply, ModelRequest, OnToken, is_closed, is_strict
 from .messages import Translator, reply_of
 from .spelling import api_of, profile_of, refuse_dropped, spell
 

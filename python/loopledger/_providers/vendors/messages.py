@@ -18,9 +18,7 @@ from pydantic_ai import messages as ai
 
 from ..._core import thaw
 from ..._per_run import run_local
-from ..chat_stream import text_of
-from ..protocol import Message, ModelError, ModelReply, to_json
-from ..stops import stop_of
+from ..protocol import Message, ModelError, ModelReply, stop_of, text_of, to_json
 from .plain_messages import answer, question, request
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
