@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypedDict, final
 from typing_extensions import TypeVar
 
 from ._compile.scope import Child
-from ._driving.driver import BlockingDriver
+from ._driving import BlockingDriver
 from ._results.checkpoint import Checkpoint
 from ._results.records import NodeInRun
 from ._results.shape import EdgeSpec, NodeSpec

@@ -83,3 +83,21 @@ class AnswerRefused(InputError, ResumeError):
 
 class RunCalledOff(ResumeError):
     """`store.cancel` has ended the run."""
+
+
+class Unkeepable(Exception):
+    """The ledger can't keep a value. The message follows the field's name, so it starts with a verb."""
+
+
+class UnknownType(Unkeepable):
+    """The ledger does not know a value's class. A pydantic model that holds the value may still write it."""
+
+
+class NotRebuilt(LoopledgerError):
+    """A kept object can't be rebuilt as it was."""
+
+    retryable = False
+
+
+class NotLoaded(NotRebuilt):
+    """This process lacks the class or the codec that would rebuild a kept object."""

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
 from ._compile import LoadOptions, Options, compile_workflow
 from ._definition import Source, whole_number
-from ._driving.nesting import blocking_context
-from ._driving.process import MAX_THREADS
-from ._executors.roster import Executors
+from ._driving import MAX_THREADS, blocking_context
+from ._executors import Executors
 from ._results.result import Result
 from ._runs.bare import arun_bare, run_bare
 from ._runs.options import (

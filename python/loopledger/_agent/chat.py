@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._errors import InputError, ResumeError
 from .._results import Checkpoint, Result
-from .._values.readable import readable_json
+from .._values import readable_json
 from .._workflow import Workflow
 from .exchanges import UNSEEN, Message, is_said, native_of, tools_in, undecided_in
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Sequence, Sized
 from typing import Any
 
 from .._definition import quote
-from .._values.names import loaded_class
+from .._values import loaded_class
 from .drafts import Draft
 from .later import IN_A_STEP, Later, json_form, require_own
 from .sites import refusal

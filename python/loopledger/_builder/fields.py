@@ -7,9 +7,7 @@ import enum
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .._values.hints import Hint, Option, field_hints, for_pydantic, is_required_key
-from .._values.lazy_annotations import annotations_of
-from .._values.names import loaded_class
+from .._values import Hint, Option, annotations_of, field_hints, for_pydantic, is_required_key, loaded_class
 from .drafts import Entries
 from .later import json_form
 from .sites import refusal

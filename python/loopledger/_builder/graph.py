@@ -14,8 +14,7 @@ from .._definition import Faults, Source, parse
 from .._errors import PathError
 from .._executors import Roster, name_of_executor, shape_behind
 from .._types import Deps, Input
-from .._values.fixed_fields import is_blurred, is_put_under_result
-from .._values.hints import Hint
+from .._values import Hint, is_blurred, is_put_under_result
 from .._workflow import Workflow
 from .conditions import condition
 from .drafts import Draft, DraftPart, Entries

@@ -6,8 +6,7 @@ import re
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from .._definition import listed, quote
-from .._values.fixed_fields import Access, misread
-from .._values.hints import Hint
+from .._values import Access, Hint, misread
 from .conditions import Condition, Operand, quoted
 from .drafts import Draft
 from .later import IN_A_STEP, Later, json_form, require_own

@@ -7,8 +7,7 @@ import types
 import typing
 from typing import Any
 
-from .._values.hints import Hint, for_pydantic
-from .._values.stand_ins import hints_with_stand_ins
+from .._values import Hint, for_pydantic, hints_with_stand_ins
 from .drafts import Entries
 from .sites import Site, refusal
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._definition import Field
-from .._values.readable import readable_json
+from .._values import readable_json
 from .output import Exit
 from .storage import command
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 import click
 
 from .._core import load_json
-from .._values.readable import readable_json
+from .._values import readable_json
 
 if TYPE_CHECKING:
     from .._results import Result

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._values.readable import readable_json
+from .._values import readable_json
 from .._views import model_calls, wording
 from .._views.resumes import changes_at_resumes
 from .._views.summary import summarise

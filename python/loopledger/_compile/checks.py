@@ -10,8 +10,7 @@ from collections.abc import Container, Iterable, Mapping
 from .. import _core
 from .._definition import Faults
 from .._definition.model import Graph, Location
-from .._executors.ownership import WAYS_OUT, Tenancy
-from .._executors.roster import Roster, keeps_state
+from .._executors import WAYS_OUT, Roster, Tenancy, keeps_state
 from .._results.shape import ROOT
 from .compiled import Compiled
 

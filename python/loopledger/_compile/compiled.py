@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 from .. import _core
 from .._definition import Source, with_fields
 from .._definition.model import Definition, Field
-from .._driving.process import MAX_THREADS
-from .._executors.roster import Roster, qualified_name
+from .._driving import MAX_THREADS
+from .._executors import Roster, qualified_name
 from .._results.shape import ROOT, digest_of
 from .._types import CodecPairs
 from .ingredients import Built, Ingredients
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .._results.course import Course
     from .._results.journals import Journals
     from .._results.starts import Starts
-    from .._values.codecs import Codecs
+    from .._values import Codecs
     from .input_class import InputClass
     from .versions import Versions, Wiring
 
@@ -44,7 +44,7 @@ class Compiled:
         self.codecs = None if options.codecs is None else _codecs(options.codecs)
         self.classes = None if self.codecs is None else _core.Classes(self.codecs)
         if options.max_threads > MAX_THREADS:
-            from .._driving.threads import executor_threads
+            from .._driving import executor_threads
 
             executor_threads.grow_to(options.max_threads)
         self.parts: dict[str, Part] = {}
@@ -173,6 +173,6 @@ class Compiled:
 
 
 def _codecs(pairs: CodecPairs) -> Codecs:
-    from .._values.codecs import Codecs
+    from .._values import Codecs
 
     return Codecs(pairs)

@@ -12,8 +12,7 @@ from .. import _core
 from .._definition import Faults, Source, parse
 from .._definition.model import ErrorHandling, Graph, Location, Node
 from .._errors import DefinitionError
-from .._executors.roster import Executors, Leased, Roster
-from .._executors.signatures import Callee
+from .._executors import Callee, Executors, Leased, Roster
 from .._results.shape import ROOT, EdgeSpec, NodeSpec
 from .checks import check_pauses_keep_state, report_plan_faults, warn_of_single_use
 from .compiled import Compiled

@@ -9,9 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from .._definition.model import Location
-from .._executors.declarations import NodeType, PerRun, Shareable
-from .._executors.ownership import Pool
-from .._executors.roster import Roster
+from .._executors import NodeType, PerRun, Pool, Roster, Shareable
 from .._versions import Snapshot, package_of
 
 Key = str | int

@@ -12,8 +12,8 @@ from .._core import Classes, Kept, keep_mapping
 from .._definition import Faults, with_fields
 from .._definition.model import Field
 from .._errors import InputError
-from .._executors.annotations import Conversion
-from .._values.hints import Hint, field_hints, for_pydantic
+from .._executors import Conversion
+from .._values import Hint, field_hints, for_pydantic
 
 _MOST_PROBLEMS = 20
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from .._executors.declarations import NodeType
+from .._executors import NodeType
 from .setup import NodeSetup
 
 Builder = Callable[[NodeSetup], Callable[..., Any]]

@@ -12,9 +12,7 @@ from .._definition.ignored import check_nothing_is_left_out, check_unread_config
 from .._definition.model import ErrorHandling, Node
 from .._definition.secrets import without_secrets
 from .._definition.wording import listed
-from .._executors.declarations import NodeType
-from .._executors.roster import Entry, Leased
-from .._executors.signatures import Callee, Shape
+from .._executors import Callee, Entry, Leased, NodeType, Shape
 from .._results.shape import BindingSpec, NodeSpec
 from .scope import GraphScope
 
@@ -150,10 +148,10 @@ class NodeCompiler:
         return NodeSpec(node.id, node.type, bindings)
 
     def _add_answer_schema(self, node: Node, schema: dict[str, object]) -> None:
-        from .._values.json_schemas import checker
+        from .._values import schema_checker
 
         try:
-            checker(schema, broken=ValueError)
+            schema_checker(schema, broken=ValueError)
         except ValueError as error:
             self._faults.add((*node.at, "config", "answer_schema"), f"this is no valid JSON Schema: {error}")
         self._compiled.answer_schemas[self._graph.name, node.id] = schema

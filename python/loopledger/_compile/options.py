@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from .._driving.process import MAX_THREADS
+from .._driving import MAX_THREADS
 from .._errors import DefinitionError
-from .._executors.roster import Executors
+from .._executors import Executors
 from .._types import CodecPairs
 
 

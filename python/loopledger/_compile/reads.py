@@ -9,8 +9,8 @@ from .. import _core
 from .._definition import Faults
 from .._definition.model import Location
 from .._definition.wording import listed, quote
-from .._executors.signatures import Shape
-from .._values.fixed_fields import Access, Misread, misread_output
+from .._executors import Shape
+from .._values import Access, Misread, misread_output
 from .scope import GraphScope
 
 # For paths that the core has accepted. A key with an escape ends the part that is checked.

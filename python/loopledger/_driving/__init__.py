@@ -1,8 +1,62 @@
-"""The threads, event loops and timers that a run asks for. What to do next is the extension's decision."""
+"""The threads, event loops and timers that a run asks for. The extension decides what runs next.
 
-from .nesting import blocking_context
-from .process import asyncio_part
-from .stop_signal import StopSignal
-from .threads import start_daemon
+What needs asyncio is in the module `tasks`, which is imported only on first use: see `asyncio_part`.
+"""
 
-__all__ = ["StopSignal", "asyncio_part", "blocking_context", "start_daemon"]
+from .driver import BlockingDriver, StopSignal, ThreadWaker, block_for
+from .nesting import (
+    Reader,
+    background_number,
+    background_threads,
+    blocked_readers,
+    blocked_threads,
+    blocking_context,
+    functions_under_way,
+    need_thread,
+)
+from .threads import MAX_THREADS, after_fork, executor_threads, start_daemon
+from .waits import (
+    GRACE_SECONDS,
+    Blocking,
+    Promise,
+    Soon,
+    Until,
+    Wait,
+    Waiting,
+    asyncio_part,
+    block,
+    finish_anywhere,
+    finish_async,
+    finish_blocking,
+)
+
+__all__ = [
+    "GRACE_SECONDS",
+    "MAX_THREADS",
+    "Blocking",
+    "BlockingDriver",
+    "Promise",
+    "Reader",
+    "Soon",
+    "StopSignal",
+    "ThreadWaker",
+    "Until",
+    "Wait",
+    "Waiting",
+    "after_fork",
+    "asyncio_part",
+    "background_number",
+    "background_threads",
+    "block",
+    "block_for",
+    "blocked_readers",
+    "blocked_threads",
+    "blocking_context",
+    "executor_threads",
+    "finish_anywhere",
+    "finish_async",
+    "finish_blocking",
+    "functions_under_way",
+    "need_thread",
+    "start_daemon",
+]

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import Role, Run
 from .nesting import worker_depth
-from .process import asyncio_part
 from .threads import executor_threads
-from .waits import POLL_SECONDS, Until, Wait, block
+from .waits import POLL_SECONDS, Until, Wait, asyncio_part, block
 
 if TYPE_CHECKING:
     import asyncio
@@ -111,3 +110,26 @@ def new_driver(run: Run, context: Context | None, loop: asyncio.AbstractEventLoo
     context = Context() if context is None else context
     driver: Driver = asyncio_part().LoopDriver(run, context, loop) if loop else BlockingDriver(run, context)
     return driver
+
+
+class StopSignal:
+    def __init__(self) -> None:
+        self._is_set = False
+        self._runs: set[Run] = set()
+
+    def set(self) -> None:
+        self._is_set = True
+        for run in self._runs.copy():
+            _cancel(run)
+
+    def add(self, run: Run) -> None:
+        self._runs.add(run)
+        if self._is_set:
+            _cancel(run)
+
+    def remove(self, run: Run) -> None:
+        self._runs.discard(run)
+
+
+def _cancel(run: Run) -> None:
+    run.cancel("the batch was stopped", True)

@@ -7,7 +7,7 @@ from threading import RLock, get_ident
 from types import CodeType, FrameType
 from typing import NamedTuple, Self
 
-from .process import after_fork
+from .threads import after_fork
 
 
 class Reader(NamedTuple):

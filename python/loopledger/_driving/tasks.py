@@ -16,8 +16,7 @@ from .._core import Children, Run
 from .._errors import LoopledgerError
 from .driver import Driver
 from .nesting import background_number, background_threads, need_thread, worker_depth
-from .process import after_fork
-from .threads import ThreadPool, service_threads, start_daemon, store_threads
+from .threads import ThreadPool, after_fork, service_threads, start_daemon, store_threads
 from .waits import GRACE_SECONDS, Blocking, Promise, Soon, Until, Wait
 
 T = TypeVar("T")

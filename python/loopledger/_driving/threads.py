@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
 
+from .._core import Run, fire_alarms, forget_parents_runs
 from .._errors import LoopledgerError
-from .process import MAX_THREADS, after_fork
+
+MAX_THREADS = 256
+
+
+def after_fork(forget: Callable[[], object]) -> None:
+    """A forked process has none of its parent's threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget)
+
 
 _IDLE_SECONDS = 2.0
 # A thread's stack takes 8 MB of address space, and the allocator reserves more beside it.
@@ -159,3 +169,42 @@ executor_threads = ThreadPool(MAX_THREADS)
 service_threads = ThreadPool(32)
 # A store that is locked holds these, and must not hold those.
 store_threads = ThreadPool(16)
+
+
+_LONGEST_SLEEP = 3600.0
+# Released to wake it. Not a `SimpleQueue`, whose `get` can sleep for ever when its timeout is short.
+_asleep = threading.Lock()
+_on_duty = threading.Lock()
+
+
+def wake_watchdog() -> None:
+    if not _on_duty.locked():
+        start_daemon("loopledger-watchdog", _watch)
+    with suppress(RuntimeError):  # it has been woken already
+        _asleep.release()
+
+
+def perform_elsewhere(run: Run) -> None:
+    """For effects that run an executor's code, which must not hold up other runs' alarms."""
+
+    def perform() -> bool:
+        run.perform_effects()
+        return True
+
+    service_threads.submit(perform, run)
+
+
+def _watch() -> None:
+    if _on_duty.acquire(blocking=False):
+        while True:
+            delay = fire_alarms()
+            _asleep.acquire(timeout=_LONGEST_SLEEP if delay is None else min(delay, _LONGEST_SLEEP))
+
+
+def _forget() -> None:
+    global _asleep, _on_duty
+    _asleep, _on_duty = threading.Lock(), threading.Lock()
+    forget_parents_runs()
+
+
+after_fork(_forget)

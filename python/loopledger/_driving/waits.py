@@ -8,10 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from .nesting import blocking_context
-from .process import asyncio_part
 from .threads import start_daemon
 
 T = TypeVar("T")
@@ -20,6 +21,12 @@ T = TypeVar("T")
 GRACE_SECONDS = 1.0
 # On Windows, Ctrl-C does not end a wait for a lock.
 POLL_SECONDS = 0.05
+
+
+@cache
+def asyncio_part() -> Any:
+    """Returns the module `tasks`, which is imported on first use because asyncio is slow to import."""
+    return import_module(".tasks", __package__)
 
 
 class Blocking(NamedTuple):

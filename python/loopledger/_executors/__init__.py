@@ -1,21 +1,43 @@
 """Executors: how they are declared, called, and kept from carrying state between runs."""
 
+from .conversions import Conversion
 from .declarations import NodeType, PerRun, ResettableExecutor, Shareable, per_run, pool, shareable
-from .ownership import Pool
-from .roster import Roster, name_of_executor, shape_behind
-from .signatures import Callee, takes
+from .lease import Lease
+from .ownership import WAYS_OUT, Party, Pool, Tenancy
+from .roster import (
+    Entry,
+    Executors,
+    Leased,
+    Roster,
+    keeps_state,
+    name_of_executor,
+    qualified_name,
+    shape_behind,
+)
+from .signatures import Callee, Shape, takes
 
 __all__ = [
+    "WAYS_OUT",
     "Callee",
+    "Conversion",
+    "Entry",
+    "Executors",
+    "Lease",
+    "Leased",
     "NodeType",
+    "Party",
     "PerRun",
     "Pool",
     "ResettableExecutor",
     "Roster",
+    "Shape",
     "Shareable",
+    "Tenancy",
+    "keeps_state",
     "name_of_executor",
     "per_run",
     "pool",
+    "qualified_name",
     "shape_behind",
     "shareable",
     "takes",

@@ -10,13 +10,11 @@ from threading import get_ident
 from typing import Any
 
 from .. import _core
-from .._driving.nesting import Reader, need_thread
-from .._driving.waits import Waiting, finish_anywhere
+from .._driving import Reader, Waiting, finish_anywhere, need_thread
 from .._errors import LoopledgerError
-from .annotations import only_argument
-from .deadlocks import Party, streams
+from .conversions import only_argument
 from .declarations import ResettableExecutor, not_poolable
-from .ownership import Claim, Pool
+from .ownership import Claim, Party, Pool, streams
 from .roster import Leased, Roster, keeps_state
 from .signatures import Callee, Shape, shape_of
 

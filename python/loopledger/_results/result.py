@@ -11,7 +11,7 @@ from .. import _core
 from .._definition import did_you_mean
 from .._definition.model import Field
 from .._errors import InputError, LoopledgerError, ResumeError
-from .._executors.roster import Roster
+from .._executors import Roster
 from .checkpoint import Checkpoint
 from .shape import ROOT, GraphShape, skeleton
 from .status import FINISHED, WENT_WELL, Status

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from .._compile import Compiled
 from .._core import Run
-from .._driving.nesting import blocking_context
-from .._driving.process import asyncio_part
+from .._driving import asyncio_part, blocking_context
 from .._results.result import LiveResult, Result
 from .._results.status import Status
 

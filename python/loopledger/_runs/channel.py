@@ -9,8 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .._core import Event
-from .._driving.process import asyncio_part
-from .._driving.threads import executor_threads
+from .._driving import asyncio_part, executor_threads
 from .._errors import InputError
 from .job import Job
 

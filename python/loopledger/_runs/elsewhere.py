@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .._driving.waits import GRACE_SECONDS
+from .._driving import GRACE_SECONDS
 from .._errors import StoreError
 from .job import Job
 

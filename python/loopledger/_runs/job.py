@@ -16,12 +16,9 @@ from typing import TYPE_CHECKING, Any, cast
 from .._compile import Compiled
 from .._core import Run
 from .._definition import whole_number
-from .._driving.driver import block_for
-from .._driving.process import asyncio_part
-from .._driving.waits import Blocking, Until, Waiting, finish_async, finish_blocking
+from .._driving import Blocking, Until, Waiting, asyncio_part, block_for, finish_async, finish_blocking
 from .._errors import LoopledgerError
-from .._executors.deadlocks import Party
-from .._executors.lease import Lease
+from .._executors import Lease, Party
 from .._results.result import LiveResult, Result, raise_if_failed
 from .._results.status import WENT_WELL, Status
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 from .._compile import Compiled
 from .._core import Run
 from .._definition import whole_number
-from .._driving.nesting import blocking_context
+from .._driving import blocking_context
 from .._errors import InputError
 from .._results.course import Course
 from .._results.journals import JournaledRun, JournalWriter, NewRun, Terms
@@ -34,7 +34,7 @@ from .reusing import given_reusing, replay_steps_of, take_steps_from
 from .upgrading import Position, obstacles_to
 
 if TYPE_CHECKING:
-    from .._driving.stop_signal import StopSignal
+    from .._driving import StopSignal
     from .._stores import Store
 
 

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._compile import Compiled
 from .._core import Run, dump_json
-from .._driving.process import asyncio_part
-from .._driving.waits import GRACE_SECONDS, Blocking, Promise, Soon, Until, Waiting, block
+from .._driving import GRACE_SECONDS, Blocking, Promise, Soon, Until, Waiting, asyncio_part, block
 from .._errors import AnswerAtStake, InputError, LoopledgerError, RunCalledOff
 from .._once import shared_property
 from .._results.journals import Extras, History, Journals, JournalWriter, NewRun, Terms, Verdict

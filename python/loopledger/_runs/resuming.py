@@ -10,7 +10,7 @@ from .. import _core
 from .._compile import Compiled
 from .._definition import did_you_mean, field_changes
 from .._definition.model import Field
-from .._driving.waits import GRACE_SECONDS
+from .._driving import GRACE_SECONDS
 from .._errors import InputError, ResumeError, RunMovedOn
 from .._results.checkpoint import Checkpoint
 from .._results.course import Course
@@ -341,10 +341,10 @@ def checked_answer(
     given = _core.keep_mapping(answer, "the answer", classes)
     changes = field_changes(fields, given.outline(), "answer", closed=bool(fields))
     if schema:
-        from .._values.json_schemas import checker
+        from .._values import schema_checker
 
         present = {name: value for name, value in _core.strict(given.plain()).items() if value is not None}
-        if problem := checker(schema, broken=InputError)(present):
+        if problem := schema_checker(schema, broken=InputError)(present):
             raise InputError(f"the answer is refused: {problem}")
     # A field that was left out must not blank the question's output of the same name.
     return given.updated(

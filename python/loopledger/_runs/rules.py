@@ -11,7 +11,7 @@ from .._compile import Compiled
 from .._definition import did_you_mean
 from .._definition.model import Node
 from .._errors import InputError
-from .._executors.roster import Leased
+from .._executors import Leased
 from .._results.stages import hashes_of
 from .._results.starts import Noted, read_noted
 from .options import names_in

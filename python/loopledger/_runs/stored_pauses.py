@@ -23,7 +23,7 @@ def borrowed_classes(marks: Iterable[Sequence[str]] | None) -> Classes | None:
     """For an answer that is given with no workflow at hand. The pause notes which codecs its own has."""
     if not marks:
         return None
-    from .._values.codecs import borrowed
+    from .._values import borrowed
 
     return Classes(borrowed(marks))
 

@@ -7,8 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Generator
 from threading import get_ident
 from typing import Any
 
-from .._driving.driver import ThreadWaker
-from .._driving.nesting import Reader
+from .._driving import Reader, ThreadWaker
 from .._errors import LoopledgerError
 from .._results.result import Result, raise_if_failed
 from .._types import AnyEvent

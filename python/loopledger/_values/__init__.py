@@ -3,3 +3,52 @@
 An object is kept as its *form*, which paths and conditions see, and a *note*: its class's name, and the
 details that the form lacks.
 """
+
+from .codecs import Codecs, borrowed
+from .fixed_fields import Access, Misread, is_blurred, is_put_under_result, misread, misread_output
+from .hints import (
+    Hint,
+    Option,
+    StandIn,
+    annotations_of,
+    classes_within,
+    field_hints,
+    for_pydantic,
+    forward_annotations_of,
+    hints_with_stand_ins,
+    is_required_key,
+    resolved,
+    signature_of,
+)
+from .json_data import readable, readable_json, schema_checker
+from .models import Dumped
+from .names import Finder, loaded_class
+
+__all__ = [
+    "Access",
+    "Codecs",
+    "Dumped",
+    "Finder",
+    "Hint",
+    "Misread",
+    "Option",
+    "StandIn",
+    "annotations_of",
+    "borrowed",
+    "classes_within",
+    "field_hints",
+    "for_pydantic",
+    "forward_annotations_of",
+    "hints_with_stand_ins",
+    "is_blurred",
+    "is_put_under_result",
+    "is_required_key",
+    "loaded_class",
+    "misread",
+    "misread_output",
+    "readable",
+    "readable_json",
+    "resolved",
+    "schema_checker",
+    "signature_of",
+]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from .errors import Unkeepable
+from .._errors import Unkeepable
 
 _LARGEST = 1 << 30
 

@@ -14,8 +14,7 @@ from typing import Any
 from zlib import crc32
 
 from .. import _core
-from .._errors import InputError
-from .errors import NotRebuilt
+from .._errors import InputError, NotRebuilt
 
 _NO_STATE = ("__dict__", "__weakref__", "__orig_class__")
 _MOST_PARTS = 10_000_000  # without a memo, parts that are shared count each time

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from .._core import checksum
-from .._errors import DefinitionError
+from .._errors import DefinitionError, NotLoaded, NotRebuilt, Unkeepable
 from .._types import CodecPairs
-from .errors import NotLoaded, NotRebuilt, Unkeepable
 from .names import name_of
 
 _KEPT_AS_THEY_ARE = (object, type(None), bool, int, float, str, bytes, list, tuple, dict)

@@ -1,5 +1,6 @@
 """Which fields a value of an annotation can have, as paths see them."""
 
+import dataclasses
 import datetime
 import enum
 from collections import abc
@@ -8,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .hints import Hint, Option, field_hints
+from .models import ModelWay
 from .names import loaded_class
 
 Access = str | int
@@ -153,15 +155,11 @@ def _members(kind: Any) -> dict[str, Hint] | None:
     if kind is None or issubclass(kind, enum.Enum | abc.Mapping):
         return None
     if issubclass(kind, loaded_class("pydantic.main", "BaseModel")):
-        from .models import ModelWay
-
         if not kind.model_fields or not (way := ModelWay(kind)).has_fixed_fields:
             return None
         hints = {name: hint for name, hint in field_hints(kind).items() if name not in way.serialized}
         names = [*way.fields, *kind.model_computed_fields]
     elif hasattr(kind, "__dataclass_fields__"):
-        import dataclasses
-
         hints, names = field_hints(kind), [field.name for field in dataclasses.fields(kind)]
     else:
         return None

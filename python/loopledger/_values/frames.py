@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
+from weakref import ref
 
 import numpy
 import pandas
 
 from .._core import keep
-from .._errors import InputError
-from . import arrow
-from .errors import Unkeepable
+from .._errors import InputError, Unkeepable
+from .._once import shared_property
+from .attributes import digest_or_class
+from .json_data import readable
+from .tables import from_column, read
 
 Parts = dict[str, Any]
 
@@ -78,7 +82,7 @@ def _column_parts(column: Any) -> Parts:
     if not isinstance(dtype, numpy.dtype):
         with suppress(ImportError, TypeError, ValueError, NotImplementedError):
             return {
-                "arrow": arrow.from_column(column.array),
+                "arrow": from_column(column.array),
                 "dtype": _name_of(dtype),
                 "is_arrow": isinstance(dtype, pandas.ArrowDtype),
             }
@@ -114,7 +118,7 @@ def _column(parts: Parts) -> Any:
         dtype = pandas.StringDtype(parts["storage"], *([numpy.nan] if dtype == "str" else []))
     if "items" in parts:
         return pandas.Series(numpy.fromiter(parts["items"], object, len(parts["items"])), dtype=dtype)
-    table = arrow.read(parts["arrow"])
+    table = read(parts["arrow"])
     if parts["is_arrow"]:
         return pandas.Series(pandas.arrays.ArrowExtensionArray(table["c"]))
     if not table.schema.metadata:
@@ -163,3 +167,62 @@ def _index(parts: Parts) -> Any:
     if parts["freq"]:
         index.freq = _offset(*parts["freq"])
     return index
+
+
+class PandasSource:
+    """A call gets a shallow copy, which pandas copies in earnest before anything is written to it."""
+
+    def __init__(self, parts: dict[str, Any]) -> None:
+        self._parts = parts
+        self._lent: dict[int, tuple[ref[Any], list[Any], Any]] = {}
+
+    def own(self) -> Any:
+        return build(self._parts)
+
+    def rows(self) -> Any:
+        return readable(rows(self.own()))
+
+    @shared_property
+    def _shared(self) -> Any:
+        """None if a shallow copy would not keep calls apart."""
+        can_share = copies_on_write() and not has_mutable_cells(self._parts)
+        return build(deepcopy(self._parts)) if can_share else None
+
+    @shared_property
+    def _pristine(self) -> Any:
+        return self.own()
+
+    def lend(self) -> Any:
+        if self._shared is None:
+            return build(deepcopy(self._parts))
+        table, lent = self._shared.copy(deep=False), self._lent
+        key = id(table)
+        lent[key] = ref(table, lambda _: lent.pop(key, None)), _pieces(table), _labels(table)
+        return table
+
+    def has_lent(self, table: Any) -> bool:
+        """Whether it is one of ours, and still as it was."""
+        if id(table) not in self._lent:
+            return False
+        _, then, labels = self._lent[id(table)]
+        now = _pieces(table)
+        return [*map(id, then)] == [*map(id, now)] and _labels(table) == labels
+
+    def is_intact(self) -> bool:
+        return self._shared is None or bool(self._shared.equals(self._pristine))
+
+
+def _pieces(table: Any) -> list[Any]:
+    """Any change that pandas makes replaces one of these."""
+    blocks = getattr(getattr(table, "_mgr", None), "blocks", None)
+    return [object()] if blocks is None else [*table.axes, *(block.values for block in blocks)]
+
+
+def _labels(table: Any) -> Any:
+    """All that can be set in place."""
+    return (
+        [([*axis.names], getattr(axis, "freq", None)) for axis in table.axes],
+        table.name if table.ndim == 1 else None,
+        digest_or_class(table.attrs) if table.attrs else None,
+        table.flags.allows_duplicate_labels,
+    )

@@ -1,9 +1,14 @@
 """What an annotation asks for."""
 
+from __future__ import annotations
+
 import collections
+import dataclasses
 import datetime
 import enum
+import inspect
 import re
+import sys
 import types
 import typing
 from collections import abc
@@ -13,9 +18,74 @@ from functools import cached_property, partial
 from keyword import iskeyword
 from typing import Any, Literal, NamedTuple
 
-from .lazy_annotations import annotations_of
 from .names import loaded_class
-from .stand_ins import Anything, StandIn, hints_with_stand_ins
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    _LENIENTLY: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
+
+    def annotations_of(holder: Any) -> Any:
+        """All as text, if one can't be evaluated."""
+        try:
+            return holder.__annotations__
+        except (NameError, AttributeError):
+            return get_annotations(holder, format=Format.STRING)
+
+    def forward_annotations_of(function: Any) -> Any:
+        """As its signature has them: a name that is not defined is a `ForwardRef`."""
+        return get_annotations(function, format=Format.FORWARDREF)
+
+else:
+    _LENIENTLY: dict[str, Any] = {}
+
+    def annotations_of(holder: Any) -> Any:
+        return holder.__annotations__
+
+    forward_annotations_of = annotations_of
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    return inspect.signature(function, **_LENIENTLY)
+
+
+class StandIn(type):
+    """In the place of a class. Instances of any class of its name, or of a subclass, are its own."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return cls is Anything or any(base.__name__ == cls.__name__ for base in type(value).__mro__)
+
+    def __getitem__(cls, _: object) -> StandIn:
+        return cls
+
+    def __getattr__(cls, name: str) -> StandIn:
+        """It may stand for a module."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return StandIn(name, (), {})
+
+    def __get_pydantic_core_schema__(cls, *_: object) -> dict[str, str]:
+        return {"type": "any"}
+
+
+Anything = StandIn("Anything", (), {})
+"""For a protocol, which can't tell its instances."""
+
+
+def hints_with_stand_ins(owner: Any, names: dict[str, Any] | None = None, **options: bool) -> dict[str, Any]:
+    """Like `typing.get_type_hints`, but gives nothing for what it can't make sense of."""
+    missing: dict[str, Any] = {}
+    while True:
+        try:
+            return typing.get_type_hints(owner, names, missing or None, **options)
+        except NameError as error:
+            if not error.name or error.name in missing:
+                return {}
+            standard = getattr(abc, error.name, None) or getattr(typing, error.name, None)
+            missing[error.name] = standard or StandIn(error.name, (), {})
+        except Exception:
+            return {}
+
 
 Need = Literal["array", "binary", "notes", "anything"]
 """Which values must be converted: an array; whatever holds one; whatever holds an object; or all."""
@@ -46,8 +116,8 @@ class Option(NamedTuple):
     """One member of a union."""
 
     kind: type | None  # None for anything
-    arguments: tuple["Hint", ...] = ()
-    members: dict[str, "Hint"] | None = None  # of a TypedDict
+    arguments: tuple[Hint, ...] = ()
+    members: dict[str, Hint] | None = None  # of a TypedDict
     repeats: bool = True  # its one argument is that of all its items
     typed_dict: type | None = None
 
@@ -56,10 +126,10 @@ class Option(NamedTuple):
         return "None" if self.kind is type(None) else getattr(self.typed_dict or self.kind, "__name__", "Any")
 
     @property
-    def key(self) -> "Hint":
+    def key(self) -> Hint:
         return self.arguments[0] if self.arguments else _ANY
 
-    def member(self, key: Any) -> "Hint":
+    def member(self, key: Any) -> Hint:
         return self.arguments[-1] if self.arguments else (self.members or {}).get(key, _ANY)
 
     def fits(self, value: Any) -> bool:
@@ -117,7 +187,7 @@ class Hint:
         return isinstance(value, self._bare) or any(option.fits(value) for option in self.options)
 
     @cached_property
-    def item(self) -> "Hint | None":
+    def item(self) -> Hint | None:
         """That of its items, if a list can only be meant as a list."""
         option = self._only(_LISTS)
         return option and (option.arguments[0] if option.arguments else _ANY)
@@ -222,8 +292,6 @@ def for_pydantic(kind: Any) -> Any:
     """The class, or a dataclass for a TypedDict, less the members that hold one: those are not validated."""
     if not hasattr(kind, "__required_keys__"):
         return kind
-    import dataclasses
-
     fields = []
     for name, hint in hints_with_stand_ins(kind, include_extras=True).items():
         while getattr(typing.get_origin(hint), "__name__", None) in ("Required", "NotRequired", "ReadOnly"):

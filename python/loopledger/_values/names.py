@@ -9,7 +9,7 @@ from contextlib import suppress
 from weakref import ref
 from zlib import crc32
 
-from .errors import NotLoaded, NotRebuilt
+from .._errors import NotLoaded, NotRebuilt
 
 _ROOT_MODULES = ("builtins", "abc", "enum", "typing", "pydantic.main", "pydantic.root_model")
 _SIGNS = re.compile("#|<(?!locals>)")

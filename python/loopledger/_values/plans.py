@@ -5,17 +5,24 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator, MappingView, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 from .._core import Layout
-from .attributes import added_attributes, digest_or_class, signature
-from .codecs import Codecs
-from .data_classes import DataclassWay
-from .errors import Unkeepable, UnknownType
-from .models import Dumped, ModelWay
-from .names import loaded_class, noted_name
-from .simple import Way, filled_set, way_of
+from .._errors import NotRebuilt, Unkeepable, UnknownType
+from .attributes import (
+    added_attributes,
+    attributes_beyond,
+    digest_or_class,
+    require_equal,
+    signature,
+    slots_of,
+)
+from .codecs import Codecs, decoded
+from .models import DataclassWay, Dumped, ModelWay
+from .names import Finder, loaded_class, noted_name
+from .standard_types import Way, filled_set, way_of
+from .tables import ArrowSource, write
 
 Parts = tuple[str, object, object]
 """A value's kind, its note and its form."""
@@ -78,8 +85,6 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
 
         return ClassPlan(kind, Layout.Table, lambda table: ("table", parts_of(table), len(table)))
     if kind in (*loaded_class("pyarrow", "Table"), *loaded_class("pyarrow", "RecordBatch")):
-        from .arrow import write
-
         type_name = "arrow" if kind.__name__ == "Table" else "batch"
         return ClassPlan(
             kind, Layout.Table, lambda table: ("table", {"type": type_name, "ipc": write(table)}, len(table))
@@ -152,3 +157,68 @@ def _refuse(value: object) -> NoReturn:
     if hasattr(value, "__await__"):
         way_out = "Await it first"
     raise UnknownType(f"is of type {type(value).__name__}, which the ledger can't keep. {way_out}")
+
+
+Details = dict[str, Any]
+
+
+def rebuild(kind: type, details: Details | None, form: Any) -> Any:
+    try:
+        return _rebuilder(kind)(form, details or {})
+    except NotRebuilt:
+        raise
+    except Exception as error:
+        raise NotRebuilt(f"a {kind.__name__} could not be rebuilt: {error!r}") from error
+
+
+@lru_cache(maxsize=1024)
+def _rebuilder(kind: type) -> Callable[[Any, Details], Any]:
+    if kind is Dumped:
+        return lambda _, details: details["value"]
+    if with_fields := way_with_fields(kind):
+        return with_fields.rebuild
+    if issubclass(kind, loaded_class("numpy", "ndarray")):
+        from .arrays import as_subclass
+
+        return partial(_checked, as_subclass, kind)
+    if issubclass(kind, set | frozenset):
+        return partial(_checked, filled_set, kind)
+    if way := way_of(kind):
+        return partial(_checked, way.rebuild, kind)
+    raise NotRebuilt(f"{kind.__name__} is no longer a class that the ledger can rebuild")
+
+
+def _checked(build: Callable[[type, Any, Details], Any], kind: type, form: Any, details: Details) -> Any:
+    made = build(kind, form, details)
+    if "attributes" in details:
+        require_equal(kind, details["attributes"], signature(attributes_beyond(made, (), [*slots_of(kind)])))
+    return made
+
+
+def rebuild_set(note: str | list[Any], members: list[Any], finder: Finder) -> Any:
+    if note == "set":
+        return set(members)
+    name, details = (note, None) if isinstance(note, str) else note
+    return rebuild(finder[name], details, members)
+
+
+def decode(note: list[Any], form: Any, codecs: Codecs | None, purpose: str) -> Any:
+    """`purpose` is "read_only", "own" or "lists"."""
+    if note[0] == "codec":
+        return decoded(note[1], note[2], form, codecs)
+    import numpy
+
+    from . import arrays
+
+    array = numpy.ma.MaskedArray(**note[1]) if note[0] == "masked" else arrays.rebuild(note[1], form)
+    array.flags.writeable = purpose != "read_only"
+    return array.tolist() if purpose == "lists" else array
+
+
+def open_table(parts: dict[str, Any]) -> object:
+    """Returns the source from which a kept table is handed out."""
+    if "ipc" in parts:
+        return ArrowSource(parts)
+    from .frames import PandasSource
+
+    return PandasSource(parts)

@@ -21,7 +21,7 @@ from types import (
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._values.lazy_annotations import annotations_of
+from .._values import annotations_of
 from .origins import Written, assigns_globals, names_in, package_of
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...), range})

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core import Kept
 from .._results import differing_fields
-from .._values.readable import readable, readable_json
+from .._values import readable, readable_json
 
 _CONTEXT = 2
 _SHOWN_LINES = 80

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._values.readable import readable_json
+from .._values import readable_json
 from . import wording
 
 RECURRING = ("settings", "system", "tools", "schema")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._values.readable import readable
+from .._values import readable
 
 
 def counted(number: int, noun: str) -> str:

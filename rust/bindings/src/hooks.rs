@@ -12,9 +12,9 @@ pyo3::import_exception!(loopledger._errors, ResumeError);
 pyo3::import_exception!(loopledger._errors, AnswerAtStake);
 pyo3::import_exception!(loopledger._errors, ChildFailed);
 pyo3::import_exception!(loopledger._errors, ToolError);
-pyo3::import_exception!(loopledger._values.errors, Unkeepable);
-pyo3::import_exception!(loopledger._values.errors, UnknownType);
-pyo3::import_exception!(loopledger._values.errors, NotLoaded);
+pyo3::import_exception!(loopledger._errors, Unkeepable);
+pyo3::import_exception!(loopledger._errors, UnknownType);
+pyo3::import_exception!(loopledger._errors, NotLoaded);
 pyo3::import_exception!(asyncio, CancelledError);
 
 macro_rules! hooks {
@@ -31,15 +31,15 @@ macro_rules! hooks {
 hooks! {
     plan_for in "loopledger._values.plans";
     loaded_classes in "loopledger._values.names";
-    rebuild in "loopledger._values.rebuilding";
-    rebuild_set in "loopledger._values.rebuilding";
-    decode in "loopledger._values.rebuilding";
-    open_table in "loopledger._values.tables";
-    bad_variable in "loopledger._executors.annotations";
+    rebuild in "loopledger._values.plans";
+    rebuild_set in "loopledger._values.plans";
+    decode in "loopledger._values.plans";
+    open_table in "loopledger._values.plans";
+    bad_variable in "loopledger._executors.conversions";
     checkpoint_from_text in "loopledger._results.checkpoint";
     executions_of in "loopledger._results.records";
     new_driver in "loopledger._driving.driver";
     await_children in "loopledger._driving.tasks";
-    perform_elsewhere in "loopledger._driving.watchdog";
-    wake_watchdog in "loopledger._driving.watchdog";
+    perform_elsewhere in "loopledger._driving.threads";
+    wake_watchdog in "loopledger._driving.threads";
 }

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..._core import Kept
 from ..._errors import ChildFailed, ToolError
 from ..._providers import Message, to_json
-from ..._values.readable import readable
+from ..._values import readable
 from ..mcp_servers import blocks_of, value_of
 from ..mcp_session import McpError
 from .attachments import media_part

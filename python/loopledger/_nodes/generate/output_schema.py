@@ -17,7 +17,7 @@ import pydantic
 from ..._core import Classes, Kept, keep_mapping, thaw
 from ..._definition import did_you_mean
 from ..._providers import ModelError, to_json
-from ..._values import json_schemas
+from ..._values import schema_checker
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
@@ -113,7 +113,7 @@ def build_schema(
 
 def checker(schema: Mapping[str, Any], *, closed: bool) -> Callable[[Any], str | None]:
     """A function that tells the model what is wrong with its JSON, or gives None."""
-    return json_schemas.checker(schema, broken=ModelError, closed=closed)
+    return schema_checker(schema, broken=ModelError, closed=closed)
 
 
 def problems_of(error: pydantic.ValidationError) -> str:

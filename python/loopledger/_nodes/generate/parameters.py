@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from ..._errors import ToolError
 from ..._providers import to_json
-from ..._values.lazy_annotations import signature_of
+from ..._values import signature_of
 from .output_schema import checker, problems_of
 
 Arguments = dict[str, Any]

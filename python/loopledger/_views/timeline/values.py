@@ -7,7 +7,7 @@ import json
 import zlib
 from typing import Any
 
-from ..._values.readable import readable
+from ..._values import readable
 
 _PAGE_CHARACTERS = 256 * 1024
 _LARGE = 200

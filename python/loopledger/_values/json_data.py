@@ -1,22 +1,39 @@
-"""What is wrong with a value, by a JSON Schema."""
+"""Values as JSON for people, which can show whatever a reader of the ledger was handed."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jsonschema
-import referencing
-import referencing.exceptions
+from .._core import strict
+from .._errors import InputError
 
 
-def checker(
+def readable(value: Any) -> Any:
+    """As strict JSON data. What has no such form, as a period or a codec's object, is given as its text."""
+    try:
+        return strict(value)
+    except InputError:
+        if isinstance(value, dict):
+            return {key if isinstance(key, str) else str(key): readable(each) for key, each in value.items()}
+        return [*map(readable, value)] if isinstance(value, list) else str(value)
+
+
+def readable_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(readable(value), ensure_ascii=False, indent=indent)
+
+
+def schema_checker(
     schema: Mapping[str, Any], *, broken: type[Exception], closed: bool = False
 ) -> Callable[[Any], str | None]:
     """A function that tells what is wrong with a value. Raises ValueError for an invalid schema.
 
     The function raises `broken` if it comes to a `$ref` that leads nowhere.
     """
+    import jsonschema  # slow to import, and few workflows have a schema
+    import referencing.exceptions
+
     validator_class = jsonschema.validators.validator_for(schema)
     try:
         validator_class.check_schema(dict(schema))

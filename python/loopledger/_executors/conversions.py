@@ -8,12 +8,8 @@ from functools import cached_property
 from typing import Any, get_args, get_origin
 
 from .._core import Converter, Kept
-from .._errors import InputError
-from .._values.errors import NotLoaded, NotRebuilt
-from .._values.hints import Hint, classes_within, resolved
-from .._values.lazy_annotations import signature_of
-from .._values.names import Finder, loaded_class
-from .._values.stand_ins import StandIn
+from .._errors import InputError, NotLoaded, NotRebuilt
+from .._values import Dumped, Finder, Hint, StandIn, classes_within, loaded_class, resolved, signature_of
 
 _WITHOUT_FLOATS = {int, str, bool, type(None)}
 
@@ -151,8 +147,6 @@ class Conversion:
         """Plain data, but for the objects that the annotation knows, which need no second validation."""
         if not value.has_notes:
             return value.plain()
-        from .._values.models import Dumped
-
         kind, is_wanted = self._class_of(value)
         if (is_wanted and not (kind and issubclass(kind, tuple | Mapping))) or kind is Dumped:
             exact = value.exact(self.finder)
