@@ -4,6 +4,7 @@ import socket
 import pytest
 
 from .server import ModelServer
+from .vendors import VENDORS
 
 _SDK_PREFIXES = ("OPENAI_", "ANTHROPIC_", "AWS_", "AZURE_", "GOOGLE_", "MISTRAL_", "OTEL_")
 
@@ -55,6 +56,11 @@ def kind(request):
 @pytest.fixture
 def provider(server, kind):
     return {"kind": kind, "base_url": server.url}
+
+
+@pytest.fixture(params=VENDORS)
+def vendor(request):
+    return request.param
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

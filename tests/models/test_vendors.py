@@ -18,43 +18,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from .flows import ANSWER, asking, data_of, definition, outputs, streamed
 from .protocols import anthropic_reply, openai_reply
 from .server import Raw, Say, fail
-
-KEY = "sk-test/7f3a9c1e5b2d4068"
-PDF = b"%PDF-1.7 a document"
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
-ONCE = {"retry": 0}
-TWICE = {"retry": 1, "retry_delay_ms": 0}
-ADD = {"tools": [{"name": "add", "ref": "add"}], "executors": {"add": lambda a: a + 1}}
-# Settings, a model that the library knows, and the path of a request.
-VENDORS = {
-    "openai": ({"api": "responses"}, "gpt-5.2", "/v1/responses"),
-    "azure": ({}, "my-deployment", "/openai/v1/responses"),
-    "anthropic": ({}, "claude-opus-5-5", "/v1/messages"),
-    "openrouter": ({}, "openai/gpt-5.2", "/v1/chat/completions"),
-    "mistral": ({}, "mistral-large-latest", "/v1/chat/completions"),
-    "bedrock": (
-        {"region": "eu-west-1"},
-        "anthropic.claude-sonnet-4-5-20250929-v1:0",
-        "/model/anthropic.claude",
-    ),
-    "vertex": ({}, "gemini-3-pro-preview", "/v1beta1/publishers/google/models/gemini-3-pro-preview:"),
-}
-
-
-@pytest.fixture(params=VENDORS)
-def vendor(request):
-    return request.param
-
-
-def url_of(server, vendor):
-    return server.url.removesuffix("/v1") if vendor in ("azure", "bedrock", "vertex") else server.url
-
-
-def calling(server, vendor, config=None, **options):
-    settings, model, _ = VENDORS[vendor]
-    entry = {"kind": vendor, "base_url": url_of(server, vendor), "api_key": KEY, **settings}
-    options.setdefault("template", {"config": config or {}})
-    return asking(entry, **{"model": model, **options})
+from .vendors import ADD, KEY, ONCE, TWICE, VENDORS, calling, url_of
 
 
 def test_a_tool_round_goes_back_with_its_signed_reasoning(server, vendor, stream):
@@ -325,14 +289,6 @@ def test_a_schema_and_a_forced_tool(server, vendor):
     assert "auto" not in forced and "auto" in free
 
 
-def test_files_and_images(server, vendor):
-    server.script("ok")
-    pdf, png = (base64.b64encode(data).decode() for data in (PDF, PNG))
-    calling(server, vendor, files=["input.pdf"], images=["input.png"]).run({"pdf": pdf, "png": png})
-    sent = json.dumps(server.bodies[0])
-    assert pdf in sent and png in sent and "pdf" in sent
-
-
 def test_a_chat_moves_between_vendors_without_their_reasoning(server, vendor):
     server.script(Say(calls=[("add", {"a": 41})], thinking="private"), "done", "ok")
     first = "anthropic" if vendor != "anthropic" else "openai"
@@ -387,21 +343,6 @@ loopledger.Workflow({definition()!r}, providers={{"llm": {{"base_url": {server.u
 print("pydantic_ai" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
-
-
-def test_an_image_in_a_tools_result_stays_an_image(server, vendor):
-    png = base64.b64encode(PNG).decode()
-    call = {"id": "id0", "type": "function", "function": {"name": "add", "arguments": "{}"}}
-    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}}
-    chat = [
-        {"role": "user", "content": "Draw"},
-        {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "id0", "content": [image]},
-    ]
-    server.script("ok")
-    calling(server, vendor, messages="input.chat", **ADD).run({"chat": chat})
-    field = r'"(image_url|url|data|bytes)": "(data:image/png;base64,)?'
-    assert re.search(field + re.escape(png), json.dumps(server.bodies[0]))
 
 
 def test_plain_messages_equal_those_that_the_library_makes():

@@ -19,6 +19,19 @@ MASK = "[redacted]"
 _WITHOUT_TEXT = (int, float, type(None))
 _LONGEST_DETAIL = 1000
 _RETRY_DELAY = re.compile(r"""['"]retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")  # Google's `RetryInfo`
+# The services share no code for a request that is too long, so it is told by their words.
+_TOO_LONG = re.compile(
+    r"context[_ ](length|window|size|limit)"  # OpenAI, and most others, such as llama.cpp and vLLM
+    r"|(prompt|input) (is )?too long"  # Anthropic, Bedrock, Ollama
+    r"|maximum (prompt|model) length"  # xAI, vLLM
+    r"|input token count|input tokens exceed|number of tokens allowed"  # Gemini, Bedrock
+    r"|exceeded model token limit"  # Moonshot
+    r"|range of input length"  # Qwen
+    r"|exceeds? max (length|message tokens)"  # Zhipu, Huoshan
+    r"|reduce the length of the messages"  # Groq
+    r"|request too large",  # OpenAI, if one request is more than a minute's tokens
+    re.I,
+)
 
 
 def bad_messages(error: Exception) -> ModelError:
@@ -31,7 +44,9 @@ class Failures(NamedTuple):
 
     def of_status(self, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         message = f"{self.name} answered {status}: {self.detail(body)}{self._advice(status)}"
-        return ModelError(message, _may_pass(status, body), _retry_after(headers, body), status)
+        too_long = status == 413 or _is_too_long(body)
+        may_pass = _may_pass(status, body) and not (too_long and status < 500)
+        return ModelError(message, may_pass, _retry_after(headers, body), status, too_long)
 
     def within_reply(self, body: Any) -> ModelError:
         """An error that came after the status 200."""
@@ -39,10 +54,10 @@ class Failures(NamedTuple):
         code = str(error.get("code")) if isinstance(error, dict) else ""
         if re.fullmatch(r"[45]\d\d", code):
             return self.of_status(int(code), body, {})
-        may_pass = "invalid_request_error" not in str(body) and _may_pass(500, body)
-        return ModelError(
-            f"{self.name} failed in mid-reply: {self.detail(body)}", may_pass, _retry_after({}, body)
-        )
+        too_long = _is_too_long(body)
+        may_pass = not too_long and "invalid_request_error" not in str(body) and _may_pass(500, body)
+        message = f"{self.name} failed in mid-reply: {self.detail(body)}"
+        return ModelError(message, may_pass, _retry_after({}, body), None, too_long)
 
     def cut_short(self) -> ModelError:
         return ModelError(f"{self.name} ended its stream before the reply was complete", True)
@@ -78,6 +93,10 @@ class Failures(NamedTuple):
         if status < 400:
             return " (redirects are not followed: set `base_url` to the final URL)"
         return " (check the model's name and the provider's `base_url`)" if status == 404 else ""
+
+
+def _is_too_long(body: Any) -> bool:
+    return _TOO_LONG.search(str(body)) is not None
 
 
 def _may_pass(status: int, body: Any) -> bool:

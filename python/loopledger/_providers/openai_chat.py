@@ -152,12 +152,13 @@ def _read_reply(body: Any, service: Service, tools_ran: bool) -> ModelReply:
         "prompt_cache_hit_tokens"
     )
     refusal = message.get("refusal")
+    text = str(refusal or text_of(message.get("content")))
     return ModelReply(
-        str(refusal or text_of(message.get("content"))),
+        text,
         calls,
         input_tokens,
         output_tokens,
-        "refusal" if refusal else stop_of(choice.get("finish_reason") or "stop", bool(calls)),
+        "refusal" if refusal else stop_of(choice.get("finish_reason") or "stop", text, bool(calls)),
         {service.id: native} if native else None,
         cached_tokens=int(cached or 0),
         model=body.get("model"),

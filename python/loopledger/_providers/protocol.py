@@ -34,8 +34,8 @@ class ModelRequest(NamedTuple):
 class ModelReply(NamedTuple):
     """A model's answer.
 
-    `stop` is `end`, `max_tokens`, `refusal`, or `pause` if it has more to say. Any other reason means that
-    the reply is not whole.
+    `stop` is `end`, `max_tokens`, `refusal`, or `pause` if it has more to say. It is `too_long` if the
+    request left no room for an answer. Any other reason means that the reply is not whole.
     """
 
     text: str = ""
@@ -52,7 +52,10 @@ class ModelReply(NamedTuple):
 
 
 class ModelError(LoopledgerError):
-    """A call to a model failed, or can't be made. Only a `retryable` one is tried again."""
+    """A call to a model failed, or can't be made.
+
+    Only a `retryable` one is tried again. `too_long` says that the request was more than the model takes.
+    """
 
     def __init__(
         self,
@@ -60,11 +63,13 @@ class ModelError(LoopledgerError):
         retryable: bool = False,
         retry_after: float | None = None,
         status: int | None = None,
+        too_long: bool = False,
     ) -> None:
-        super().__init__(message, retryable, retry_after, status)
+        super().__init__(message, retryable, retry_after, status, too_long)
         self.retryable = retryable
         self.retry_after = retry_after
         self.status = status
+        self.too_long = too_long
 
 
 class Provider(Protocol):
@@ -109,12 +114,10 @@ def text_of(content: Any) -> str:
 
 
 _CALLS = ("tool_calls", "tool_call", "tool_use", "function_call")
+_WINDOW_IS_FULL = ("model_length", "model_context_window_exceeded")
 _STOPS = {
     **dict.fromkeys(("stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token", *_CALLS), "end"),
-    **dict.fromkeys(
-        ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
-        "max_tokens",
-    ),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", *_WINDOW_IS_FULL), "max_tokens"),
     **dict.fromkeys(
         ("content_filter", "content_filtered", "guardrail_intervened", "refusal", "sensitive"), "refusal"
     ),
@@ -123,11 +126,13 @@ _STOPS = {
 }
 
 
-def stop_of(reason: str, has_calls: bool) -> str:
-    """A `ModelReply.stop`. A reason that is not known to be good is passed on, and fails the reply."""
+def stop_of(reason: str, text: str, has_calls: bool) -> str:
+    """A service's reason for stopping as a `ModelReply.stop`. An unknown one stays, and fails the reply."""
     word = reason.partition(":")[0].strip().lower()  # Gemini: `content_filter: PROHIBITED_CONTENT`
     if word in _CALLS and not has_calls:
         return f"{reason}, with no call"
+    if word in _WINDOW_IS_FULL and (has_calls or not text.strip()):
+        return "too_long"
     return _STOPS.get(word, reason)
 
 

@@ -56,6 +56,12 @@ def _flatten(value: Any) -> Iterator[Any]:
         yield value
 
 
+def media_type_of(content: bytes) -> str | None:
+    """The media type of an image or a PDF, told by its first bytes. None for anything else."""
+    found = _KIND.match(content)
+    return found and ("application/pdf" if found.lastgroup == "pdf" else f"image/{found.lastgroup}")
+
+
 def media_part(media_type: str, data: str) -> dict[str, Any]:
     """`data` is base64."""
     url = f"data:{media_type};base64,{data}"
@@ -70,8 +76,7 @@ def _part(item: Any, kind: str) -> dict[str, Any]:
         return {"type": "image_url", "image_url": {"url": item}}
     with suppress(ValueError):
         content, declared = _content(item)
-        if found := _KIND.match(content):
-            declared = "application/pdf" if found.lastgroup == "pdf" else f"image/{found.lastgroup}"
+        declared = media_type_of(content) or declared
         is_text = declared.startswith("text/") or (not declared and isinstance(item, bytes))
         if is_text and kind == "file" and content:
             text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

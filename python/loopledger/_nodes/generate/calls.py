@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from ..._providers import Message, to_json
 from ..._values import readable
 from ..mcp_servers import blocks_of, value_of
 from ..mcp_session import McpError
-from .attachments import media_part
+from .attachments import media_part, media_type_of
 from .output_schema import STRICT_JSON
 from .tools import LocalTool, McpTool, Toolbox
 
@@ -28,6 +29,7 @@ _log = logging.getLogger("loopledger")
 Input = dict[str, Any] | Kept
 
 _CALLS_AT_ONCE = 8
+_MOST_BYTES_AS_TEXT = 1000  # enough for a hash or a key
 _FAILED = "the tool failed"
 _TOLD = "ToolError: "  # how the journal marks the only text that it keeps of a tool's failure
 
@@ -44,8 +46,7 @@ class Call:
     def succeed(self, output: Any) -> None:
         fields = output.fields() if isinstance(output, Kept) else output
         self.output = fields["result"] if isinstance(fields, dict) and fields.keys() == {"result"} else output
-        told = readable(self.output)
-        self.result = {"content": told if isinstance(told, str) else to_json(told)}
+        self.result = {"content": content_of(self.output)}
 
     def fail(self, text: str) -> None:
         self.result = {"content": to_json({"error": text or _FAILED}), "_error": True}
@@ -206,6 +207,29 @@ class Calls:
         self._ctx.emit(
             {"id": call.id, "name": call.name, "error": f"{type(error).__name__}: {error}"}, "tool_error"
         )
+
+
+def content_of(output: Any) -> str | list[dict[str, Any]]:
+    """A tool's result as a message's `content`: its text or JSON, and then the images and PDFs in it."""
+    files: list[dict[str, Any]] = []
+
+    def without_files(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: without_files(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [*map(without_files, value)]
+        if isinstance(value, bytes) and (media_type := media_type_of(value)):
+            files.append(media_part(media_type, base64.b64encode(value).decode()))
+            return f"[attachment {len(files)}: {media_type}]"
+        if isinstance(value, bytes) and len(value) > _MOST_BYTES_AS_TEXT:
+            return f"[{len(value)} bytes that can't be shown]"
+        return value
+
+    if isinstance(output, Kept) and output.is_beyond_json:
+        output = without_files(output.plain())
+    told = readable(output)
+    text = told if isinstance(told, str) else to_json(told)
+    return [{"type": "text", "text": text}, *files] if files else text
 
 
 def _parse(arguments: str) -> Any:

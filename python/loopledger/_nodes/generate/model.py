@@ -108,6 +108,8 @@ class Model:
                 if gate and booking:
                     gate.leave(booking, tokens)
             _note_reply(ctx, candidate, sent, reply)
+            if reply.stop == "too_long":
+                return ModelError("the request fills the model's context window", too_long=True)
             try:
                 return accept(reply._replace(provider=candidate.id, model=reply.model or request.model))
             except ModelError as error:
@@ -122,7 +124,9 @@ class Model:
             for error in errors.values()
             if isinstance(error, ModelError) and error.retryable
         ]
-        return ModelError(f"every model failed. {reasons}", bool(waits), min(waits, default=0) or None)
+        too_long = any(isinstance(error, ModelError) and error.too_long for error in errors.values())
+        wait = min(waits, default=0) or None
+        return ModelError(f"every model failed. {reasons}", bool(waits), wait, too_long=too_long)
 
 
 def _is_due(error: Exception, waited: float) -> bool:
@@ -134,7 +138,7 @@ def _with_advice(error: ModelError) -> ModelError:
     if not (error.retryable and error.retry_after and error.retry_after >= 1):
         return error
     message = f"{error} (it asks for a wait of {error.retry_after:.0f} s: resume the run then)"
-    return ModelError(message, True, error.retry_after, error.status)
+    return ModelError(message, True, error.retry_after, error.status, error.too_long)
 
 
 def _note_reply(ctx: Context, candidate: Candidate, sent: Mapping[str, Any], reply: ModelReply) -> None:

@@ -148,4 +148,5 @@ class Adapter:
             error, exceptions.ModelRequestRejectedError | exceptions.ModelQuotaExceededError
         )
         wait = error.retry_after if failure.retry_after is None else failure.retry_after
-        return ModelError(str(failure), failure.retryable and not is_lasting, wait, failure.status)
+        too_long = failure.too_long or isinstance(error, exceptions.ModelContextWindowExceededError)
+        return ModelError(str(failure), failure.retryable and not is_lasting, wait, failure.status, too_long)

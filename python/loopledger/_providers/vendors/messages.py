@@ -192,7 +192,7 @@ def reply_of(response: ai.ModelResponse, native_key: str, needs_reason: bool) ->
     elif (reason is None and needs_reason) or response.state == "interrupted":
         return None
     else:
-        stop = stop_of(str(reason or response.finish_reason or "stop"), bool(calls))
+        stop = stop_of(str(reason or response.finish_reason or "stop"), "".join(texts), bool(calls))
     usage = response.usage
     return ModelReply(
         "".join(texts) or str(details.get("refusal") or ""),
