@@ -3,10 +3,15 @@
 import gzip
 import json
 import sqlite3
+import tempfile
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
+from loopledger import Store
+
 FOLDER = Path(__file__).with_name("stored")
+SCHEMA = "sample_schema"  # stands in a PostgreSQL dump for the schema that it is loaded into
 
 # As release 0.1.0 makes them in PostgreSQL.
 _TABLES = {
@@ -26,31 +31,60 @@ def read(name):
     return gzip.decompress((FOLDER / f"{name}.gz").read_bytes())
 
 
-RUNS, CHECKPOINTS, CHATS = (
-    json.loads(read(f"0.1.0/{name}.json")) for name in ("runs", "checkpoints", "chats")
-)
+@cache
+def read_json(name):
+    return json.loads(read(f"{name}.json"))
+
+
+RUNS, CHECKPOINTS, CHATS = (read_json(f"0.1.0/{name}") for name in ("runs", "checkpoints", "chats"))
 
 
 def fill(where, name="0.1.0/store.db"):
-    """Makes the store `where`, which does not exist yet, hold a sample's rows."""
+    """Makes the store `where`, which does not exist yet, hold a sample as its release left it."""
     if not where.startswith("postgresql://"):
         Path(where).write_bytes(read(name))
         return where
-    import tempfile
-
     import psycopg
 
+    with psycopg.connect(where) as target:
+        if name.endswith(".sql"):
+            [(schema,)] = target.execute("SELECT current_schema()")
+            target.execute(read(name).decode().replace(SCHEMA, schema))
+        else:
+            _copy_format_1(name, target)
+        # The owners were on another machine, whose clock this one need not agree with.
+        for table in ("loopledger_runs", "loopledger2_runs")[: 1 + name.endswith(".sql")]:
+            target.execute(f"UPDATE {table} SET lease_until = 0")
+    return where
+
+
+def _copy_format_1(name, target):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(sqlite3.connect(fill(f"{folder}/runs.db", name))) as source,
-        psycopg.connect(where) as target,
     ):
         for table, columns in _TABLES.items():
             target.execute(f"CREATE TABLE loopledger_{table} ({columns})")
             with target.cursor().copy(f"COPY loopledger_{table} FROM STDIN") as copy:
                 for row in source.execute(f"SELECT * FROM loopledger_{table}"):
                     copy.write_row(row)
-        target.execute("SELECT setval('loopledger_runs_id_seq', max(id)) FROM loopledger_runs")
-        # The owners were on another machine, whose clock this one need not agree with.
-        target.execute("UPDATE loopledger_runs SET lease_until = 0")
-    return where
+        for (index,) in source.execute("SELECT sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL"):
+            target.execute(index)
+    target.execute("SELECT setval('loopledger_runs_id_seq', max(id)) FROM loopledger_runs")
+
+
+def file_for(where, name):
+    """The file of 0.2.0's sample `store` or `shared` that was made in the same database as `where`."""
+    return f"0.2.0/{name}.{'sql' if where.startswith('postgresql://') else 'db'}"
+
+
+def open_sample(where, name):
+    """Opens 0.2.0's sample `store` or `shared` in `where`. Gives the store, and what 0.2.0 read from it."""
+    file = file_for(where, name)
+    return Store(fill(where, file)), read_json(file)
+
+
+def assert_same(found, expected):
+    assert found == expected
+    for member in expected.keys() - {"executions", "frames"}:  # 2.0 is not 2, and keys keep their order
+        assert json.dumps(found[member]) == json.dumps(expected[member])

@@ -1,20 +1,14 @@
 """What a release stored opens whole in every later one, and its unfinished runs finish."""
 
-import json
-
 import loopledger
 import pytest
 from engine.test_pauses import approval
 from loopledger import Checkpoint, Store
 
 from .flows import TEXTS, answer, finish, go_on, shown
-from .samples import CHATS, CHECKPOINTS, RUNS, fill, read
+from .samples import CHATS, CHECKPOINTS, RUNS, assert_same, fill, read, read_json
 
-
-def assert_same(found, expected):
-    assert found == expected
-    for member in expected.keys() - {"executions", "frames"}:  # 2.0 is not 2, and keys keep their order
-        assert json.dumps(found[member]) == json.dumps(expected[member])
+CHECKPOINTS_BY_RELEASE = {"0.1.0": CHECKPOINTS, "0.2.0": read_json("0.2.0/checkpoints")}
 
 
 def test_a_store_shows_what_its_release_showed(where):
@@ -37,9 +31,11 @@ def test_a_stored_run_finishes_with_the_calls_and_keys_of_its_release(where, run
     assert len(store.runs()) == len(RUNS)
 
 
-@pytest.mark.parametrize("run_id", CHECKPOINTS)
-def test_a_checkpoint_finishes_with_the_calls_and_keys_of_its_release(run_id):
-    sample = CHECKPOINTS[run_id]
+@pytest.mark.parametrize(
+    ("release", "run_id"), [(release, id) for release, ids in CHECKPOINTS_BY_RELEASE.items() for id in ids]
+)
+def test_a_checkpoint_finishes_with_the_calls_and_keys_of_its_release(release, run_id):
+    sample = CHECKPOINTS_BY_RELEASE[release][run_id]
 
     assert_same(
         finish(sample["workflow"], Checkpoint.from_json(sample["text"]), run_id=run_id), sample["end"]

@@ -1,6 +1,6 @@
-"""Writes the samples. They are never made again: a later release adds a folder of its own.
+"""Writes the samples of release 0.1.0. They are never made again: each release adds its own folder.
 
-With that release installed, in `tests/`: python -m released.make
+With that release installed, in `tests/`: python -m released.make_0_1
 """
 
 import gzip
