@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 import loopledger
 import pytest
 import test_stores
+from loopledger._results import contents_of
 from stores.server import sql
 from suite import graphs
 from suite.contestants import bare
@@ -181,7 +182,7 @@ def test_news_reaches_another_process(report, where, tmp_path):
             time.sleep(0.003 * n)  # at any point between two polls
             began, file = time.time(), tmp_path / str(n)
             run_id = workflow.start({"file": str(file)}, store=store)
-            delays["a started run"].append(store.wait(run_id)._summary["finished_at"] / 1000 - began)
+            delays["a started run"].append(contents_of(store.wait(run_id)).summary.finished_at / 1000 - began)
             time.sleep(0.003 * n)
             began = time.time()
             store.answer(run_id, {}, pause="ask[0]")

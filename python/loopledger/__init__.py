@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ._compile.node_types import node_type
     from ._compile.scope import Child
     from ._compile.setup import NodeSetup
+    from ._core import Status
     from ._errors import (
         ChildFailed,
         DefinitionError,
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from ._results.checkpoint import Checkpoint
     from ._results.differences import Difference, diff
     from ._results.result import Edge, Pause, Result, RunFailed
-    from ._results.status import Status
     from ._results.usage import ModelCall
     from ._runs.streams import AsyncStream, Stream
     from ._stores import PendingPause, RunInfo, Store, StoredEvent
@@ -125,7 +125,7 @@ _HOMES = {
     "._providers.protocol": "ModelError ModelReply ModelRequest",
     "._results.differences": "Difference diff",
     "._results.result": "Edge Pause Result RunFailed",
-    "._results.status": "Status",
+    "._core": "Status",
     "._results.usage": "ModelCall",
     "._runs.streams": "AsyncStream Stream",
     "._stores": "PendingPause RunInfo Store StoredEvent",

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from ._core import Kept
 from ._errors import InputError
-from ._results import FINISHED, Recording, Result, Steps, differences, recorded
+from ._results import (
+    FINISHED,
+    Recording,
+    Result,
+    Steps,
+    contents_of,
+    differences,
+    recorded,
+)
 from ._views.changes import changed_fields, changed_parts
 from ._workflow import Workflow
 
@@ -35,7 +43,7 @@ def replay(
     if not isinstance(workflow, Workflow):
         raise InputError(f"`replay` takes a loaded workflow first, not {type(workflow).__name__}")
     earlier = recorded(recording, "recording")
-    if not earlier._starts or earlier._starts[0][0] > 0:
+    if not contents_of(earlier).header.starts or contents_of(earlier).header.starts[0][0] > 0:
         raise InputError("this run began in format 1, which noted too little to replay it. Record it again")
     job = workflow._jobs.replaying(earlier, live, deps)
     result = job.drive(False)
@@ -46,7 +54,7 @@ def replay(
         return result
     lines = first.lines()
     legend = " (- recorded, + now)" if lines else ""
-    raise AssertionError("\n".join([first.headline + legend, *lines])) from result._cause
+    raise AssertionError("\n".join([first.headline + legend, *lines])) from contents_of(result).cause
 
 
 def _departures(

@@ -16,10 +16,9 @@ from concurrent.futures import Future
 from contextvars import Context, copy_context
 from typing import Any, NamedTuple, Self
 
-from ._core import load_json
 from ._driving import asyncio_part, blocking_context
 from ._errors import GraphChanged, InputError, LoopledgerError, ResumeError, RunCalledOff, StoreError
-from ._results import failed_summary, graph_changes
+from ._results import RunHeader, StoredContents, contents_of, graph_changes
 from ._runs import Job, Where
 from ._stores import Damaged, Found, Queue, RunInfo, StoredRun, Writer, open_store
 from ._workflow import Workflow
@@ -205,14 +204,14 @@ class Worker:
     def _workflow_for(self, stored: StoredRun) -> Workflow:
         if workflow := self._workflows.get((stored.workflow, stored.terms.graph or 0)):
             return workflow
-        header = load_json(stored.header)
-        if header.get("has_deps") and self._deps is None:
+        header = RunHeader.from_json(stored.header)
+        if header.has_deps and self._deps is None:
             raise ResumeError("it needs `deps`, and the worker has none")
         # A run of format 1 has no digest of its graph.
         named = [workflow for (name, _), workflow in self._workflows.items() if name == stored.workflow]
         changes = ""
         for workflow in named:
-            if not (changes := graph_changes(header["graphs"], workflow._compiled.header["graphs"])):
+            if not (changes := graph_changes(header.graphs, workflow._compiled.header.graphs)):
                 return workflow
         why = f"the workflow's graph has changed since the run began: {changes}"
         for workflow in dict.fromkeys(named) if self._upgrade else ():
@@ -235,7 +234,8 @@ class Worker:
         _log.error("run `%s` can't go on: %s", stored.run_id, error)
         try:
             if not isinstance(error, StoreError | RunCalledOff):
-                writer.finish("Error", failed_summary(stored, f"a worker could not go on with it: {error}"))
+                summary = StoredContents(stored).summary_so_far(f"a worker could not go on with it: {error}")
+                writer.finish("Error", summary.to_json())
         finally:
             writer.release()
 
@@ -297,7 +297,7 @@ class Worker:
                 return await job.adiscard()
             self._driven.add(job)
             result = await job.adrive(False)
-            if (rest := len(result._summary["pending"]) * _REST_SECONDS_A_PAUSE) > _POLL_SECONDS:
+            if (rest := len(contents_of(result).summary.pending) * _REST_SECONDS_A_PAUSE) > _POLL_SECONDS:
                 self._resting[writer.id] = time.monotonic() + rest
             if result.status in ("Error", "Timeout"):
                 _log.warning(
@@ -305,7 +305,7 @@ class Worker:
                     job.run.id,
                     result.status,
                     result.error,
-                    exc_info=result._cause,
+                    exc_info=contents_of(result).cause,
                 )
         except asyncio.CancelledError:
             raise

@@ -44,7 +44,7 @@ def nodes_that_ran(result):
 
 def limits_of(workflow):
     """Where a load puts the default limit depends on the whole cycle, and so may change behind the run."""
-    graphs = workflow._compiled.header["graphs"].values()
+    graphs = workflow._compiled.header.graphs.values()
     return {(edge[0], edge[1]) for graph in graphs for edge in graph["edges"] if edge[4] is not None}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import InputError, ResumeError
-from .._results import Checkpoint, Result
+from .._results import Checkpoint, Result, contents_of
 from .._values import readable_json
 from .._workflow import Workflow
 from .exchanges import UNSEEN, Message, is_said, native_of, tools_in, undecided_in
@@ -64,7 +64,7 @@ class Chat(NamedTuple):
             questions = {each.id: each.output for each in result.pending if is_users(each.fields)}
             is_old = before is not None and before.asked in questions
             asked = before.asked if before and is_old else next(iter(questions), None)
-            run = Waiting(str(result.run_id), result._summary["records"], asked, checkpoint=paused)
+            run = Waiting(str(result.run_id), contents_of(result).summary.records, asked, checkpoint=paused)
             if others := [each for each in result.pending if each.id not in questions]:
                 undecided = undecided_in(workflow, result, [each.id for each in others])
                 deadlines = [each.deadline for each in others if each.deadline is not None]
@@ -139,5 +139,7 @@ def _checkpoint(text: Any) -> Checkpoint:
 
 def _of_format_1(text: str) -> Waiting:
     paused = _checkpoint(text)
-    asked = (pause["id"] for pause in paused._about["summary"]["pending"] if is_users(pause["fields"]))
-    return Waiting(str(paused.run_id), paused._saved.counter, next(asked, None), checkpoint=paused)
+    asked = (pause.id for pause in contents_of(paused).summary.pending if is_users(pause.fields))
+    return Waiting(
+        str(paused.run_id), contents_of(paused).saved.counter, next(asked, None), checkpoint=paused
+    )

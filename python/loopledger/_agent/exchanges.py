@@ -7,7 +7,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from .._providers.protocol import ModelReply, assistant_message
-from .._results import Result, Status, record_number
+from .._results import Result, Status, contents_of, record_number
 from .._workflow import Workflow
 
 Message = Mapping[str, Any]
@@ -55,7 +55,7 @@ def tools_in(workflow: Workflow, result: Result, since: int, chat: Sequence[Mess
     if result.status is Status.Paused:  # such nodes may yet finish
         return tools
     known = {_calls_of(each) for each in (*tools, *(chat if since else ()))}
-    for spent in result._report.spendings(True):
+    for spent in contents_of(result).report.spendings(True):
         sent = spent["sent"].read_only()["messages"] if spent["sent"] is not None else ()
         round = [each for each in sent if not is_said(each)]
         calls = _calls_of(round[0]) if round else ()
@@ -78,14 +78,16 @@ def undecided_in(workflow: Workflow, result: Result, pauses: Iterable[str]) -> l
         parts = pause.split("/")
         for end in range(1, len(parts) - 1, 2):
             if _is_in_chat(workflow, "", parts[:end:2]):
-                graph = result._past.retracer.graph_of("/".join(parts[: end + 1]))
+                graph = contents_of(result).retracer.graph_of("/".join(parts[: end + 1]))
                 held_up.setdefault("/".join(parts[:end]), set()).add(graph)
     rounds = (_rounds_of(workflow, result, execution, graphs) for execution, graphs in held_up.items())
     return [{**message, UNSEEN: True} for each in rounds for message in each] or [_STILL_WAITING]
 
 
 def _rounds_of(workflow: Workflow, result: Result, execution: str, paused: set[str | None]) -> list[Message]:
-    found = takewhile(bool, (result._report.memo(execution, f"reply {number}") for number in count()))
+    found = takewhile(
+        bool, (contents_of(result).report.memo(execution, f"reply {number}") for number in count())
+    )
     memos = [memo.read_only() for memo in found if memo]
     if not memos:
         return []
@@ -108,7 +110,7 @@ def _rounds_of(workflow: Workflow, result: Result, execution: str, paused: set[s
 
 def _tools_that_are(graphs: set[str | None], workflow: Workflow, result: Result, execution: str) -> set[str]:
     frame, _, own = execution.rpartition("/")
-    graph, id = (result._past.retracer.graph_of(frame) or "") if frame else "", own.partition("[")[0]
+    graph, id = (contents_of(result).retracer.graph_of(frame) or "") if frame else "", own.partition("[")[0]
     node = _nodes_in_chat(workflow, graph).get(id)
     tools = node.config.get("tools") or () if node else ()
     children = _children(workflow, graph, id)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from .._errors import StoreError
-from .._results import Checkpoint, StoredResult, stored_result
+from .._results import Checkpoint, JournaledRun, Result, StoredContents, contents_of, stored_result
 
 if TYPE_CHECKING:
     from .._stores import Store
 
 
-def result_of(store: Store, run_id: str) -> StoredResult | None:
+def result_of(store: Store, run_id: str) -> Result | None:
     """None if the run is gone, which a turn in another process may bring about at any moment."""
     if (stored := store._load_if_there(run_id)) is None:
         return None
@@ -21,6 +21,10 @@ def result_of(store: Store, run_id: str) -> StoredResult | None:
         if stored.has_moved():
             return None
         raise
+
+
+def stored_of(result: Result) -> JournaledRun:
+    return cast(StoredContents, contents_of(result)).stored
 
 
 def checkpoint_of(store: Store | None, run_id: str) -> Checkpoint | None:

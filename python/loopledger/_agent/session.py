@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from .._driving import blocking_context
 from .._errors import DefinitionError, InputError, WorkflowBusy
-from .._results import Pause, Result
+from .._results import Result, contents_of, pause_of
 from .._runs import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
@@ -98,7 +98,7 @@ class Session:
             if self._store:
                 found += self._store.pending(run.run_id)
             elif run.checkpoint:
-                pauses = map(Pause._of, run.checkpoint._about["summary"]["pending"])
+                pauses = map(pause_of, contents_of(run.checkpoint).summary.pending)
                 found += [PendingPause._of(run.run_id, pause) for pause in pauses]
         return [pause for pause in found if not is_users(pause.fields)]
 

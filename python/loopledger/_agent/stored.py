@@ -15,9 +15,17 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._core import dump_json, keep, looping_record
+from .._core import keep, looping_record
 from .._errors import InputError, ResumeError, StoreError, WorkflowBusy
-from .._results import Checkpoint, History, Status, Terms, no_summary, stored_result
+from .._results import (
+    Checkpoint,
+    History,
+    RunSummary,
+    Status,
+    Terms,
+    contents_of,
+    stored_result,
+)
 from .._runs import Where, checked_tags, store_paused
 from .._stores import CHAT_TAG, TURN_TAG, WORKFLOW_PREFIX, RunMissing, RunTaken, StoredRun, Writer, open_store
 from .._workflow import Workflow
@@ -156,8 +164,8 @@ class Hold:
         return chat
 
     def end(self) -> None:
-        times = {"started_at": self._started_at, "finished_at": _now(), "records": self._saved.records}
-        self._writer.finish(Status.Paused, dump_json(no_summary(None) | times))
+        summary = RunSummary(started_at=self._started_at, finished_at=_now(), records=self._saved.records)
+        self._writer.finish(Status.Paused, summary.to_json())
 
 
 def _now() -> int:
@@ -170,4 +178,6 @@ def _contents_of(stored: StoredRun) -> _Contents:
     if any(outputs.keys() - {"waiting"} for outputs in records):
         raise ResumeError(f"run `{stored.run_id}` is no chat")
     waiting: list[list[Any]] = next((outputs["waiting"] for outputs in reversed(records) if outputs), [])
-    return _Contents(result._report.input().read_only().get("messages", ()), waiting, len(records))
+    return _Contents(
+        contents_of(result).report.input().read_only().get("messages", ()), waiting, len(records)
+    )

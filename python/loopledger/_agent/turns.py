@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import keep
 from .._errors import AnswerRefused, InputError, ResumeError, RunCalledOff, RunMovedOn
-from .._results import WENT_WELL, Checkpoint, History, Result, Status
+from .._results import WENT_WELL, Checkpoint, History, Result, Status, contents_of
 from .._runs import Job
 from .._workflow import Workflow
 from .chat import Chat, Waiting
-from .lookup import checkpoint_of, result_of
+from .lookup import checkpoint_of, result_of, stored_of
 
 if TYPE_CHECKING:
     from .._stores import Store
@@ -38,7 +38,7 @@ def caught_up(workflow: Workflow, chat: Chat, store: Store | None, but: Waiting 
             # Somebody may have decided before it was deleted, and must not be asked again.
             is_gone = not run.checkpoint or (home and not run.asked)
             chat = chat.without(workflow, run, None) if is_gone else chat
-        elif result._stored.is_cancelled or result.status is Status.Partial:
+        elif stored_of(result).is_cancelled or result.status is Status.Partial:
             chat = chat.without(workflow, run, result)
         elif result.status in WENT_WELL:
             chat = _with_news(workflow, chat, run, result)
@@ -48,7 +48,11 @@ def caught_up(workflow: Workflow, chat: Chat, store: Store | None, but: Waiting 
 def _with_news(workflow: Workflow, chat: Chat, run: Waiting, result: Result) -> Chat:
     if _lacks_answer(run, result):
         chat = chat.with_run(run, run := run._replace(message=None))
-    if run.message is None and result.status is Status.Paused and result._summary["records"] == run.seen:
+    if (
+        run.message is None
+        and result.status is Status.Paused
+        and contents_of(result).summary.records == run.seen
+    ):
         return chat
     try:
         return chat.with_result(workflow, run.message, result, run)
@@ -60,7 +64,9 @@ def _lacks_answer(run: Waiting, result: Result) -> bool:
     """Whether its turn was cut off before the message got to the question."""
     if run.message is None or run.asked is None:
         return False
-    return result._summary["records"] == run.seen or any(pause.id == run.asked for pause in result.pending)
+    return contents_of(result).summary.records == run.seen or any(
+        pause.id == run.asked for pause in result.pending
+    )
 
 
 class TurnUnderWay:
@@ -115,7 +121,7 @@ class TurnUnderWay:
         """With a turn that has not ended, so that none of its tools runs twice. None if it is given up."""
         assert self._hold
         result = result_of(self._hold.store, run.run_id)
-        status = result and result._stored.status
+        status = result and stored_of(result).status
         if status == "Running":
             raise self._hold.busy()
         if result and _lacks_answer(run, result):
@@ -162,9 +168,9 @@ class TurnUnderWay:
     def _answer(self, run: Waiting, message: str) -> Job | None:
         """None if the question has lapsed, so that the message begins a new run."""
         paused = run.checkpoint or checkpoint_of(self._store, run.run_id)
-        pending = paused._about["summary"]["pending"] if paused else ()
-        pause = next((each for each in pending if each["id"] == run.asked), None)
-        if not pause or (pause.get("deadline") or math.inf) <= time.time() * 1000:
+        pending = contents_of(paused).summary.pending if paused else ()
+        pause = next((each for each in pending if each.id == run.asked), None)
+        if not pause or (pause.deadline or math.inf) <= time.time() * 1000:
             return None
         run, answer = run._replace(checkpoint=paused), {"message": message}
         options = self._options | {"pause": run.asked}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from .._driving import StopSignal, blocking_context
 from .._errors import InputError, LoopledgerError, ResumeError, StoreError
 from .._once import shared_property
-from .._results import FINISHED, Result, refused_result, stored_result
+from .._results import FINISHED, Result, contents_of, refused_result, stored_result
 from .._stores import RunTaken, Store, StoredRun
 from .staleness import INPUT_SUM, Judge, StaleRun, other_input, other_workflow
 from .usage import NOTHING, Usage, combined, tokens_in
@@ -157,7 +157,7 @@ class Assignment:
         result = self._workflow._jobs.run_queued(
             item.input, stop=self._stop, store=self._store, run_id=item.run_id, **how, **options
         )
-        spent = result.usage if spent_before or result._may_have_spent() else NOTHING
+        spent = result.usage if spent_before or contents_of(result).may_have_spent() else NOTHING
         return ItemOutcome(result, combined(spent, spent_before, -1) if spent_before else spent)
 
 

@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 from .._core import Kept, Record, digest
 from .._definition import Source
 from .._errors import DefinitionError, InputError, ResumeError
-from .._results import FINISHED, Result, executions_of, graph_changes, read_noted, text_at, what_changed
+from .._results import (
+    FINISHED,
+    Result,
+    contents_of,
+    executions_of,
+    graph_changes,
+    read_noted,
+    text_at,
+    what_changed,
+)
 
 if TYPE_CHECKING:
     from .._stores import StoredRun
@@ -53,10 +62,10 @@ class Judge:
 
     def input_changes(self, result: Result, input: Kept) -> list[str]:
         """The fields that differ. An input that a resume has changed may be given in either form."""
-        if result._summary.get("notes", {}).get(INPUT_SUM) == self.input_sum(input):
+        if (contents_of(result).summary.notes or {}).get(INPUT_SUM) == self.input_sum(input):
             return []
-        changes = self._differing(result._report.input(), input)
-        if changes and (at_first := result._to_checkpoint()._saved.before(_FIRST_RECORD)):
+        changes = self._differing(contents_of(result).report.input(), input)
+        if changes and (at_first := contents_of(result).saved.before(_FIRST_RECORD)):
             return self._differing(at_first.input, input) and changes
         return changes
 
@@ -73,11 +82,11 @@ class Judge:
         return self._can_resume(result) and (bool(result.pending) or not self._record_changes(result))
 
     def _can_resume(self, result: Result) -> bool:
-        return not graph_changes(result._header["graphs"], self._compiled.header["graphs"])
+        return not graph_changes(contents_of(result).header.graphs, self._compiled.header.graphs)
 
     def workflow_changes(self, stored: StoredRun, result: Result) -> list[str]:
         """Of a finished run. A node that it has no record of may have changed."""
-        starts = result._starts
+        starts = contents_of(result).header.starts
         changes: list[str] = []
         if not starts or starts[0][0] > 0:  # it began in format 1
             changes += self._text_changes(stored, result)
@@ -90,7 +99,7 @@ class Judge:
 
     def _record_changes(self, result: Result) -> list[str]:
         """What has changed of the nodes that have records."""
-        if all(noted == self._noted for _, noted in result._starts):
+        if all(noted == self._noted for _, noted in contents_of(result).header.starts):
             return []
         now, by_start = read_noted(self._noted), _nodes_by_start(result)
         return [each for start in by_start for each in what_changed(read_noted(start), now, by_start[start])]
@@ -105,7 +114,7 @@ class Judge:
 
 def _nodes_by_start(result: Result) -> dict[str, set[str]]:
     """The top graph's nodes that have a record from that start, of their own or in a child frame."""
-    starts, found = result._starts, defaultdict(set)
+    starts, found = contents_of(result).header.starts, defaultdict(set)
 
     def add(node: str, executions: Mapping[str, Sequence[Record]]) -> None:
         for records in executions.values():
@@ -118,9 +127,9 @@ def _nodes_by_start(result: Result) -> dict[str, set[str]]:
     for node, records in result.executions.items():
         add(node, {node: records})
     if result.status not in FINISHED:  # an execution that is under way has no record to lead to its frames
-        for key in result._report.frame_keys(""):
-            if frame := result._report.frame(key):
-                add(key.partition("[")[0], executions_of(frame, result._past, key))
+        for key in contents_of(result).report.frame_keys(""):
+            if frame := contents_of(result).report.frame(key):
+                add(key.partition("[")[0], executions_of(frame, contents_of(result), key))
     return found
 
 

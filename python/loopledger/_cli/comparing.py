@@ -10,7 +10,15 @@ from typing import Any
 import click
 
 from .._errors import InputError
-from .._results import Difference, Result, Steps, differences, recorded, stored_result
+from .._results import (
+    Difference,
+    Result,
+    Steps,
+    contents_of,
+    differences,
+    recorded,
+    stored_result,
+)
 from .._views.wording import counted
 from .._workflow import Workflow
 from . import options
@@ -69,14 +77,16 @@ def rerun(
     workflow, earlier = launch.load(), stored_result(stored, store)
     fields = workflow._definition.input_fields
     warn_of_misspellings(values, fields)
-    input = workflow._compiled.checked_again(earlier._report.input(), typed_values(values, fields))
+    input = workflow._compiled.checked_again(
+        contents_of(earlier).report.input(), typed_values(values, fields)
+    )
     command = RunCommand(out, as_json, where, store=store, reuse=stored.run_id, rerun=nodes, **limits)
     command.remarks = lambda result: _what_ran(workflow, result, stored.run_id)
     ctx.exit(command.run(workflow, input))
 
 
 def _what_ran(workflow: Workflow, result: Result, earlier: str) -> list[str]:
-    graphs = workflow._compiled.header["graphs"].values()
+    graphs = workflow._compiled.header.graphs.values()
     types = {pair for graph in graphs for pair in graph["nodes"].items()}
     free = {id for id, _ in types} - {id for id, kind in types if kind not in ("start", "response")}
     ran, reused = Counter[str](), Counter[str]()

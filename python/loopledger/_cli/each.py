@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TextIO
 
 from .._batch import WAYS_ON
 from .._errors import InputError, ResumeError
-from .._results import FINISHED, Result
+from .._results import FINISHED, Result, output_of
 from .._views.wording import counted
 from .._workflow import Workflow
 from .interrupts import interruptible
@@ -122,7 +122,7 @@ class Each:
         if as_json:
             write_result(out, result, one_line=True)
         else:
-            write_json(out, result._kept_output() if result.status in FINISHED else None, one_line=True)
+            write_json(out, output_of(result) if result.status in FINISHED else None, one_line=True)
         if status == Exit.PAUSED:
             steps = "\n".join(next_steps(result, self._where, is_stored=is_stored))
             say(f"{self._file.name}:{line.number}: {steps}")

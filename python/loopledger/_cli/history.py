@@ -9,7 +9,7 @@ import click
 
 from .._core import load_json
 from .._errors import InputError
-from .._results import Result, diff, recorded, stored_result
+from .._results import Result, RunHeader, diff, recorded, stored_result
 from .._stores import STATUSES
 from . import options
 from .comparing import names_a_file
@@ -159,7 +159,7 @@ def _drawn(run: str | None, where: str | None) -> tuple[Result, Drawn]:
     stored = store._load(store.find(run))
     result = stored_result(stored, None)
     definitions = [
-        (start.counter, start.definition, frozenset(load_json(start.header)["user_types"]))
+        (start.counter, start.definition, frozenset(RunHeader.from_json(start.header).user_types))
         for start in stored.starts
     ]
     return result, (_as_data(result, stored.status), background_of(result, definitions))

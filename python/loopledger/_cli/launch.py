@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._definition import Source
 from .._errors import DefinitionError, InputError
+from .._results import RunHeader
 from .._workflow import Workflow
 from .modules import declared_in, executors_in, import_all, import_one, names_a_file
 from .storage import DEFAULT
@@ -114,7 +114,7 @@ class Launch(NamedTuple):
 
     @classmethod
     def of(cls, stored: StoredRun, where: str | None) -> Launch:
-        data = json.loads(stored.header).get("launch")
+        data = RunHeader.from_json(stored.header).launch
         if data is None:  # the run was started from Python
             return cls(None, (), {})
         beside_store = data["directory"] is None

@@ -13,7 +13,7 @@ from typing import Any
 from .._batch import data_of
 from .._definition import field_changes, whole_number
 from .._errors import InputError
-from .._results import FINISHED, stored_result
+from .._results import FINISHED, RunHeader, contents_of, stored_result
 from .._stores import Store, StoredRun
 from .._workflow import Workflow
 
@@ -62,7 +62,7 @@ class LineKeys:
 
     def _is_released(self, stored: StoredRun) -> bool:
         """Or it has replaced one that was. Other ids of that form come from `--key`."""
-        has_versions = "starts" in json.loads(stored.starts[0].header)
+        has_versions = RunHeader.from_json(stored.starts[0].header).starts
         return not has_versions or self._store._last_superseded(stored.run_id) is not None
 
     def _released_runs(self) -> dict[bytes, deque[str]]:
@@ -71,7 +71,7 @@ class LineKeys:
         for run_id in self._store._ids_of_length(self._workflow.name, 24):
             if _RELEASED_ID.fullmatch(run_id) and self._is_released(stored := self._store._load(run_id)):
                 result = stored_result(stored, None)
-                at_first = result._to_checkpoint()._saved.before("a")
+                at_first = contents_of(result).saved.before("a")
                 rank = data_of(stored.starts[0].definition) != today, stored.status not in FINISHED
                 found.append(
                     (

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._definition import Field
+from .._results import contents_of
 from .._values import readable_json
 from .output import Exit
 from .storage import command
@@ -30,7 +31,7 @@ def exit_status(result: Result) -> Exit:
 def next_steps(result: Result, where: str | None, *, is_stored: bool = True) -> Iterator[str]:
     """The lines that show a paused run's questions, or how to go on with one that stopped."""
     resume = command("resume", str(result.run_id), where)
-    if result._header.get("user_types") and result._header.get("launch", True) is None:
+    if is_stored and (header := contents_of(result).header).user_types and header.launch is None:
         resume += " -x STEPS.py"  # it was started from Python
     if result.status == "Paused":
         for pause in result.pending[:_SHOWN_PAUSES]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TextIO
 
 from .._errors import StoreError
-from .._results import Result, RunFailed
+from .._results import Result, RunFailed, output_of
 from .._workflow import Workflow
 from .interrupts import interruptible
 from .outcome import exit_status, next_steps
@@ -60,7 +60,7 @@ class RunCommand:
         if self._as_json:
             write_result(self._out, result)
         else:
-            write_json(self._out, result._kept_output())
+            write_json(self._out, output_of(result))
         for line in self.remarks(result) if self.remarks else ():
             say(line)
         if result.error:

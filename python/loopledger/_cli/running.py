@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from .._core import load_json
 from .._errors import DefinitionError, GraphChanged, InputError, ResumeError
-from .._results import FINISHED, stored_result
+from .._results import FINISHED, RunHeader, stored_result
 from . import options
 from .inputs import read_object, typed_values, warn_of_misspellings
 from .launch import Launch
@@ -206,7 +205,7 @@ def resume(
 
 def _original(stored: StoredRun) -> str:
     """The definition that the run began with, or that it was last upgraded to."""
-    upgrades = [len(load_json(start.header).get("upgrades") or ()) for start in stored.starts]
+    upgrades = [len(RunHeader.from_json(start.header).upgrades) for start in stored.starts]
     return stored.starts[upgrades.index(upgrades[-1])].definition
 
 

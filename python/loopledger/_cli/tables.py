@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from .._results import output_of
 from .._values import readable_json
 from .._views import model_calls, wording
 from .._views.resumes import changes_at_resumes
@@ -71,7 +72,7 @@ def print_result(out: TextIO, result: Result, status: str, where: str | None) ->
     if result.error and status != "Running":
         console.print(_text(result.error, "red"), soft_wrap=True)
     if result.output:
-        output = readable_json(result._kept_output(), 2)
+        output = readable_json(output_of(result), 2)
         if len(output) > _OUTPUT_CHARACTERS:
             output = output[:_OUTPUT_CHARACTERS] + "… (--json prints all of it)"
         console.print(_text("Output:", "bold"), _text(output), soft_wrap=True)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import TextIO
 
-from .._core import load_json
 from .._errors import LoopledgerError
-from .._results import FINISHED, graph_changes
+from .._results import FINISHED, RunHeader, graph_changes
 from .._stores import STATUSES, Store
 from .._views.wording import counted
 from .._workflow import Workflow
@@ -37,5 +36,5 @@ def _judged(workflow: Workflow, store: Store, run_id: str) -> tuple[str, list[st
             return _BLOCKED, obstacles
     except LoopledgerError as error:  # one damaged run must not hide the others
         return _BLOCKED, [str(error)]
-    changes = graph_changes(load_json(stored.header)["graphs"], workflow._compiled.header["graphs"])
+    changes = graph_changes(RunHeader.from_json(stored.header).graphs, workflow._compiled.header.graphs)
     return _UPGRADED if changes else _AS_IT_IS, []

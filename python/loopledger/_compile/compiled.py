@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from threading import RLock
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._definition import Source, with_fields
 from .._definition.model import Definition, Field
 from .._driving import MAX_THREADS
 from .._executors import Roster, qualified_name
+from .._results import RunHeader
 from .._results.shape import ROOT, digest_of
 from .._types import CodecPairs
 from .ingredients import Built, Ingredients
@@ -20,9 +22,6 @@ from .options import Options
 from .part import Part
 
 if TYPE_CHECKING:
-    from .._results.course import Course
-    from .._results.journals import Journals
-    from .._results.starts import Starts
     from .._values import Codecs
     from .input_class import InputClass
     from .versions import Versions, Wiring
@@ -33,6 +32,7 @@ class Compiled:
     ingredients: Ingredients
     assignments: Mapping[str, str] = {}  # from the process that pickled the workflow
     last_rules: tuple[object, _core.Rules] | None = None  # of reuse, with what they were made for
+    _last_header: tuple[object, RunHeader] | None = None
     _loaded: Versions | None = None
     _current: Versions | None = None
 
@@ -93,22 +93,30 @@ class Compiled:
         return self.definition.name or os.path.splitext(os.path.basename(self.source.file or "workflow"))[0]
 
     @cached_property
-    def header(self) -> Mapping[str, Any]:
-        """What checkpoints and stores keep of the workflow."""
+    def header(self) -> RunHeader:
+        """The part of a header that all the workflow's runs have in common."""
         types = {node.type for node in self.definition.graph.nodes}
-        header = {
-            "workflow": self.name,
-            "name": self.definition.name or None,
-            "history": self.options.history,
-            "graphs": {name: part.shape() for name, part in self.parts.items()},
-            "user_types": sorted(types & self.roster.registered.keys()),
-        }
-        return cast("Mapping[str, Any]", _core.keep(header).read_only())
+        graphs = _core.keep({name: part.shape() for name, part in self.parts.items()}).read_only()
+        user_types = sorted(types & self.roster.registered.keys())
+        return RunHeader(self.name, graphs, self.definition.name or None, self.options.history, user_types)
+
+    def new_header(self, noted: str, key_scope: int | None, has_deps: bool) -> RunHeader:
+        """Returns the header of a run that starts with these versions. Runs in a row get the same object."""
+        key, last = (noted, key_scope, has_deps), self._last_header
+        if last is None or last[0] != key:
+            header = replace(
+                self.header, launch=self.launch, key_scope=key_scope, has_deps=has_deps, starts=[[0, noted]]
+            )
+            last = self._last_header = key, header
+        return last[1]
+
+    def header_at_load(self, key_scope: int | None, has_deps: bool) -> RunHeader:
+        return self.new_header(self.versions_at_load().text, key_scope, has_deps)
 
     @cached_property
     def shape_digest(self) -> int:
         """Workflows that have the same can go on with each other's runs."""
-        return digest_of(self.header["graphs"])
+        return digest_of(self.header.graphs)
 
     def fit(self, has_deps: bool) -> int:
         """What a worker asks the store for. Runs that need `deps` wait apart, for one that has them."""
@@ -158,15 +166,6 @@ class Compiled:
         from .versions import Versions
 
         return Versions(self._wiring, ingredients, self.assignments)
-
-    def starts_at_load(self) -> Starts:
-        return [[0, self.versions_at_load().text]]
-
-    def stored_header(
-        self, run: _core.Run, course: Course, store: Journals, earlier_launch: Any = None
-    ) -> str:
-        own = {"key_scope": run.key_scope, "has_deps": run.has_deps, **course.noted(run.id, store)}
-        return _core.dump_json({**self.header, "launch": self.launch or earlier_launch, **own})
 
     def seats_used_by(self, nodes: Iterable[str]) -> set[int]:
         return {seat for node in nodes for seat in self.parts[ROOT].seats_by_node.get(node, ())}

@@ -1,49 +1,86 @@
 """What a run leaves behind: its result, its records, its checkpoint, and the shape of its graph."""
 
-from .about import read_pause
+from .._core import Status
 from .checkpoint import Checkpoint
+from .contents import LARGE_JOURNAL, LiveContents, RunContents, SavedContents, StoredContents
 from .differences import Difference, Recording, Steps, diff, differences, differing_fields
-from .journals import Extras, History, Listener, NewRun, PauseChange, Terms, Verdict
-from .recordings import recorded
+from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States, Upgrade
+from .journals import (
+    Extras,
+    History,
+    JournaledRun,
+    Journals,
+    JournalWriter,
+    Listener,
+    NewRun,
+    PauseChange,
+    Terms,
+    Verdict,
+)
 from .records import executions_of
-from .result import Pause, Result, RunFailed, no_summary, refused_result
+from .result import (
+    Edge,
+    Pause,
+    Result,
+    RunFailed,
+    contents_of,
+    output_of,
+    pause_of,
+    raise_if_failed,
+    recorded,
+    refused_result,
+    stored_result,
+)
 from .shape import digest_of, graph_changes
 from .stages import whole_lineages
 from .starts import read_noted, record_number, text_at, what_changed
-from .status import FINISHED, WENT_WELL, Status
-from .stored import StoredResult, failed_summary, stored_result
-from .usage import Bill
+from .usage import Bill, ModelCall
 
 __all__ = [
     "FINISHED",
+    "LARGE_JOURNAL",
     "WENT_WELL",
     "Bill",
     "Checkpoint",
     "Difference",
+    "Edge",
     "Extras",
     "History",
+    "JournalWriter",
+    "JournaledRun",
+    "Journals",
     "Listener",
+    "LiveContents",
+    "ModelCall",
     "NewRun",
     "Pause",
     "PauseChange",
     "Recording",
     "Result",
+    "RunContents",
     "RunFailed",
+    "RunHeader",
+    "RunSummary",
+    "SavedContents",
+    "SavedPause",
+    "States",
     "Status",
     "Steps",
-    "StoredResult",
+    "StoredContents",
     "Terms",
+    "Upgrade",
     "Verdict",
+    "contents_of",
     "diff",
     "differences",
     "differing_fields",
     "digest_of",
     "executions_of",
-    "failed_summary",
     "graph_changes",
-    "no_summary",
+    "output_of",
+    "pause_of",
+    "raise_if_failed",
     "read_noted",
-    "read_pause",
     "record_number",
     "recorded",
     "refused_result",

@@ -1,64 +1,59 @@
-"""A run at rest, as text."""
+"""A run that is not running, as text."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _core
 from .._errors import InputError, ResumeError
-from .about import read_about
+from .contents import SavedContents
+from .journals import Journals
 
-if TYPE_CHECKING:
-    from .journals import Journals
-
-_ALTERED = "the checkpoint was edited or damaged: its checksum does not match"
+_Parsed = tuple[_core.Saved, _core.Kept]
 
 
 class Checkpoint:
     """All that is needed to go on with a run. Get one from `result.checkpoint` or `from_json`."""
 
-    _store: Journals | None = None  # of the result that it came from; no part of its text
-
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, store: Journals | None = None) -> None:
         self._text = text
+        self._store = store  # of the result that it came from; no part of its text
 
     def to_json(self) -> str:
         return self._text
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Checkpoint:
-        """Raises `ResumeError` if the text is not a whole, unchanged checkpoint."""
+        """Reads a checkpoint. Raises `ResumeError` if the text is not a whole, unchanged one."""
         if not isinstance(text, str | bytes):
             raise ResumeError(f"a checkpoint is text, not {type(text).__name__}; use `json.dumps` on it")
-        read = _read(text) if isinstance(text, str) else None
-        if read is None:
-            text = _respell(text)
-            read = _read(text)
-        if read is None:
-            raise ResumeError(_ALTERED)
-        checkpoint = cls(str(text))
-        checkpoint.__dict__["_contents"] = read
+        text, parsed = _parse(text)
+        checkpoint = cls(text)
+        checkpoint._parsed = parsed
         return checkpoint
 
     @cached_property
-    def _contents(self) -> tuple[_core.Saved, Mapping[str, Any]]:
-        return self.from_json(self._text)._contents
+    def _parsed(self) -> _Parsed:
+        return _parse(self._text)[1]
 
     @property
     def _saved(self) -> _core.Saved:
-        return self._contents[0]
+        """The records. `Ledger.from_checkpoint` reads this attribute."""
+        return self._parsed[0]
 
-    @property
-    def _about(self) -> Mapping[str, Any]:
-        """The members that the core does not read itself."""
-        return self._contents[1]
+    @cached_property
+    def _contents(self) -> SavedContents:
+        if "graphs" not in self._parsed[1]:
+            raise ResumeError("this is the checkpoint of a Ledger, not of a workflow's run")
+        contents = SavedContents.from_members(self._saved, self._parsed[1].fields())
+        contents.store = self._store
+        return contents
 
     @property
     def run_id(self) -> str | None:
-        run_id: str | None = self._about.get("run_id")
-        return run_id
+        return self._contents.run_id if "run_id" in self._parsed[1] else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Checkpoint) and self._text == other._text
@@ -74,21 +69,30 @@ class Checkpoint:
 
 
 def checkpoint_from_text(text: str) -> Checkpoint:
+    """The extension calls this for `Ledger.to_checkpoint`."""
     return Checkpoint(text)
 
 
-def _read(text: str) -> tuple[_core.Saved, Mapping[str, Any]] | None:
+def _parse(text: str | bytes) -> tuple[str, _Parsed]:
+    """Returns the text in loopledger's own spelling, and what it holds."""
+    parsed = _parse_exactly(text) if isinstance(text, str) else None
+    if parsed is None:
+        text = _respell(text)
+        parsed = _parse_exactly(text)
+    if parsed is None:
+        raise ResumeError("the checkpoint was edited or damaged: its checksum does not match")
+    return str(text), parsed
+
+
+def _parse_exactly(text: str) -> _Parsed | None:
     try:
-        read = _core.Saved.from_checkpoint(text)
+        return _core.Saved.from_checkpoint(text)
     except UnicodeEncodeError:
         return None
-    return read and (read[0], read_about(read[1]))
 
 
 def _respell(text: str | bytes) -> str:
-    """The checksum is of one spelling, but a checkpoint may have passed through any JSON library."""
-    import json
-
+    """Restores the spelling that the checksum was taken of, which another JSON library may have changed."""
     try:
         data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         if not isinstance(data, dict) or "format" not in data:

@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .._core import Kept, Record
 from .checkpoint import Checkpoint
-from .recordings import recorded
 from .records import executions_of
-from .result import Result
+from .result import Result, contents_of, recorded
 from .starts import record_number
 
 Recording: TypeAlias = "Result | Checkpoint | str | os.PathLike[str]"
@@ -41,11 +40,12 @@ class Steps:
     """All the records of a run, those of child frames too, by key."""
 
     def __init__(self, result: Result) -> None:
-        self._past, report = result._past, result._report
+        self._run = contents_of(result)
+        report = self._run.report
         self.by_key: dict[str, KeyedRecord] = {}
         self._dropped: dict[str, int] = {}  # by a node's key: how many of its records a window has dropped
         for frame in ("", *report.frame_keys("")):
-            for node, records in executions_of(report.frame(frame) or report, self._past, frame).items():
+            for node, records in executions_of(report.frame(frame) or report, self._run, frame).items():
                 name = f"{frame}/{node}" if frame else node
                 if records and records[0].execution_index:
                     self._dropped[name] = records[0].execution_index
@@ -61,7 +61,7 @@ class Steps:
 
     def variables(self, key: str) -> Kept | None:
         step = self.by_key[key]
-        return self._past.retracer.variables(step.frame, step.record.short_id)
+        return self._run.retracer.variables(step.frame, step.record.short_id)
 
     def has_other_variables(self, other: Steps, key: str) -> bool:
         """False if those of either are not known."""
@@ -70,7 +70,7 @@ class Steps:
 
     def _variables_sum(self, key: str) -> int | None:
         step = self.by_key[key]
-        return self._past.retracer.variables_sum(step.frame, step.record.short_id)
+        return self._run.retracer.variables_sum(step.frame, step.record.short_id)
 
 
 def diff(a: Recording, b: Recording) -> list[Difference]:

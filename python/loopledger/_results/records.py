@@ -1,14 +1,14 @@
-"""A node's records as a sequence. A `Record` is made only when it is asked for."""
+"""A node's records, as a sequence and as the rows of a table. A `Record` is made only when asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 from .._core import Ledger, Record, Report
-
-if TYPE_CHECKING:
-    from .past import Past
+from .contents import RunContents
+from .starts import record_number
 
 Executions = dict[str, "Records"]
 _AT_ONCE = 256
@@ -17,24 +17,24 @@ _AT_ONCE = 256
 class NodeInRun(NamedTuple):
     """A node of one frame of a run. Its records ask it for what they don't hold."""
 
-    past: Past
+    run: RunContents
     frame: str
     node: str
 
     def frames(self, execution_index: int) -> dict[str, Executions]:
-        report = self.past.report
+        report = self.run.report
         prefix = f"{self.frame}{self.frame and '/'}{self.node}[{execution_index}]/"
         children = (key for key in report.frame_keys(prefix) if key.removeprefix(prefix).isdigit())
         return {
-            key: executions_of(ledger, self.past, key) for key in children if (ledger := report.frame(key))
+            key: executions_of(ledger, self.run, key) for key in children if (ledger := report.frame(key))
         }
 
     def variables(self, short_id: str) -> Any:
-        variables = self.past.retracer.variables(self.frame, short_id)
+        variables = self.run.retracer.variables(self.frame, short_id)
         return None if variables is None else variables.read_only()
 
     def version(self, short_id: str) -> str | None:
-        return self.past.version(self.frame, self.node, short_id)
+        return self.run.version_of(self.frame, self.node, short_id)
 
 
 class Records(Sequence[Record]):
@@ -78,14 +78,62 @@ class Records(Sequence[Record]):
         return f"[{self[0]!r}, ... {len(self) - 2} more ..., {self[-1]!r}]"
 
 
-def executions_of(owner: Ledger | Report, past: Past | None = None, frame: str = "") -> Executions:
-    """With `past`, the records know their variables, versions and child frames."""
+def executions_of(owner: Ledger | Report, run: RunContents | None = None, frame: str = "") -> Executions:
+    """Returns each node's records. With `run`, they know their variables, versions and child frames."""
     return {
         span["id"]: Records(
             owner,
             span["node"],
             range(span["start"], span["stop"]),
-            NodeInRun(past, frame, span["id"]) if past else None,
+            NodeInRun(run, frame, span["id"]) if run else None,
         )
         for span in owner._spans()
     }
+
+
+def rows_of(
+    node: str, executions: Mapping[str, Sequence[Record]], loops: Mapping[str, list[str]]
+) -> list[dict[str, Any]]:
+    """Returns a row for each record. `loops` has the heads of the loops around each node, outermost first."""
+    records = list(executions.get(node, ()))
+    outputs = [record._kept.plain() for record in records]
+    names = ["execution_index", "short_id", "started_at", "timestamp", "duration_ms"]
+    names += [f"round_of_{head}" for head in loops[node]]
+    taken = {name for each in outputs for name in each}
+    for at in range(len(names)):
+        while names[at] in taken:
+            names[at] = f"_{names[at]}"
+    rows = []
+    for record, own, rounds in zip(records, outputs, _rounds(node, executions, loops), strict=True):
+        times = record.started_at, record.timestamp, record.timestamp - record.started_at
+        rows.append(
+            own | dict(zip(names, (record.execution_index, record.short_id, *times, *rounds), strict=True))
+        )
+    return rows
+
+
+def _rounds(
+    node: str, executions: Mapping[str, Sequence[Record]], loops: Mapping[str, list[str]]
+) -> Iterator[tuple[int | None, ...]]:
+    """Yields each record's round in each loop around it.
+
+    A round begins with its head's record. The first lacks one if the loop was entered elsewhere.
+    """
+    around = loops[node]
+    members = [id for id in executions if around and loops[id][:1] == around[:1]]
+    if not around or any(executions[id][0].execution_index for id in members):  # a window has dropped some
+        yield from [(None,) * len(around)] * len(executions.get(node, ()))
+        return
+    latest: dict[str, tuple[int, ...]] = {}  # by head: the rounds of the loops around it, and its own
+    for _, id in heapq.merge(*(_numbered(id, executions[id]) for id in members)):
+        rounds: tuple[int, ...] = ()
+        for head in loops[id]:
+            last = latest.get(head)
+            is_under_way = last is not None and last[:-1] == rounds
+            rounds = latest[head] = (*rounds, last[-1] + (id == head) if last and is_under_way else 0)
+        if id == node:
+            yield rounds
+
+
+def _numbered(id: str, records: Sequence[Record]) -> Iterator[tuple[int, str]]:
+    return ((record_number(record.short_id) or 0, id) for record in records)

@@ -1,33 +1,25 @@
 """What a run came to. All but the status is worked out when it is first asked for."""
 
+import json
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple
 
 from .. import _core
-from .._definition import did_you_mean
-from .._definition.model import Field
+from .._core import Status
+from .._definition import Field, did_you_mean
 from .._errors import InputError, LoopledgerError, ResumeError
-from .._executors import Roster
 from .checkpoint import Checkpoint
+from .contents import LARGE_JOURNAL, RunContents, SavedContents, StoredContents
+from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States
+from .journals import JournaledRun, Journals
+from .records import executions_of, rows_of
 from .shape import ROOT, GraphShape, skeleton
-from .status import FINISHED, WENT_WELL, Status
-
-if TYPE_CHECKING:
-    from .course import Course
-    from .journals import Journals
-    from .past import Past
-    from .starts import Starts
-    from .usage import ModelCall
-
-States = Mapping[str, Sequence[Any]]
-"""By executor: the numbers of its first and last records, and `[snapshot]` or `[]`."""
-
-
-_SUCCESS = Status.Success
+from .usage import ModelCall, calls_as_data, calls_of, usage_of
 
 
 class Pause(NamedTuple):
@@ -42,13 +34,15 @@ class Pause(NamedTuple):
     fields: tuple[Field, ...]
     deadline: int | None = None
 
-    @classmethod
-    def _of(cls, saved: Mapping[str, Any]) -> Self:
-        fields = tuple(Field(*field) for field in saved["fields"])
-        return cls(saved["id"], saved["node"], _plain(saved["output"]), fields, saved.get("deadline"))
+
+def pause_of(saved: SavedPause) -> Pause:
+    """Returns a saved pause as users see it."""
+    return Pause(saved.id, saved.node, saved.output.plain(), saved.fields, saved.deadline)
 
 
 class Edge(NamedTuple):
+    """An edge of the workflow's own graph."""
+
     source: str
     target: str
     ordinal: int  # among the edges between the same two nodes
@@ -56,13 +50,14 @@ class Edge(NamedTuple):
     by_default: bool  # the limit is the default one, not the edge's own
 
 
-class Result(ABC):
-    status: Status
-    _report: _core.Report
-    _store: "Journals | None" = None  # where the run is kept, and so where it goes on
-    _last_commit = b""  # the checksum of the journal there, if this process wrote it
-    _cause: BaseException | None = None
+class Result:
+    """How a run ended or paused, with its output and every record."""
+
     _output: dict[str, Any] | None = None
+
+    def __init__(self, status: Status, contents: RunContents) -> None:
+        self.status = status
+        self._contents = contents
 
     @property
     def output(self) -> dict[str, Any]:
@@ -72,32 +67,20 @@ class Result(ABC):
         return self._output
 
     def _kept_output(self) -> _core.Kept:
-        return self._report.output()
+        return self._contents.output()
 
     def read(self, path: str) -> Any:
-        return self._report.read(path)
+        """Returns the value at a path, such as `draft[-1].text`."""
+        return self._contents.report.read(path)
 
     @cached_property
     def executions(self) -> Mapping[str, Sequence[_core.Record]]:
-        from .records import executions_of
-
-        return executions_of(self._report, self._past)
-
-    @cached_property
-    def _past(self) -> "Past":
-        from .past import Past
-
-        return Past(self._report, self._header, self._later_starts())
-
-    def _later_starts(self) -> "Callable[[], Starts]":
-        starts = self._starts
-        return lambda: starts
+        """Each node's records, oldest first."""
+        return executions_of(self._contents.report, self._contents)
 
     def rows(self, node: str) -> list[dict[str, Any]]:
-        """A dict for each of a node's records: its outputs, number and times, and the loops' rounds."""
-        from .rows import rows_of
-
-        graph = self._header["graphs"][ROOT]
+        """Returns a dict for each of a node's records: its outputs, number, times and the loops' rounds."""
+        graph = self._contents.workflow_header.graphs[ROOT]
         if not isinstance(node, str) or (node not in graph["nodes"] and node not in self.executions):
             hint = did_you_mean(str(node), graph["nodes"]) or "`rows` takes the id of a node of the top graph"
             raise InputError(f"there is no node `{node}`; {hint}")
@@ -106,133 +89,120 @@ class Result(ABC):
         return rows_of(node, self.executions, {id: [] for id in self.executions} | loops)
 
     @property
-    @abstractmethod
     def run_id(self) -> str | None:
-        """None only for an input of a batch that was refused before it could run."""
+        """The run's id. It is None only for an input of a batch that was refused before it could run."""
+        return self._contents.run_id
 
     @property
     def error(self) -> str | None:
-        error: str | None = self._summary["error"]
-        return error
+        """Why the run did not succeed."""
+        return self._contents.summary.error
 
     @cached_property
     def usage(self) -> dict[str, Any]:
         """`input_tokens`, `output_tokens`, `cached_tokens` and `cost`, in all and `by_model`."""
-        from .usage import usage_of
-
-        return usage_of(self._report)
-
-    def _may_have_spent(self) -> bool:
-        """Adding `usage` up takes longer than a short run."""
-        return True
+        return usage_of(self._contents.report)
 
     @cached_property
-    def model_calls(self) -> "list[ModelCall]":
+    def model_calls(self) -> list[ModelCall]:
         """What each request to a model was sent and what it cost, in the order in which they ended."""
-        from .usage import calls_of
-
-        return calls_of(self._report)
+        return calls_of(self._contents.report)
 
     @cached_property
     def pending(self) -> list[Pause]:
-        return [Pause._of(each) for each in self._summary["pending"]]
+        """The pauses that wait for an answer."""
+        return [*map(pause_of, self._contents.summary.pending)]
 
     @property
     def dead_nodes(self) -> list[str]:
-        return self._report.dead()["nodes"]
+        """The ids of the nodes that the run did not reach."""
+        return self._contents.report.dead()["nodes"]
 
     @property
     def dead_edges(self) -> list[Edge]:
-        return [self._edge(number) for number in self._report.dead()["edges"]]
+        """The edges that the run did not take."""
+        return [self._edge(number) for number in self._contents.report.dead()["edges"]]
 
     @property
     def edge_counts(self) -> list[dict[str, Any]]:
         """`from`, `to`, `ordinal` and `count` of each edge that was taken."""
-        counts = enumerate(use["count"] for use in self._report.edges())
-        return [{**_ends(self._edge(number)), "count": count} for number, count in counts if count]
+        counts: list[dict[str, Any]] = self._contents.paths()["edge_counts"]
+        return counts
 
     @property
     def limits_hit(self) -> list[Edge]:
+        """The edges that were stopped by their limit."""
         return [
             self._edge(number)._replace(by_default=use["was_limited_by_default"])
-            for number, use in enumerate(self._report.edges())
+            for number, use in enumerate(self._contents.report.edges())
             if use["was_limited"] or use["was_limited_by_default"]
         ]
 
     @cached_property
     def checkpoint(self) -> Checkpoint | None:
-        """None if the run is finished."""
-        if self.status in FINISHED:
-            return None
-        checkpoint = self._to_checkpoint()
-        checkpoint._store = self._store
-        return checkpoint
+        """What `resume` needs to go on with the run, or None if the run is finished."""
+        return None if self.status in FINISHED else Checkpoint(self._text(), self._contents.store)
 
     def rewind(self, short_id: str) -> Checkpoint:
-        """A checkpoint from just before that record. Resuming it starts a new run."""
-        saved = self._past.saved.before(short_id) if isinstance(short_id, str) else None
+        """Returns a checkpoint from just before that record. Resuming it starts a new run."""
+        contents = self._contents
+        saved = contents.saved.before(short_id) if isinstance(short_id, str) else None
         if saved is None:
             raise ResumeError(f"the run has no record with the short id {short_id!r}")
+        header, counter = contents.header, saved.counter
         states: States = {
-            name: [first, last, snapshot if last < saved.counter else []]
-            for name, (first, last, snapshot) in self._states.items()
-            if first < saved.counter
+            name: [first, last, snapshot if last < counter else []]
+            for name, (first, last, snapshot) in contents.states.items()
+            if first < counter
         }
-        about = {**self._header, "run_id": None, "states": states, "summary": no_summary(None)}
-        about["starts"] = [start for start in self._starts if start[0] < saved.counter]
-        upgrades = self._header.get("upgrades") or ()
-        about |= {"reuse": None, "upgrades": [each for each in upgrades if each["counter"] <= saved.counter]}
-        if later := [each for each in upgrades if each["counter"] > saved.counter]:
-            about["graphs"], saved = later[0]["graphs"], saved.with_undecided(later[0]["undecided"])
-        rewound = SavedResult(Status.Cancelled, lambda: (saved, about))
-        if rewound._report.lacks_recent_records():
+        if later := [each for each in header.upgrades if each["counter"] > counter]:
+            header = replace(header, graphs=later[0]["graphs"])
+            saved = saved.with_undecided(later[0]["undecided"])
+        header = replace(
+            header,
+            starts=[start for start in header.starts if start[0] < counter],
+            upgrades=[each for each in header.upgrades if each["counter"] <= counter],
+        )
+        rewound = SavedContents(saved, None, header, RunSummary(), states)
+        if rewound.report.lacks_recent_records():
             raise ResumeError(f'history="window" has dropped records that a run from `{short_id}` would read')
-        return rewound._to_checkpoint()
+        return Checkpoint(rewound.to_json())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole run to a file, as a recording for `testing.replay`."""
-        import json
-
-        # A checkpoint with a status, indented for version control.
-        text = self._to_checkpoint(status=self.status.value, reuse=None).to_json()
+        text = self._contents.to_json(status=self.status)
         with suppress(ValueError):  # an integer may have more digits than Python reads
-            text = json.dumps(json.loads(text), indent=1) + "\n"
+            text = json.dumps(json.loads(text), indent=1) + "\n"  # indented for version control
         with open(path, "w", encoding="utf-8", newline="\n") as file:
             file.write(text)
 
     def to_json(self) -> str:
-        from .usage import calls_as_data
-
-        summary = self._summary
-        started_at, finished_at = summary["started_at"], summary["finished_at"]
-        limits = [
-            {**_ends(edge), "limit": edge.limit, "by_default": edge.by_default} for edge in self.limits_hit
-        ]
-        return self._report.to_json(
+        """Returns the result and all its records as JSON, for other programs to read."""
+        contents, summary = self._contents, self._contents.summary
+        return contents.report.to_json(
             {
                 "status": self.status.value,
                 "run_id": self.run_id,
-                "workflow": self._header["workflow"],
-                "error": self.error,
-                "failed_node": summary["failed_node"],
+                "workflow": contents.workflow_header.workflow,
+                "error": summary.error,
+                "failed_node": summary.failed_node,
                 "timing": {
-                    "started_at": started_at,
-                    "finished_at": finished_at,
-                    "duration_ms": finished_at - started_at,
+                    "started_at": summary.started_at,
+                    "finished_at": summary.finished_at,
+                    "duration_ms": summary.finished_at - summary.started_at,
                 },
                 "usage": self.usage,
                 **calls_as_data(self.model_calls),
-                "pending": [
-                    {key: each[key] for key in ("id", "node", "output")} for each in summary["pending"]
+                "pending": [{"id": p.id, "node": p.node, "output": p.output} for p in summary.pending],
+                "limits_hit": [
+                    dict(zip(("from", "to", "ordinal", "limit", "by_default"), edge, strict=True))
+                    for edge in self.limits_hit
                 ],
-                "limits_hit": limits,
-                **self._paths(),
+                **contents.paths(),
             }
         )
 
     def __repr__(self) -> str:
-        import reprlib
-
         details = f"error={self.error!r}" if self.error else f"output={reprlib.repr(self.output)}"
         if self.pending:
             details = f"pending={[pause.id for pause in self.pending]}"
@@ -244,51 +214,33 @@ class Result(ABC):
         return summary_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.status.value, self._kept_output(), self._to_checkpoint().to_json())
+        return _unpickle, (self.status.value, self._kept_output(), self._text())
 
-    @property
-    @abstractmethod
-    def _header(self) -> Mapping[str, Any]: ...
-
-    @property
-    @abstractmethod
-    def _states(self) -> States: ...
-
-    @property
-    @abstractmethod
-    def _summary(self) -> Mapping[str, Any]:
-        """How the run ended, which its records don't tell."""
-
-    @property
-    def _starts(self) -> "Starts":
-        return self._header.get("starts") or ()
+    def _text(self) -> str:
+        return self._contents.to_json(None if self.status in FINISHED else self._contents.reuse_note())
 
     def _edge(self, number: int) -> Edge:
-        source, target, ordinal, own_limit, limit = self._header["graphs"][ROOT]["edges"][number]
+        edges = self._contents.workflow_header.graphs[ROOT]["edges"]
+        source, target, ordinal, own_limit, limit = edges[number]
         return Edge(source, target, ordinal, limit, own_limit is None and limit is not None)
 
-    def _paths(self) -> dict[str, Any]:
-        dead_edges = [_ends(edge) for edge in self.dead_edges]
-        return {"edge_counts": self.edge_counts, "dead_nodes": self.dead_nodes, "dead_edges": dead_edges}
 
-    def _reuse_note(self) -> Any:
-        """What a resume needs, to go on reusing another run."""
-        return self._header.get("reuse")
+class _PickledResult(Result):
+    """A result from another process. Its records are parsed only if more than its output is asked for."""
 
-    def _to_checkpoint(self, **members: Any) -> Checkpoint:
-        return Checkpoint(
-            self._report.to_checkpoint(self._about("reuse" not in members) | self._paths() | members)
-        )
+    def __init__(self, status: Status, output: _core.Kept, checkpoint: Checkpoint) -> None:
+        self.status, self._sent_output, self._sent = status, output, checkpoint
 
-    def _about(self, with_reuse: bool = True) -> dict[str, Any]:
-        """All that a resume needs beside the records."""
-        header = {
-            key: self._header.get(key)
-            for key in ("workflow", "name", "history", "graphs", "key_scope", "has_deps", "upgrades")
-        }
-        header["starts"] = self._starts
-        header["reuse"] = None if self.status in FINISHED or not with_reuse else self._reuse_note()
-        return {"run_id": self.run_id, **header, "summary": self._summary, "states": self._states}
+    @cached_property
+    def _contents(self) -> RunContents:  # type: ignore[override]
+        return contents_of(self._sent)
+
+    def _kept_output(self) -> _core.Kept:
+        return self._sent_output
+
+
+def _unpickle(status: str, output: _core.Kept, text: str) -> Result:
+    return _PickledResult(Status(status), output, Checkpoint(text))
 
 
 class RunFailed(LoopledgerError):
@@ -301,156 +253,59 @@ class RunFailed(LoopledgerError):
 
 def raise_if_failed(result: Result) -> None:
     if result.status not in WENT_WELL:
-        raise RunFailed(f"the run ended as {result.status}: {result.error}", result) from result._cause
+        message = f"the run ended as {result.status}: {result.error}"
+        raise RunFailed(message, result) from contents_of(result).cause
 
 
-class Loaded(Protocol):
-    """What a result needs of its workflow."""
-
-    roster: Roster
-    pause_fields: dict[tuple[str, str], tuple[Field, ...]]
-
-    @property
-    def header(self) -> Mapping[str, Any]: ...
-    def starts_at_load(self) -> "Starts": ...
+def contents_of(run: Result | Checkpoint) -> RunContents:
+    """Returns the contents behind a public object. Raises `ResumeError` for the checkpoint of a `Ledger`."""
+    return run._contents
 
 
-class LiveResult(Result):
-    """Of a run in this process."""
-
-    def __init__(self, status: Status, run: _core.Run, workflow: Loaded, course: "Course | None") -> None:
-        self.status = status
-        self._run = run
-        self._report = run.report
-        self._workflow = workflow
-        self._course = course
-        if (
-            course and course.reusing and status in FINISHED
-        ):  # or each run of a chain would keep all before it
-            self._course = course._replace(reusing=None)
-        if status is not _SUCCESS:
-            self._cause = run.take_cause()
-
-    @property
-    def run_id(self) -> str:
-        return self._run.id
-
-    def _may_have_spent(self) -> bool:
-        return bool(self._report.spendings(False))
-
-    @cached_property
-    def _header(self) -> Mapping[str, Any]:
-        own = {"key_scope": self._run.key_scope, "has_deps": self._run.has_deps}
-        return {**self._workflow.header, **own, "upgrades": self._course and self._course.upgrades}
-
-    @property
-    def _starts(self) -> "Starts":
-        return self._course.starts if self._course else self._workflow.starts_at_load()
-
-    def _later_starts(self) -> "Callable[[], Starts]":
-        return super()._later_starts() if self._course else self._workflow.starts_at_load
-
-    def _reuse_note(self) -> Any:
-        return self._course and self._course.reusing and self._course.reusing.note(self.run_id, None)
-
-    @property
-    def _states(self) -> States:
-        return self._workflow.roster.states(self._run.seats())
-
-    @cached_property
-    def _summary(self) -> Mapping[str, Any]:
-        summary = self._run.summary()
-        summary["pending"].sort(key=_in_order_of_ids)
-        for pause in summary["pending"]:
-            pause["fields"] = self._workflow.pause_fields[pause["graph"], pause["node"]]
-        return summary
-
-
-class SavedResult(Result):
-    """A result that was stored or pickled. It is replayed on the graph's shape."""
-
-    _saved_output: _core.Kept | None = None  # it spares reading the records
-
-    def __init__(self, status: Status, read: Callable[[], tuple[_core.Saved, Mapping[str, Any]]]) -> None:
-        self.status = status
-        self._read = read
-
-    def _kept_output(self) -> _core.Kept:
-        return self._saved_output or self._report.output()
-
-    @cached_property
-    def _contents(self) -> tuple[_core.Saved, Mapping[str, Any]]:
-        return self._read()
-
-    @cached_property
-    def _report(self) -> _core.Report:  # type: ignore[override]
-        from .stages import before_upgrades
-
-        saved, about = self._contents
-        upgrades = before_upgrades(about["upgrades"]) if about.get("upgrades") else None
-        return _core.Report(skeleton(about["graphs"][ROOT], about["history"] == "window"), saved, upgrades)
-
-    @cached_property
-    def _past(self) -> "Past":
-        past = super()._past
-        past.saved = self._contents[0]
-        return past
-
-    @property
-    def _header(self) -> Mapping[str, Any]:
-        return self._contents[1]
-
-    @property
-    def _states(self) -> States:
-        states: States = self._header["states"]
-        return states
-
-    @cached_property
-    def _summary(self) -> Mapping[str, Any]:
-        summary: Mapping[str, Any] = self._header["summary"]
-        return summary
-
-    @property
-    def run_id(self) -> str | None:
-        run_id: str | None = self._header["run_id"]
-        return run_id
+def output_of(result: Result) -> _core.Kept:
+    """Returns a result's output as it is kept."""
+    return result._kept_output()
 
 
 def refused_result(error: BaseException) -> Result:
-    """Stands in for the run of an input that could not start."""
-    empty = GraphShape(nodes={}, edges=[], heads=[], aliases={})
-    header = {"workflow": None, "history": "all", "graphs": {ROOT: empty}}
-    about = {**header, "run_id": None, "states": {}, "summary": no_summary(str(error))}
-    result = SavedResult(Status.Error, lambda: (_core.Saved.from_journal(b""), about))
-    result._cause = error
-    return result
+    """Returns an `Error` result for an input that could not start a run."""
+    header = RunHeader(None, {ROOT: GraphShape(nodes={}, edges=[], heads=[], aliases={})})
+    contents = SavedContents(_core.Saved.from_journal(b""), None, header, RunSummary(str(error)), {})
+    contents.cause = error
+    return Result(Status.Error, contents)
 
 
-def no_summary(error: str | None) -> dict[str, Any]:
-    return {
-        "error": error,
-        "failed_node": None,
-        "started_at": 0,
-        "finished_at": 0,
-        "records": 0,
-        "pending": [],
-    }
+def stored_result(stored: JournaledRun, store: Journals | None, *, output_only: bool = False) -> Result:
+    """Returns the result of a stored run.
+
+    A small journal is read at once, so that the result outlasts the stored run. With `output_only` it is not,
+    if the store keeps the output apart.
+    """
+    contents = StoredContents(stored, store)
+    if not (output_only and stored.output) and stored.journal_size < LARGE_JOURNAL:
+        _ = contents.saved, contents.header, contents.states
+    return Result(Status.__members__.get(stored.status, Status.Cancelled), contents)
 
 
-def _plain(value: Any) -> Any:
-    return value.plain() if isinstance(value, _core.Kept) else _core.thaw(value)
-
-
-def _in_order_of_ids(pause: Mapping[str, Any]) -> list[str]:
-    """Parallel branches pause in any order. Item 10 comes after item 9."""
-    return [part.zfill(20) if part.isdigit() else part for part in pause["id"].split("/")]
-
-
-def _ends(edge: Edge) -> dict[str, Any]:
-    return {"from": edge.source, "to": edge.target, "ordinal": edge.ordinal}
-
-
-def _unpickle(status: str, output: _core.Kept, text: str) -> Result:
-    result = SavedResult(Status(status), lambda: Checkpoint(text)._contents)
-    result._saved_output = output
-    return result
+def recorded(run: object, parameter: str) -> Result:
+    """Returns a result, given one, a checkpoint, or the path of a file from `Result.save`."""
+    if isinstance(run, Result):
+        return run
+    if isinstance(run, str | os.PathLike):
+        try:
+            with open(run, encoding="utf-8") as file:
+                text = file.read()
+            run = Checkpoint.from_json(text)
+        except (OSError, ValueError, ResumeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"`{run!s:.200}` is no file from `result.save`: {cause}") from None
+    expected = f"`{parameter}` must be a Result, or the path of a file from `result.save`"
+    if not isinstance(run, Checkpoint):
+        raise InputError(expected)
+    try:
+        contents = run._contents
+    except ResumeError as error:
+        raise InputError(f"{expected}: {error}") from None
+    return Result(
+        contents.status or (Status.Paused if contents.summary.pending else Status.Cancelled), contents
+    )

@@ -3,21 +3,16 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._definition.secrets import without_secrets
-from .shape import ROOT, Alias, BindingSpec, EdgeSpec, NodeSpec, Shapes, bare_plan
-from .starts import NodeVersion, NotedGraph, Starts, read_noted
+from .headers import RunHeader, Upgrade
+from .shape import ROOT, Alias, BindingSpec, EdgeSpec, NodeSpec, bare_plan
+from .starts import NodeVersion, NotedGraph, read_noted
 
 Secrets = Mapping[tuple[str, str, str], Any]
 """The literals that hold a secret, by graph, node and name."""
-
-
-class Upgrade(TypedDict):
-    counter: int  # the number of the run's next record at the time
-    graphs: Shapes  # as they were until then
-    undecided: list[int]  # the records whose edges a failed condition had left to the new graphs
 
 
 class Stage(NamedTuple):
@@ -61,8 +56,7 @@ def before_upgrades(upgrades: Sequence[Upgrade]) -> _core.Lineages:
 
 
 def whole_lineages(
-    about: Mapping[str, Any],
-    starts: Starts,
+    header: RunHeader,
     secrets: Secrets | None = None,
     classes: _core.Classes | None = None,
     first_plan: _core.Plan | None = None,
@@ -71,7 +65,7 @@ def whole_lineages(
 
     `first_plan` is the top graph for the records of format 1.
     """
-    upgrades: Sequence[Upgrade] = about.get("upgrades") or ()
+    starts, upgrades = header.starts, header.upgrades
     if len(starts) == 1 and starts[0][0] == 0 and not upgrades and not secrets:
         return _unchanged(starts[0][1])
     bounds = sorted({0, *(counter for counter, _ in starts), *(each["counter"] for each in upgrades)})
@@ -81,7 +75,7 @@ def whole_lineages(
         if noted := next((text for counter, text in reversed(starts) if counter <= since), None):
             found = _noted_stages(noted, secrets, classes) if secrets else _plain_stages(noted)
         else:
-            shapes = next((each["graphs"] for each in upgrades if each["counter"] > since), about["graphs"])
+            shapes = next((each["graphs"] for each in upgrades if each["counter"] > since), header.graphs)
             found = {name: Stage(None, bare_plan(shape)) for name, shape in shapes.items()}
             if first_plan:
                 found[ROOT] = Stage(None, first_plan)

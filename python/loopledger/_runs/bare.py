@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from .._compile import Compiled
 from .._core import Run
 from .._driving import asyncio_part, blocking_context
-from .._results.result import LiveResult, Result
-from .._results.status import Status
+from .._results import LiveContents, Result, Status
 
 if TYPE_CHECKING:
     from .job import Job
@@ -25,7 +24,7 @@ def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
     run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
     try:
         if run.succeed_here(context):
-            return LiveResult(_SUCCESS, run, compiled, None)
+            return Result(_SUCCESS, LiveContents(run, compiled))
         if not run.is_done:
             run.driver.wait()
     except BaseException as error:
@@ -40,7 +39,7 @@ async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
     run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
     try:
         if run.succeed_in_task(context, loop):
-            return LiveResult(_SUCCESS, run, compiled, None)
+            return Result(_SUCCESS, LiveContents(run, compiled))
     except BaseException as error:
         run.abort(error, True)
     return await _job(compiled, run, context).adrive(check, is_under_way=True)

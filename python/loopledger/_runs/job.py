@@ -19,13 +19,21 @@ from .._definition import whole_number
 from .._driving import Blocking, Until, Waiting, asyncio_part, block_for, finish_async, finish_blocking
 from .._errors import LoopledgerError
 from .._executors import Lease, Party
-from .._results.result import LiveResult, Result, raise_if_failed
-from .._results.status import WENT_WELL, Status
+from .._results import (
+    FINISHED,
+    WENT_WELL,
+    LiveContents,
+    Result,
+    RunHeader,
+    Status,
+    contents_of,
+    raise_if_failed,
+)
 
 if TYPE_CHECKING:
     from .._driving.tasks import LoopDriver
-    from .._results.course import Course
     from .recorder import Recorder
+    from .reusing import Reusing
 
 _SUCCESS = Status.Success
 
@@ -34,7 +42,8 @@ class Job:
     recorder: Recorder | None = None
     lease: Lease | None = None
     notes: Mapping[str, Any] | None = None  # for the stored summary
-    course: Course | None = None  # None stands for one start, with the versions of the load
+    header: RunHeader | None = None  # None stands for one start, with the versions of the load
+    reusing: Reusing | None = None
     snapshots: Mapping[int, Any] | None = None
     observers: tuple[Callable[[Result, BaseException | None], None], ...] = ()  # told how it ended
     release: Callable[[bool], None] | None = None  # lets go of what node types keep, and waits if told to
@@ -161,7 +170,14 @@ class Job:
 
     def _close(self) -> tuple[Result, BaseException | None]:
         run = self.run
-        return LiveResult(run.close(), run, self.compiled, self.course), run.take_raised()
+        status, contents = run.close(), LiveContents(run, self.compiled)
+        if self.header:
+            contents.header, contents.notes = self.header, self.notes
+        if status is not _SUCCESS:
+            contents.cause = run.take_cause()
+            # A finished run lets go of the one it reused, or each of a chain would keep all before it.
+            contents.reused = None if status in FINISHED else self.reusing
+        return Result(status, contents), run.take_raised()
 
     def _ending(
         self, result: Result, raised: BaseException | None, is_abandoned: bool = False, waits: bool = True
@@ -170,16 +186,15 @@ class Job:
         if self.release:
             yield Blocking(partial(self.release, not is_abandoned))
         if self.lease:
-            failure = None if result.status in WENT_WELL else result._cause or LoopledgerError(result.error)
+            contents = contents_of(result)
+            failure = None if result.status in WENT_WELL else contents.cause or LoopledgerError(result.error)
             yield from self.lease.release(self.has_started, raised or failure)
             # An `__exit__` may be what commits the run's work, so the run is no success without it.
             if self.lease.failed_exit and result.status in WENT_WELL:
-                name, result._cause = self.lease.failed_exit
+                name, contents.cause = self.lease.failed_exit
                 result.status = Status.Error
-                self.run.overrule(f"the executor `{name}` could not be closed: {result._cause!r}")
+                self.run.overrule(f"the executor `{name}` could not be closed: {contents.cause!r}")
         if self.recorder:
-            if self.notes:
-                result._summary = {**result._summary, "notes": self.notes}  # type: ignore[misc]
             to_store = result if self.has_started and not is_abandoned else None
             raised = yield from self.recorder.finish(to_store, raised, waits=waits)
         if conclude := self.conclude:

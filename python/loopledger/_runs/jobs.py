@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextvars import Context
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
@@ -12,10 +13,8 @@ from .._core import Run
 from .._definition import whole_number
 from .._driving import blocking_context
 from .._errors import InputError
-from .._results.course import Course
+from .._results import Checkpoint, Journals, Result, RunHeader, StoredContents, contents_of
 from .._results.journals import JournaledRun, JournalWriter, NewRun, Terms
-from .._results.result import Result
-from .._results.stored import read_stored
 from .job import Job
 from .options import (
     RESUME_OPTIONS,
@@ -30,7 +29,7 @@ from .options import (
 )
 from .recorder import Recorder, new_run
 from .resuming import Changes, resumed_job, taken_job
-from .reusing import given_reusing, replay_steps_of, take_steps_from
+from .reusing import Reusing, given_reusing, replay_steps_of, take_steps_from
 from .upgrading import Position, obstacles_to
 
 if TYPE_CHECKING:
@@ -62,10 +61,9 @@ class Jobs:
                 job.run.set_deps(deps)
             store = store_in(options)
             if store or "reuse" in options or "rerun" in options:
-                job.course = course = self._new_course(options, store, job.run)
-            if store:
-                header = compiled.stored_header(job.run, course, store)
-                job.recorder = Recorder(compiled, job.run, store, header, self.terms(options))
+                job.header, job.reusing = self._new_header(options, store, job.run)
+                if store:
+                    job.recorder = Recorder(compiled, job.run, store, job.header, self.terms(options))
             check_tags_are_kept(options, store)
             job.limit(options.get("timeout"), options.get("token_budget"))
         for prepare in compiled.preparations:
@@ -79,20 +77,24 @@ class Jobs:
         check_options(options, RUN_OPTIONS)
         return await made_elsewhere(partial(self.new, input, context, options), options.get("timeout"))
 
-    def _new_course(self, options: RunOptions, store: Store | None, run: Run) -> Course:
+    def _new_header(
+        self, options: RunOptions, store: Store | None, run: Run
+    ) -> tuple[RunHeader, Reusing | None]:
         compiled, noted = self._compiled, self._compiled.versions_now().text
         if reusing := given_reusing(compiled, options.get("reuse"), options.get("rerun"), store):
             take_steps_from(compiled, run, reusing, noted)
-        return Course([[0, noted]], (), reusing)
+        header = compiled.new_header(noted, run.key_scope, run.has_deps)
+        return replace(header, reuse=reusing.note(run.id, store)) if reusing and store else header, reusing
 
     def replaying(self, earlier: Result, live: object, deps: Any) -> Job:
         """It skips the checks of keys and servers, which a replay does not need."""
         compiled, context = self._compiled, blocking_context()
-        input = compiled.checked_again(earlier._report.input())
+        input = compiled.checked_again(contents_of(earlier).report.input())
         job = Job(
             compiled, Run(compiled.program, input, context, compiled.max_threads, compiled.key_scope), context
         )
-        job.course = Course([[0, noted := compiled.versions_now().text]])
+        noted = compiled.versions_now().text
+        job.header = compiled.new_header(noted, compiled.key_scope, deps is not None)
         replay_steps_of(compiled, job.run, earlier, noted, live)
         if deps is not None:
             job.run.set_deps(deps)
@@ -101,7 +103,7 @@ class Jobs:
         return job
 
     def due_in(self, run: Result) -> set[str]:
-        return Position(self._compiled, run._past.saved, {**run._header, "summary": run._summary}).due()
+        return Position(self._compiled, contents_of(run)).due()
 
     def check_settings(self) -> None:
         for check in self._compiled.checks:
@@ -137,7 +139,7 @@ class Jobs:
         run = Run(compiled.program, compiled.checked_input(input), Context(), 1, compiled.key_scope)
         if run_id := options.get("run_id"):
             run.set_id(run_id)
-        header = compiled.stored_header(run, self._new_course(options, store, run), store)
+        header, _ = self._new_header(options, store, run)
         return new_run(compiled, run, header, self.terms(options))
 
     async def aresumed(self, origin: Origin, answer: Any, context: Context, options: ResumeOptions) -> Job:
@@ -148,7 +150,7 @@ class Jobs:
         return await made_elsewhere(make_job, options.get("timeout"))
 
     def obstacles(self, stored: JournaledRun) -> list[str]:
-        return obstacles_to(self._compiled, *read_stored(stored))
+        return obstacles_to(self._compiled, StoredContents(stored))
 
     def taken(
         self,
@@ -169,9 +171,10 @@ class Jobs:
     ) -> Job:
         compiled = self._compiled
         check_options(options, RESUME_OPTIONS)
+        store: Journals | None
         store, run_id = store_in(options), options.get("run_id")
-        if "store" not in options:  # or the store would go on offering a pause that was answered
-            store = getattr(origin, "_store", None)
+        if "store" not in options and isinstance(origin, Result | Checkpoint):
+            store = contents_of(origin).store  # or it would go on offering a pause that was answered
         check_tags_are_kept(options, store)
         self.check_settings()
         changes = Changes(

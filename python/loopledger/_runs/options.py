@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict
 
 from .._definition import whole_number
 from .._errors import InputError
-from .._results.checkpoint import Checkpoint
-from .._results.result import Pause, Result
+from .._results import Checkpoint, Pause, Result
 from .._types import Deps
 
 if TYPE_CHECKING:

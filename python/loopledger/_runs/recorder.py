@@ -9,19 +9,26 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .._compile import Compiled
 from .._core import Run, dump_json
 from .._driving import GRACE_SECONDS, Blocking, Promise, Soon, Until, Waiting, asyncio_part, block
 from .._errors import AnswerAtStake, InputError, LoopledgerError, RunCalledOff
 from .._once import shared_property
+from .._results import (
+    FINISHED,
+    LARGE_JOURNAL,
+    LiveContents,
+    Result,
+    RunHeader,
+    SavedPause,
+    Status,
+    contents_of,
+)
 from .._results.journals import Extras, History, Journals, JournalWriter, NewRun, Terms, Verdict
-from .._results.result import Result
-from .._results.status import FINISHED, Status
-from .._results.stored import LARGE_JOURNAL
 from .stored_pauses import StoredPauses, ms_until
 
 if TYPE_CHECKING:
@@ -33,10 +40,14 @@ _SMALL_OUTPUT = 16 * 1024
 
 
 def new_run(
-    compiled: Compiled, run: Run, header: str, terms: Terms, history: History | None = None
+    compiled: Compiled, run: Run, header: RunHeader, terms: Terms, history: History | None = None
 ) -> NewRun:
     definition, facts = compiled.source.redacted_text(), run.facts_so_far(history and history.messages)
-    return NewRun(run.id, compiled.name, header, definition, facts, run.counter, terms, history)
+    return NewRun(run.id, compiled.name, header.to_json(), definition, facts, run.counter, terms, history)
+
+
+def _live(result: Result) -> LiveContents:
+    return cast(LiveContents, contents_of(result))
 
 
 class Recorder:
@@ -51,7 +62,7 @@ class Recorder:
         compiled: Compiled,
         run: Run,
         store: Journals,
-        header: str,
+        header: RunHeader,
         terms: Terms,
         writer: JournalWriter | None = None,
     ) -> None:
@@ -74,7 +85,7 @@ class Recorder:
         self._deadline = None if terms.timeout is None else time.monotonic() + terms.timeout
         self._shares = terms.timeout is not None or compiled.roster.has_async
         if writer:
-            writer.note_resume(run.counter, compiled.source.redacted_text(), header, terms)
+            writer.note_resume(run.counter, compiled.source.redacted_text(), header.to_json(), terms)
             self._attach(writer)
             self.pauses.take(writer.verdicts)
 
@@ -82,11 +93,11 @@ class Recorder:
     def pauses(self) -> StoredPauses:
         return StoredPauses(self._compiled, self._run, self._writer.pauses if self._writer else {})
 
-    def claim(self, pause: Mapping[str, Any]) -> None:
+    def claim(self, pause: SavedPause) -> None:
         """For an answer that comes with the resume. A store that has the run judges it."""
-        if self._is_new and (ms_left := ms_until(pause.get("deadline"))) is not None and ms_left <= 0:
-            self.pauses.take([Verdict(pause["id"], 0, None)])
-        self.pauses.claim(pause["id"])
+        if self._is_new and (ms_left := ms_until(pause.deadline)) is not None and ms_left <= 0:
+            self.pauses.take([Verdict(pause.id, 0, None)])
+        self.pauses.claim(pause.id)
 
     def move_to_loop(self) -> None:
         self.is_on_loop = self._shares = True
@@ -209,10 +220,10 @@ class Recorder:
 
     def _output(self, result: Result) -> str | None:
         """It is kept apart only where that spares a reader much: a batch reads it at each later start."""
-        is_of_batch = "notes" in result._summary and result.status in FINISHED
+        is_of_batch = _live(result).notes and result.status in FINISHED
         if self._bytes_written < LARGE_JOURNAL and not is_of_batch:
             return None
-        output = result._kept_output()
+        output = _live(result).output()
         is_small = output.size < max(self._bytes_written // 20, _SMALL_OUTPUT)
         return dump_json(output) if is_small else None
 
@@ -262,8 +273,7 @@ class Recorder:
 
     def _overrule(self, result: Result, status: Status, why: str) -> None:
         result.status = status
-        result.__dict__.pop("_summary", None)
-        self._run.overrule(why)
+        _live(result).overrule(why)
 
     def _end_late(self, writer: Any, result: Result | None, ending: Promise) -> None:
         """The run was over before the store had entered it."""
@@ -278,17 +288,18 @@ class Recorder:
         try:
             if result is None:
                 return writer.release_soon(ending.keep) if self._shares else ending.keep(None)
-            result._store, summary = self._store, result._summary
+            contents = _live(result)
+            contents.store, summary = self._store, contents.summary
             self.flush()
             is_paused = result.status is Status.Paused
-            leftovers = self.pauses.leftovers(summary["pending"]) if is_paused else ()
+            leftovers = self.pauses.leftovers(summary.pending) if is_paused else ()
             with self._lock:
                 self._is_open = False
             if self.dropped_states or leftovers:
                 self._append(b"", list(self.dropped_states), Extras(leftovers))
-            result._last_commit = writer.last_commit
+            contents.last_commit = writer.last_commit
             status = "Queued" if self.hands_on and result.status is Status.Cancelled else result.status.value
-            how = status, dump_json(summary), self._output(result), ms_until(summary["wakes_at"])
+            how = status, summary.to_json(), self._output(result), ms_until(summary.wakes_at)
             if self._shares:
                 return writer.finish_soon(*how, ending.keep)
             writer.finish(*how)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Mapping, Sequence
 from contextvars import Context
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -12,14 +13,25 @@ from .._definition import did_you_mean, field_changes
 from .._definition.model import Field
 from .._driving import GRACE_SECONDS
 from .._errors import InputError, ResumeError, RunMovedOn
-from .._results.checkpoint import Checkpoint
-from .._results.course import Course
-from .._results.journals import JournaledRun, Journals, JournalWriter, Terms
-from .._results.result import LiveResult, Result, States
-from .._results.stages import Upgrade, before_upgrades
+from .._results import (
+    Checkpoint,
+    JournaledRun,
+    Journals,
+    JournalWriter,
+    LiveContents,
+    Result,
+    RunContents,
+    SavedContents,
+    SavedPause,
+    States,
+    Status,
+    StoredContents,
+    Terms,
+    Upgrade,
+    contents_of,
+)
+from .._results.stages import before_upgrades
 from .._results.starts import with_start
-from .._results.status import Status
-from .._results.stored import read_stored
 from .job import Job
 from .options import names_in
 from .recorder import Recorder
@@ -52,10 +64,6 @@ class _Destination(NamedTuple):
     writer: JournalWriter | None = None
 
 
-_Contents = tuple[_core.Saved, Mapping[str, Any]]
-_AtHand = tuple[_core.Run, Mapping[str, Any]]
-
-
 def resumed_job(
     compiled: Compiled,
     origin: object,
@@ -76,7 +84,7 @@ def resumed_job(
         run_id = origin
     else:
         contents = at_hand or _contents(origin)
-        own_id = contents[1]["run_id"]
+        own_id = contents.run_id
         if not (store and run_id is None and own_id and store._status_of(own_id, compiled.name)):
             return _job(
                 compiled, contents, changes, context, run_id, _Destination(store, terms) if store else None
@@ -92,7 +100,7 @@ def resumed_job(
     patience = None if terms.timeout is None else terms.timeout + GRACE_SECONDS / 2
     writer, stored = store._take_over(run_id, revives=changes.revives, patience=patience, rehearse=rehearse)
     try:
-        if not (at_hand and isinstance(origin, Result) and writer.follows(origin._last_commit)):
+        if not (at_hand and writer.follows(at_hand.last_commit)):
             at_hand = None
         return _job(
             compiled,
@@ -118,7 +126,7 @@ def taken_job(
 ) -> Job:
     """For a worker, which has taken the run over."""
     place = _Destination(store, stored.terms._replace(graph=compiled.fit(deps is not None)), writer)
-    job = _job(compiled, read_stored(stored), Changes(deps=deps, upgrade=upgrade), context, None, place)
+    job = _job(compiled, StoredContents(stored), Changes(deps=deps, upgrade=upgrade), context, None, place)
     assert job.recorder
     job.recorder.hands_on = job.is_patient = True
     job.run.pause_for_waits()
@@ -135,103 +143,105 @@ def obstacles_of(compiled: Compiled, origin: object, store: Journals | None, res
     elif (stored := store._load_if_there(origin)) is None:
         raise ResumeError(f"the store has no run `{origin}`")
     else:
-        contents = read_stored(stored)
-    return obstacles_to(compiled, *contents, node_ids(compiled, restart, "restart"))
+        contents = StoredContents(stored)
+    return obstacles_to(compiled, contents, node_ids(compiled, restart, "restart"))
 
 
 def _job(
     compiled: Compiled,
-    contents: _Contents | _AtHand,
+    past: RunContents,
     changes: Changes,
     context: Context,
     run_id: str | None = None,
     place: _Destination | None = None,
 ) -> Job:
-    saved, about = contents
+    saved = past.run if isinstance(past, LiveContents) else past.saved
     if type(changes.upgrade) is not bool:
         raise InputError(f"`upgrade` must be True or False, not {changes.upgrade!r}")
     restart = node_ids(compiled, changes.restart, "restart")
-    upgrades, restarted = about.get("upgrades") or (), []
+    upgrades, restarted = past.header.upgrades, []
     if isinstance(saved, _core.Saved):
-        upgrades = upgrades_after_resume(compiled, saved, about, changes.upgrade, restart)
-    job = _replayed(compiled, saved, about, upgrades, changes.fresh, context)
+        upgrades = upgrades_after_resume(compiled, past, changes.upgrade, restart)
+    job = _replayed(compiled, saved, past, upgrades, changes.fresh, context)
     if restart and isinstance(saved, _core.Saved):
-        restarted = Position(compiled, saved, about).unfinished(restart)
+        restarted = Position(compiled, past).unfinished(restart)
     if changes.deps is not None:
         job.run.set_deps(changes.deps)
-    elif about.get("has_deps"):
+    elif past.header.has_deps:
         raise ResumeError("the run was given `deps`, which are never stored. Pass `deps=` again to resume it")
-    job.notes = about["summary"].get("notes")
+    job.notes = past.summary.notes
     noted = compiled.versions_now().text
-    reusing = resumed_reusing(compiled, about, changes.reuse, changes.rerun, place and place.store)
-    job.course = Course(with_start(about.get("starts") or (), saved.counter, noted), upgrades, reusing)
+    reusing = resumed_reusing(compiled, past, changes.reuse, changes.rerun, place and place.store)
+    job.reusing = reusing
     if reusing:
         take_steps_from(compiled, job.run, reusing, noted)
-    if run_id := run_id or about["run_id"]:
+    if run_id := run_id or past.run_id:
         job.run.set_id(run_id)
+    job.header = header = replace(
+        compiled.header,
+        launch=compiled.launch or past.header.launch,
+        key_scope=past.header.key_scope,
+        has_deps=changes.deps is not None,
+        starts=with_start(past.header.starts, saved.counter, noted),
+        upgrades=upgrades,
+        reuse=reusing.note(job.run.id, place.store) if reusing and place else None,
+    )
     if place:
-        header = compiled.stored_header(job.run, job.course, place.store, about.get("launch"))
         job.recorder = Recorder(compiled, job.run, place.store, header, place.terms, place.writer)
         kept = compiled.roster.states(job.run.seats())
-        job.recorder.dropped_states = [(name, "null") for name in about["states"] if name not in kept]
+        job.recorder.dropped_states = [(name, "null") for name in past.states if name not in kept]
     for execution in restarted:
         job.run.restart(execution)
-    _change(job, saved, about["summary"]["pending"], changes, restarted)
+    _change(job, saved, past.summary.pending, changes, restarted)
     return job
 
 
-def _at_hand(compiled: Compiled, origin: object, changes: Changes) -> _AtHand | None:
+def _at_hand(compiled: Compiled, origin: object, changes: Changes) -> LiveContents | None:
     """A pause in this very workflow needs no checkpoint, which takes time for each record."""
-    if (
-        not isinstance(origin, LiveResult)
-        or origin.status is not Status.Paused
-        or origin._workflow is not compiled
-    ):
+    if not isinstance(origin, Result) or origin.status is not Status.Paused or changes.restart:
         return None
-    if changes.restart or (origin._course and origin._course.reusing):
-        return None
-    return origin._run, origin._about()
+    past = contents_of(origin)
+    return past if isinstance(past, LiveContents) and past.workflow is compiled and not past.reused else None
 
 
-def _contents(origin: object) -> _Contents:
+def _contents(origin: object) -> RunContents:
     if isinstance(origin, Result):
         origin = origin.checkpoint
     if origin is None:
         raise ResumeError("there is no checkpoint to resume: a finished run has none, but can `rewind`")
     if not isinstance(origin, Checkpoint):
         raise ResumeError(f"`resume` takes a Checkpoint or a run's id, not {type(origin).__name__}")
-    if "graphs" not in origin._about:
-        raise ResumeError("this is the checkpoint of a Ledger, not of a workflow's run")
-    return origin._contents
+    return contents_of(origin)
 
 
-def _agreed(stored: JournaledRun, origin: object) -> _Contents:
+def _agreed(stored: JournaledRun, origin: object) -> RunContents:
+    own = StoredContents(stored)
     if isinstance(origin, str):
-        return read_stored(stored)
-    checkpoints = _contents(origin)
-    # The store's own form of the run tells which large values it has.
-    if not (own := _core.Saved.from_journal(stored.journal)).is_same_as(checkpoints[0]):
+        return own
+    given = _contents(origin)
+    if not own.saved.is_same_as(given.saved):
         raise RunMovedOn(
             f"the store's run `{stored.run_id}` is not where this checkpoint is. Resume it by its id, or "
             "pass a new `run_id` to go on from the checkpoint as another run"
         )
-    return own, checkpoints[1]
+    # The store's own form of the run tells which large values it has.
+    return SavedContents(own.saved, given.run_id, given.header, given.summary, given.states)
 
 
 def _replayed(
     compiled: Compiled,
     saved: _core.Saved | _core.Run,
-    about: Mapping[str, Any],
+    past: RunContents,
     upgrades: Sequence[Upgrade],
     fresh: Collection[str],
     context: Context,
 ) -> Job:
     job = Job(
         compiled,
-        _core.Run(compiled.program, saved.input, context, compiled.max_threads, about.get("key_scope")),
+        _core.Run(compiled.program, saved.input, context, compiled.max_threads, past.header.key_scope),
         context,
     )
-    states = _states_by_seat(compiled, about["states"], fresh)
+    states = _states_by_seat(compiled, past.states, fresh)
     job.run.replay(
         saved,
         [
@@ -270,19 +280,23 @@ def _states_by_seat(compiled: Compiled, states: States, fresh: Collection[str]) 
 
 
 def _change(
-    job: Job, saved: _core.Saved | _core.Run, pending: list[Any], changes: Changes, restarted: list[str]
+    job: Job,
+    saved: _core.Saved | _core.Run,
+    pending: Sequence[SavedPause],
+    changes: Changes,
+    restarted: list[str],
 ) -> None:
     compiled = job.compiled
     if job.recorder and not pending and (changes.answer is not None or changes.answers):
         pending = job.recorder.pauses.waiting()  # it was stopped before it could come to rest
     for pause, answer in _answers(pending, changes):
-        if pause["id"].startswith(tuple(f"{execution}/" for execution in restarted)):
+        if pause.id.startswith(tuple(f"{execution}/" for execution in restarted)):
             continue  # its question is void
         if job.recorder:
             job.recorder.claim(pause)
-        node = pause["graph"], pause["node"]
+        node = pause.graph, pause.node
         fields, schema = compiled.pause_fields[node], compiled.answer_schemas.get(node)
-        job.run.answer(pause["id"], checked_answer(fields, pause["output"], answer, compiled.classes, schema))
+        job.run.answer(pause.id, checked_answer(fields, pause.output, answer, compiled.classes, schema))
     fields, before = compiled.definition.input_fields, saved.input.outline()
     given = _core.keep_mapping(changes.input, "the input", compiled.classes)
     if compiled.input_class:
@@ -298,9 +312,9 @@ def _lacks(input: Mapping[str, Any], field: Field) -> bool:
     return field.name not in input or (input[field.name] is None and field.default is not None)
 
 
-def _answers(pending: list[Any], changes: Changes) -> list[tuple[Any, Any]]:
+def _answers(pending: Sequence[SavedPause], changes: Changes) -> list[tuple[SavedPause, Any]]:
     """Each with its pause."""
-    by_id = {pause["id"]: pause for pause in pending}
+    by_id = {pause.id: pause for pause in pending}
     if changes.answer is not None or changes.pause is not None:
         if changes.answers is not None:
             raise InputError("give `answers`, or one answer with its `pause`, but not both")
@@ -313,7 +327,7 @@ def _answers(pending: list[Any], changes: Changes) -> list[tuple[Any, Any]]:
     return [(_chosen(by_id, str(id)), answer) for id, answer in (changes.answers or {}).items()]
 
 
-def _chosen(pending: Mapping[str, Any], wanted: str | None) -> Any:
+def _chosen(pending: Mapping[str, SavedPause], wanted: str | None) -> SavedPause:
     wanted = getattr(wanted, "id", wanted)
     if isinstance(wanted, str) and wanted in pending:
         return pending[wanted]

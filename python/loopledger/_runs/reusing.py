@@ -11,13 +11,10 @@ from typing import Any
 from .. import _core
 from .._compile import Compiled
 from .._errors import InputError, ResumeError
+from .._results import FINISHED, Result, RunContents, contents_of, recorded, stored_result
 from .._results.checkpoint import Checkpoint
 from .._results.journals import Journals
-from .._results.recordings import recorded, result_at
-from .._results.result import Result
 from .._results.stages import whole_lineages
-from .._results.status import FINISHED
-from .._results.stored import stored_result
 from .rules import node_ids, replay_rules, reuse_rules
 
 
@@ -39,7 +36,7 @@ class Reusing:
 
     @cached_property
     def _text(self) -> str:
-        return self.earlier._to_checkpoint(reuse=None).to_json()
+        return contents_of(self.earlier).to_json()
 
 
 def _noted_id(note: Mapping[str, Any], own_id: str) -> str:
@@ -71,27 +68,25 @@ def given_reusing(
             raise InputError(f"`reuse` names the run `{earlier}`, which the store does not have")
         return Reusing(stored_result(stored, store), ids, store)
     if isinstance(earlier, Checkpoint):
-        if "graphs" not in earlier._about:
-            raise InputError("`reuse` is the checkpoint of a Ledger, not of a workflow's run")
-        return Reusing(result_at(earlier), ids, None)
+        return Reusing(recorded(earlier, "reuse"), ids, None)
     if not isinstance(earlier, Result):
         raise InputError(
             "`reuse` takes a Result, a Checkpoint, a run's id or a saved run's path, "
             f"not {type(earlier).__name__}"
         )
-    return Reusing(earlier, ids, earlier._store if earlier.status in FINISHED else None)
+    return Reusing(earlier, ids, contents_of(earlier).store if earlier.status in FINISHED else None)
 
 
 def resumed_reusing(
-    compiled: Compiled, about: Mapping[str, Any], earlier: object, rerun: object, store: Journals | None
+    compiled: Compiled, past: RunContents, earlier: object, rerun: object, store: Journals | None
 ) -> Reusing | None:
     """What the resume leaves out stays as it was."""
-    if earlier is not None or not (note := about.get("reuse")):
+    if earlier is not None or not (note := past.reuse_note()):
         return given_reusing(compiled, earlier, rerun, store)
     ids = list(note["rerun"]) if rerun is None else node_ids(compiled, rerun, "rerun")
     if "checkpoint" in note:
-        return Reusing(result_at(Checkpoint(note["checkpoint"])), ids, None)
-    run_id = _noted_id(note, about["run_id"])
+        return Reusing(recorded(Checkpoint(note["checkpoint"]), "reuse"), ids, None)
+    run_id = _noted_id(note, past.run_id or "")
     if (stored := store._load_if_there(run_id) if store else None) is None:
         why = "which the store no longer has" if store else "and needs its `store`"
         raise ResumeError(
@@ -104,13 +99,13 @@ def resumed_reusing(
 def take_steps_from(compiled: Compiled, run: _core.Run, reusing: Reusing, noted: str) -> None:
     """`noted` has the versions that are in force."""
     rules = reuse_rules(compiled, noted, reusing.rerun)
-    run.reuse(reusing.earlier._past.saved, _lineages(compiled, reusing.earlier), rules, False)
+    run.reuse(contents_of(reusing.earlier).saved, _lineages(compiled, reusing.earlier), rules, False)
 
 
 def replay_steps_of(compiled: Compiled, run: _core.Run, earlier: Result, noted: str, live: object) -> None:
     rules = replay_rules(compiled, noted, node_ids(compiled, live, "live"))
-    run.reuse(earlier._past.saved, _lineages(compiled, earlier), rules, True)
+    run.reuse(contents_of(earlier).saved, _lineages(compiled, earlier), rules, True)
 
 
 def _lineages(compiled: Compiled, earlier: Result) -> _core.Lineages:
-    return whole_lineages(earlier._header, earlier._starts, compiled.secrets, compiled.classes)
+    return whole_lineages(contents_of(earlier).header, compiled.secrets, compiled.classes)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._compile import Compiled
-from .._core import Classes, Kept, Run, dump_json
+from .._core import Classes, Kept, Run
 from .._errors import AnswerRefused
-from .._results.about import read_pause
+from .._results import SavedPause
 from .._results.journals import PauseChange, Verdict
 
 
@@ -32,16 +32,16 @@ class StoredPauses:
     def __init__(self, compiled: Compiled, run: Run, unsettled: dict[str, str]) -> None:
         self._fields = compiled.pause_fields
         self._schemas = compiled.answer_schemas
-        self._codecs = {"codecs": compiled.codecs.marks} if compiled.codecs else {}
+        self._codecs = compiled.codecs.marks if compiled.codecs else None
         self._run = run
         self._unsettled = unsettled
         self._verdicts: dict[str, Verdict] = {}
         self._claims: dict[str, int] = {}
 
-    def waiting(self) -> list[Mapping[str, Any]]:
+    def waiting(self) -> list[SavedPause]:
         """Those that the store has no verdict on."""
         return [
-            read_pause(Kept.from_json(text))
+            SavedPause.from_json(text)
             for pause, text in self._unsettled.items()
             if pause not in self._verdicts
         ]
@@ -69,8 +69,12 @@ class StoredPauses:
         for pause, kind, details in reported:
             if kind in ("opened", "replaced"):
                 node = details["graph"], details["node"]
-                schema = {"schema": self._schemas[node]} if node in self._schemas else {}
-                text = dump_json({**details, "fields": self._fields[node], **schema, **self._codecs})
+                more = {
+                    "fields": self._fields[node],
+                    "schema": self._schemas.get(node),
+                    "codecs": self._codecs,
+                }
+                text = SavedPause(**details | more).to_json()
                 if self._unsettled.get(pause) != text or kind == "replaced":
                     self._unsettled[pause] = text
                     yield PauseChange(kind, pause, text, ms_left=ms_until(details["deadline"]))
@@ -86,7 +90,7 @@ class StoredPauses:
                     PauseChange(kind, pause) if token is None else PauseChange("claimed", pause, token=token)
                 )
 
-    def leftovers(self, pending: Iterable[Mapping[str, Any]]) -> list[PauseChange]:
+    def leftovers(self, pending: Iterable[SavedPause]) -> list[PauseChange]:
         """For a run that has paused: those that it did not come to, whose verdicts would wake it for ever."""
-        ids = self._unsettled.keys() - {pause["id"] for pause in pending}
+        ids = self._unsettled.keys() - {pause.id for pause in pending}
         return [PauseChange("settled", pause) for pause in ids]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _core
 from .._compile import Compiled
 from .._errors import GraphChanged, ResumeError
+from .._results import RunContents, Upgrade
 from .._results.shape import ROOT, bare_plan, graph_changes, shortened
-from .._results.stages import Upgrade, before_upgrades
+from .._results.stages import before_upgrades
 
 if TYPE_CHECKING:
     from .._core import _Standing
@@ -27,11 +28,11 @@ class _Frame(NamedTuple):
 
 
 class Position:
-    def __init__(self, compiled: Compiled, saved: _core.Saved, about: Mapping[str, Any]) -> None:
+    def __init__(self, compiled: Compiled, past: RunContents) -> None:
         self._compiled = compiled
-        self._then = about["graphs"]
-        self._retracer = _core.Retracer(saved, before_upgrades(about.get("upgrades") or ()))
-        self._pauses = frozenset(pause["id"] for pause in about["summary"]["pending"])
+        self._then = past.header.graphs
+        self._retracer = _core.Retracer(past.saved, before_upgrades(past.header.upgrades))
+        self._pauses = frozenset(pause.id for pause in past.summary.pending)
         self._plans: dict[str, _core.Plan] = {}
 
     def unfinished(self, nodes: Collection[str]) -> list[str]:
@@ -65,7 +66,7 @@ class Position:
             if at_stake or standing["has_records"]:
                 yield f"the run has work of {frame.graph}, which its node no longer runs"
             return
-        then, now = self._then[frame.graph]["nodes"], self._compiled.header["graphs"][frame.graph]["nodes"]
+        then, now = self._then[frame.graph]["nodes"], self._compiled.header.graphs[frame.graph]["nodes"]
         for id in at_stake:
             if now.get(id, then[id]) != then[id]:
                 yield f"the run is at node `{id}`, which was of type `{then[id]}` and is now `{now[id]}`"
@@ -104,37 +105,34 @@ class Position:
         return _Frame(key, graph, standing, is_wanted)
 
 
-def other_name(compiled: Compiled, about: Mapping[str, Any]) -> str | None:
-    then, now = about.get("name"), compiled.definition.name
+def other_name(compiled: Compiled, past: RunContents) -> str | None:
+    then, now = past.header.name, compiled.definition.name
     if then and now and then != now:
         return f"the run belongs to the workflow `{then}`, and this one is `{now}`"
     return None
 
 
-def obstacles_to(
-    compiled: Compiled, saved: _core.Saved, about: Mapping[str, Any], restart: Collection[str] = ()
-) -> list[str]:
-    if refusal := other_name(compiled, about):
+def obstacles_to(compiled: Compiled, past: RunContents, restart: Collection[str] = ()) -> list[str]:
+    if refusal := other_name(compiled, past):
         return [refusal]
-    if not graph_changes(about["graphs"], compiled.header["graphs"]):
+    if not graph_changes(past.header.graphs, compiled.header.graphs):
         return []
-    return Position(compiled, saved, about).survey(restart)[0]
+    return Position(compiled, past).survey(restart)[0]
 
 
 def upgrades_after_resume(
     compiled: Compiled,
-    saved: _core.Saved,
-    about: Mapping[str, Any],
+    past: RunContents,
     may_upgrade: bool,
     restart: Collection[str],
 ) -> Sequence[Upgrade]:
     """Raises if the run can't go on in this workflow."""
-    if refusal := other_name(compiled, about):
+    if refusal := other_name(compiled, past):
         raise ResumeError(f"{refusal}. Resume it with that workflow")
-    upgrades: Sequence[Upgrade] = about.get("upgrades") or ()
-    if not (changes := graph_changes(about["graphs"], compiled.header["graphs"])):
+    upgrades = past.header.upgrades
+    if not (changes := graph_changes(past.header.graphs, compiled.header.graphs)):
         return upgrades
-    obstacles, undecided = Position(compiled, saved, about).survey(restart)
+    obstacles, undecided = Position(compiled, past).survey(restart)
     if obstacles or not may_upgrade:
         verdict = (
             f"It can't be upgraded: {shortened(obstacles)}. Resume"
@@ -145,4 +143,4 @@ def upgrades_after_resume(
             f"the workflow's graph has changed since the run began: {changes}. {verdict} with the workflow "
             "as it was (a store keeps it: `store.definition(run_id)`), or start a new run"
         )
-    return [*upgrades, Upgrade(counter=saved.counter, graphs=about["graphs"], undecided=undecided)]
+    return [*upgrades, Upgrade(counter=past.saved.counter, graphs=past.header.graphs, undecided=undecided)]

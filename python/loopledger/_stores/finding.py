@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from .._core import load_json
 from .._errors import InputError
-from .._results import Pause, Status
+from .._results import RunSummary, Status, pause_of
 from .._runs import checked_tags
 from . import pauses, runs, tags
 from .database import Database, Execute
@@ -82,7 +81,7 @@ def find_pauses(
             f"ORDER BY opened_at, p.run {runs.limited(limit)}"
         )
         for id, asked, sealed, deadline, refusal in execute(statement, condition.values).fetchall():
-            pause = Pause._of(pauses.question(database, id, asked, sealed))._replace(deadline=deadline)
+            pause = pause_of(pauses.question(database, id, asked, sealed))._replace(deadline=deadline)
             found.append(PendingPause._of(id, pause, refusal and decode(refusal)))
         return found
 
@@ -95,9 +94,9 @@ def _of_format_1(execute: Execute, condition: Condition, limit: int | None) -> l
         f"ORDER BY id {runs.limited(limit)}"
     )
     return [
-        PendingPause._of(run_id, Pause._of(pause))
+        PendingPause._of(run_id, pause_of(pause))
         for run_id, summary in execute(statement, condition.values).fetchall()
-        for pause in load_json(decode(summary))["pending"]
+        for pause in RunSummary.from_json(decode(summary)).pending
     ]
 
 

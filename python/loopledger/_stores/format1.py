@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._core import load_json
-from .._results import Status, digest_of
+from .._results import RunHeader, RunSummary, Status, digest_of
 from . import endings, journal, pauses, runs, starts, states
 from .database import Database, Execute
 from .owners import is_dropped
@@ -57,7 +56,7 @@ def move_over(database: Database, execute: Execute, found: Found, owner: int) ->
     run = found.run._replace(
         status=INTERRUPTED if found.run.status == RUNNING else found.run.status,
         owner=owner,
-        graph=digest_of(load_json(start.header)["graphs"]),
+        graph=digest_of(RunHeader.from_json(start.header).graphs),
         commits=len(parts),
         starts=1,
         states_sum=states.total(states.sums(snapshots)),
@@ -72,7 +71,7 @@ def move_over(database: Database, execute: Execute, found: Found, owner: int) ->
     if ending is not None:
         endings.write(execute, id, ending, None)
     if run.status == Status.Paused and summary:
-        pauses.open_rows(database, execute, id, found.run.run_id, load_json(summary)["pending"])
+        pauses.open_rows(database, execute, id, found.run.run_id, RunSummary.from_json(summary).pending)
     return found._replace(format=2, id=id, run=run)
 
 

@@ -8,13 +8,13 @@ Then only its state is left: the question and the answer are in the journal.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .._core import Kept, checksum, dump_json
+from .._core import checksum, dump_json
 from .._definition import Field
 from .._errors import AnswerRefused
-from .._results import Pause, PauseChange, Verdict, read_pause
+from .._results import Pause, PauseChange, SavedPause, Verdict
 from .._runs import borrowed_classes, checked_answer
 from .database import Database, Execute
 from .rows import decode, encode, seal, sum_of
@@ -66,8 +66,8 @@ class Answer:
         if state != "open":
             raise _refusal(database, run_id, self._pause, state, *asked)
         pause = question(database, run_id, *asked)
-        fields, classes = [Field(*field) for field in pause["fields"]], borrowed_classes(pause.get("codecs"))
-        checked = checked_answer(fields, pause["output"], self._answer, classes, pause.get("schema"))
+        classes = borrowed_classes(pause.codecs)
+        checked = checked_answer(pause.fields, pause.output, self._answer, classes, pause.schema)
         answer = encode(dump_json(checked))
         _claim(database, execute, run, run_id, self._pause, self._token, answer)
 
@@ -76,11 +76,11 @@ def new_token() -> int:
     return int.from_bytes(os.urandom(7))
 
 
-def question(database: Database, run_id: str, asked: object, sealed: int) -> dict[str, Any]:
+def question(database: Database, run_id: str, asked: object, sealed: int) -> SavedPause:
     """From the columns `ASKED`. Its `output` stays as it is kept."""
     if not isinstance(asked, bytes) or _seal_of(asked) != sealed:
         raise database.damaged(run_id, "the pauses")
-    return read_pause(Kept.from_json(decode(asked)))
+    return SavedPause.from_json(decode(asked))
 
 
 def _seal_of(asked: bytes) -> int:
@@ -113,11 +113,11 @@ def _refusal(
 
 
 def open_rows(
-    database: Database, execute: Execute, run: int, run_id: str, pending: Iterable[Mapping[str, Any]]
+    database: Database, execute: Execute, run: int, run_id: str, pending: Iterable[SavedPause]
 ) -> None:
     """For a run that had none, from its summary."""
     for pause in pending:
-        apply(database, execute, run, run_id, PauseChange("opened", pause["id"], dump_json(pause)))
+        apply(database, execute, run, run_id, PauseChange("opened", pause.id, pause.to_json()))
 
 
 def apply(database: Database, execute: Execute, run: int, run_id: str, change: PauseChange) -> None:
@@ -166,7 +166,7 @@ def unsettled(database: Database, execute: Execute, run: int, run_id: str) -> di
     # In two parts, each of which has an index.
     part = f"SELECT {ASKED} FROM loopledger2_pauses p WHERE run = ? AND"
     rows = execute(f"{part} state = 'open' UNION {part} due_at IS NOT NULL", (run, run)).fetchall()
-    return {question(database, run_id, asked, sealed)["id"]: decode(asked) for asked, sealed in rows}
+    return {question(database, run_id, asked, sealed).id: decode(asked) for asked, sealed in rows}
 
 
 def verdicts(database: Database, execute: Execute, run: int, run_id: str) -> list[Verdict]:
@@ -185,7 +185,7 @@ def verdicts(database: Database, execute: Execute, run: int, run_id: str) -> lis
         if state != "expired" and (answer is None or sum_of(answer) != answer_sum):
             raise database.damaged(run_id, "the answers")
         text = None if state == "expired" else decode(answer)
-        found.append(Verdict(question(database, run_id, asked, sealed)["id"], token, text))
+        found.append(Verdict(question(database, run_id, asked, sealed).id, token, text))
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._results import contents_of
 from . import wording
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ def summarise(result: Result, preview_width: int) -> Summary:
         more = f" and {len(dead) - _SHOWN:,} more" if len(dead) > _SHOWN else ""
         remarks.append(f"Never ran: {', '.join(dead[:_SHOWN])}{more}")
 
-    took = result._summary["finished_at"] - result._summary["started_at"]
-    facts = (result._header["workflow"], wording.duration(took), wording.tokens(result.usage))
+    took = contents_of(result).summary.finished_at - contents_of(result).summary.started_at
+    facts = (
+        contents_of(result).workflow_header.workflow,
+        wording.duration(took),
+        wording.tokens(result.usage),
+    )
     return Summary(" · ".join(filter(None, facts)), nodes, remarks)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..._core import path_source
 from ..._definition import Faults, Graph, Source, parse
 from ..._errors import PathError
-from ..._results import Result
+from ..._results import Result, contents_of
 from ..resumes import changes_at_resumes
 from .bindings import bindings_read
 
@@ -51,7 +51,7 @@ def background_of(result: Result, definitions: Sequence[tuple[int, str, frozense
 
     A saved run has none.
     """
-    node_types: dict[str, str] = {} if definitions else dict(result._header["graphs"][""]["nodes"])
+    node_types: dict[str, str] = {} if definitions else dict(contents_of(result).header.graphs[""]["nodes"])
     eras: list[Era] = []
     last = None
     for since, text, user_types in definitions:

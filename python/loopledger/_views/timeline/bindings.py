@@ -7,15 +7,17 @@ from typing import Any
 from ... import _core
 from ..._compile import bindings_plan
 from ..._definition import Source
-from ..._results import Result, whole_lineages
+from ..._results import Result, contents_of, whole_lineages
 
 
 def bindings_read(result: Result, first_definition: str | None) -> dict[str, dict[str, Any]]:
     """By short id. A run that began in format 1 noted no bindings, so its definition stands in for them."""
-    starts, plan = result._starts, None
+    starts, plan = contents_of(result).header.starts, None
     if first_definition and not (starts and starts[0][0] == 0):
         plan = bindings_plan(
-            Source.from_store(first_definition), frozenset(result._header.get("user_types", ()))
+            Source.from_store(first_definition), frozenset(contents_of(result).header.user_types)
         )
-    retracer = _core.Retracer(result._past.saved, whole_lineages(result._header, starts, first_plan=plan))
-    return dict(retracer.reads(["", *result._report.frame_keys("")]))
+    retracer = _core.Retracer(
+        contents_of(result).saved, whole_lineages(contents_of(result).header, first_plan=plan)
+    )
+    return dict(retracer.reads(["", *contents_of(result).report.frame_keys("")]))
