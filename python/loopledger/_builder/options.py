@@ -89,6 +89,8 @@ class GenerateOptions(NodeOptions, TemplateOptions, total=False):
     templates_when: Sequence[tuple[object, str]]  # conditions, each with the template to use if it holds
     messages: Sequence[Any]
     max_messages: int
+    max_context_tokens: int
+    summarize: bool
     stream: bool
     images: Sequence[object]
     files: Sequence[object]

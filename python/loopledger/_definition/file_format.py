@@ -213,6 +213,8 @@ _GENERATE = Keys(
         "template": Either(NAME, _TEMPLATE_CHOICE),
         "messages": BINDING,
         "max_messages": POSITIVE_COUNT,
+        "max_context_tokens": POSITIVE_COUNT,
+        "summarize": FLAG,
         "output_schema": OUTPUT_SCHEMA,
         "stream": FLAG,
         "images": ListOf(BINDING),

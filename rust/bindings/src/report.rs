@@ -146,6 +146,40 @@ impl Report {
         Ok(found.map(Kept::plain_new))
     }
 
+    /// The memos whose names start with `prefix`, oldest first, each after its owner's key and its name.
+    fn memos(&self, py: Python<'_>, prefix: &str) -> PyResult<Vec<(String, String, Kept)>> {
+        self.with(py, |run| {
+            let Some(log) = run.journal.log.as_mut() else { return Vec::new() };
+            let found = log.memos_named(prefix).into_iter();
+            found
+                .map(|(owner, name, memo)| {
+                    (owner, name, Kept::plain_new(log.value_of(memo, &run.journal.shelf)))
+                })
+                .collect()
+        })
+    }
+
+    /// The name of a child frame's graph. `None` if the frame was never opened.
+    fn graph_of(&self, py: Python<'_>, frame: &str) -> PyResult<Option<String>> {
+        self.with(py, |run| Some(run.journal.log.as_mut()?.graph_of(frame)?.to_owned()))
+    }
+
+    /// The output of a child frame, whose graph has the shape of `program`. `None` until it has finished.
+    fn output_of(&self, py: Python<'_>, frame: &str, program: &Program) -> PyResult<Option<Kept>> {
+        let core = program.core(py);
+        let output = self.with(py, |run| {
+            let Some(child) = run.journal.log.as_mut().and_then(|log| log.frame(frame)) else {
+                return Ok(None);
+            };
+            let saved = child.saved.map_err(|cause| cause.to_string())?;
+            let shelf = run.journal.shelf.clone();
+            let mut frame = Frame::new(&core.plan, Value::map(Vec::new()), core.retention, shelf);
+            frame.replay(&core.plan, &saved, run.journal.stages_of(&child.graph.unwrap_or_default()))?;
+            Ok::<_, String>(frame.is_finished().then(|| frame.output(&core.plan)))
+        })?;
+        Ok(output.map_err(damaged)?.map(|output| Kept::new(output, self.classes().clone_ref(py))))
+    }
+
     /// Whether a node has lost records that its window would still hold, as after a rewind.
     fn lacks_recent_records(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(self

@@ -250,6 +250,16 @@ impl Log {
             .collect()
     }
 
+    /// The memos whose names start with `prefix`, oldest first, each with its owner's key and its name.
+    pub fn memos_named(&mut self, prefix: &str) -> Vec<(String, String, Memo)> {
+        let mut found = Vec::new();
+        for (owner, memos) in &self.indexed().0.memos {
+            found.extend(under(memos, prefix).map(|(name, memo)| (owner.clone(), name.clone(), *memo)));
+        }
+        found.sort_by_key(|(_, _, memo)| (memo.value.segment, memo.value.start));
+        found
+    }
+
     /// Whether the memo was made since this frame was last opened, and so for its present input.
     pub fn is_from_this_opening(&mut self, memo: Memo, frame: &str) -> bool {
         let place = |extent: Extent| (extent.segment, extent.start);
