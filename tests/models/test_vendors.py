@@ -9,7 +9,7 @@ import sys
 import loopledger
 import pytest
 from loopledger import LoopledgerError, RunFailed
-from loopledger._definition.providers import PROVIDER_URLS
+from loopledger._definition.model import PROVIDER_URLS
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIResponsesModel

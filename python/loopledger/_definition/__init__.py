@@ -1,16 +1,28 @@
 """From a file, a text or a mapping to a checked `Definition`. Loading imports and runs nothing."""
 
 from .bindings import check_condition, parse_binding
-from .faults import Faults
 from .fields import field_changes, whole_number, with_fields
 from .file_format import CONFIGS, STRUCTURAL_CONFIGS, json_schema
-from .limits import MAX_NESTING, TOO_DEEP
-from .mistakes import Mistake, Place
-from .model import Definition, Edge, Field, Graph, Location, Node
+from .ignored import check_nothing_is_left_out, check_unread_config
+from .model import (
+    COMPATIBLE_KIND,
+    MAX_NESTING,
+    PROVIDER_URLS,
+    TOO_DEEP,
+    Binding,
+    Definition,
+    Edge,
+    ErrorHandling,
+    Field,
+    Graph,
+    Location,
+    Mistake,
+    Node,
+    Place,
+)
 from .parsing import parse
-from .providers import COMPATIBLE_KIND, PROVIDER_URLS
-from .secrets import may_hold_a_secret
-from .source import Source, error_for
+from .secrets import may_hold_a_secret, without_secrets
+from .source import Faults, Source, error_for
 from .wording import did_you_mean, listed, misspelling_of, quote
 
 __all__ = [
@@ -20,8 +32,10 @@ __all__ = [
     "PROVIDER_URLS",
     "STRUCTURAL_CONFIGS",
     "TOO_DEEP",
+    "Binding",
     "Definition",
     "Edge",
+    "ErrorHandling",
     "Faults",
     "Field",
     "Graph",
@@ -31,6 +45,8 @@ __all__ = [
     "Place",
     "Source",
     "check_condition",
+    "check_nothing_is_left_out",
+    "check_unread_config",
     "did_you_mean",
     "error_for",
     "field_changes",
@@ -43,4 +59,5 @@ __all__ = [
     "quote",
     "whole_number",
     "with_fields",
+    "without_secrets",
 ]

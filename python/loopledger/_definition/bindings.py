@@ -1,4 +1,4 @@
-"""Bindings and conditions: which are paths and which literals, and whether the nodes they read exist."""
+"""Tells paths from literals in bindings, and checks that bindings and conditions read nodes that exist."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from typing import Any
 
 from .. import _core
 from .._errors import PathError
-from .faults import Faults
 from .file_format import BINDING_KEYS
-from .limits import MAX_DIGITS
-from .model import Binding, Location
+from .model import MAX_DIGITS, Binding, Location
+from .source import Faults
 from .wording import kind_of, quote
 
 _HEAD = re.compile(r"([^.\[]+)(?:\[|\.(?!\s))")
@@ -28,7 +27,10 @@ _LITERAL_LIST = "for a fallback write `{from: [...], default: ...}`, and for a l
 def parse_binding(
     raw: Any, at: Location, node_ids: Collection[str], faults: Faults, *, whole_node: bool = False
 ) -> Binding:
-    """With `whole_node`, a node's bare id is a path. A faulty binding comes back as the literal null."""
+    """Reads a binding as the file writes it. A faulty one comes back as the literal null.
+
+    With `whole_node`, a node's bare id is a path.
+    """
     if isinstance(raw, str):
         if not _is_meant_as_path(raw, node_ids, whole_node):
             if "{" in raw or "$" in raw:
@@ -90,7 +92,7 @@ def _is_meant_as_path(text: str, node_ids: Collection[str], whole_node: bool) ->
 def _refuse_placeholder(
     text: str, at: Location, node_ids: Collection[str], faults: Faults, whole_node: bool
 ) -> bool:
-    """Whether `text` holds a path in another tool's wrapping."""
+    """Notes a fault if `text` has a path in a placeholder such as `${...}`, and tells whether it has."""
     whole = re.fullmatch(_PLACEHOLDER, text.strip()) or re.fullmatch(_DOLLAR_PATH, text)
     for found in [whole] if whole else re.finditer(_PLACEHOLDER, text):
         path, node = found.groups()
@@ -134,7 +136,7 @@ def _is_from_form(raw: dict[str, Any], at: Location, faults: Faults) -> bool:
 def _sources(
     raw: Any, at: Location, node_ids: Collection[str], faults: Faults, whole_node: bool
 ) -> tuple[str, ...]:
-    """The path or paths in `raw`, or none if any is faulty."""
+    """Returns the path or paths in `raw`, or none if any is faulty."""
     before = len(faults)
     paths = [(item, (*at, i)) for i, item in enumerate(raw)] if isinstance(raw, list) else [(raw, at)]
     for path, place in paths:

@@ -7,8 +7,8 @@ from typing import Any
 
 from .._core import Kept
 from .._errors import InputError
-from .faults import Faults
 from .model import Field, Location
+from .source import Faults
 from .wording import did_you_mean, kind_of, listed, quote
 
 FIELD_TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
@@ -23,7 +23,7 @@ _MOST_PROBLEMS = 20
 
 
 def whole_number(value: Any) -> Any:
-    """`2.0` as `2`, and anything else as it is. Past 2**53 a float may not be the number that was written."""
+    """Turns `2.0` into `2`, and leaves anything else. Past 2**53 a float may not be the written number."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
 
 
@@ -46,7 +46,7 @@ def parse_fields(entries: Sequence[dict[str, Any] | None], at: Location, faults:
 
 
 def with_fields(fields: Sequence[Field], values: Kept, what: str) -> Kept:
-    """`values` with the default for each field that is absent or null. InputError if they break `fields`."""
+    """Gives each absent or null field its default. Raises InputError if `values` break `fields`."""
     changes = field_changes(fields, values.outline(), what)
     return values.updated(changes) if changes else values
 
@@ -54,7 +54,7 @@ def with_fields(fields: Sequence[Field], values: Kept, what: str) -> Kept:
 def field_changes(
     fields: Sequence[Field], values: Mapping[str, Any], what: str, *, closed: bool = False
 ) -> dict[str, Any]:
-    """What `with_fields` would put into `values`."""
+    """Checks `values` against `fields`, and returns the defaults and whole numbers to put into them."""
     changes = {}
     problems = []
     for field in fields:

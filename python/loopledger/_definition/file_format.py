@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .fields import FIELD_TYPES
-from .providers import COMPATIBLE_KIND, PROVIDER_URLS
+from .model import COMPATIBLE_KIND, PROVIDER_URLS
 from .rules import Choice, Either, Flag, Keys, ListOf, MapOf, Named, Number, Rule, Schema, Text
 
 ANY = Rule()

@@ -1,4 +1,4 @@
-"""Settings that are well formed, but that a run would not obey.
+"""Refuses settings that are well formed, but that a run would not obey.
 
 Each can be mended without changing the graph, so a paused run can go on in the mended workflow.
 """
@@ -11,10 +11,9 @@ from typing import Any
 
 from .. import _core
 from .._core import LEFT_OUT
-from .faults import Faults
 from .file_format import CONFIGS, REFUSED_TYPES, STRUCTURAL_CONFIGS
-from .model import Definition, Edge, ErrorHandling, Graph, Location, Node
-from .providers import PROVIDER_URLS
+from .model import PROVIDER_URLS, Definition, Edge, ErrorHandling, Graph, Location, Node
+from .source import Faults
 from .wording import did_you_mean, misspelling_of, quote
 
 _DEFAULTS = ErrorHandling()._asdict()
@@ -56,7 +55,7 @@ def check_built_in(node: Node, faults: Faults) -> None:
 
 
 def check_unread_config(node: Node, faults: Faults) -> None:
-    """For a node whose executor takes no `ctx`. Only keys that were meant for the engine are faults."""
+    """Refuses `config` keys that were meant for the engine, on a node whose executor takes no `ctx`."""
     if node.type in CONFIGS or node.type in REFUSED_TYPES:  # a stand-in need not read what it stands in for
         return
     for key in node.config:

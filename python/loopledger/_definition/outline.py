@@ -1,4 +1,4 @@
-"""Where each value stands in a text. This takes a second parse, so only faults and redaction ask."""
+"""Finds where each value stands in a text. That takes a second parse, so only faults and secrets use it."""
 
 from __future__ import annotations
 
@@ -8,15 +8,14 @@ from typing import Any
 
 import yaml
 
-from .from_yaml import events_of
-from .limits import MAX_NESTING
-from .model import Location, Span
+from .model import MAX_NESTING, Location, Span
+from .yaml_codec import events_of
 
 _WORD = re.compile(r"[\w-]+|.?", re.DOTALL)
 
 
 class Spot:
-    """A scalar (it has a `value`), a list or a mapping. An alias is the very spot of its anchor."""
+    """The place of a scalar (it has a `value`), a list or a mapping. An alias shares its anchor's spot."""
 
     __slots__ = ("_by_key", "anchor", "children", "end", "is_mapping", "start", "value")
 
@@ -34,7 +33,7 @@ class Spot:
             yield from zip(self.children[::2], self.children[1::2], strict=False)
 
     def entries(self) -> Iterator[tuple[Spot, Spot]]:
-        """Its keys and values, then those that it merges in, even where they are overridden."""
+        """Yields a mapping's keys and values, then those that it merges in, even if overridden."""
         waiting, seen = [self], set()
         while waiting:
             spot = waiting.pop()
@@ -48,7 +47,7 @@ class Spot:
                     yield key, value
 
     def child(self, step: str | int) -> tuple[Spot | None, Spot] | None:
-        """The key, if any, and the value that `step` leads to."""
+        """Returns the key, if any, and the value that `step` leads to."""
         if isinstance(step, int):
             return (None, self.children[step]) if 0 <= step < len(self.children) else None
         if self._by_key is None:
@@ -92,7 +91,7 @@ class Outline:
             self.unfinished.append(spot)
 
     def find(self, at: Location, on_key: bool, mark: str | int | None) -> Span:
-        """What to underline for the value at `at`, or for the nearest thing around it that exists."""
+        """Finds what to underline for the value at `at`, or for the nearest value around it that exists."""
         if not self.documents:
             return 0, 0
         key, spot = None, self.documents[0]

@@ -1,4 +1,4 @@
-"""Plain data to a `Definition`. What is faulty is reported and left out, so that later checks can go on."""
+"""Checks plain data and makes a `Definition` of it. A faulty part is left out, so that checking can go on."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Any
 
 from . import ignored
 from .bindings import check_condition, parse_binding
-from .faults import Faults
 from .fields import parse_fields
 from .file_format import CONFIGS, EXECUTOR_CONFIG, FILE, REFUSED_TYPES, STRUCTURAL_CONFIGS
 from .model import Binding, Definition, Edge, ErrorHandling, Field, Graph, Location, Node
 from .rules import Number, not_supported
-from .source import Source
+from .source import Faults, Source
 from .wording import quote
 
 Entries = dict[str, Any]
@@ -21,7 +20,10 @@ _NO_ERROR_HANDLING = ErrorHandling()
 
 
 def parse(source: Source, faults: Faults, user_types: Collection[str] = frozenset()) -> Definition:
-    """Never raises for a fault. `user_types` have an executor of the user's, which wins over a built-in."""
+    """Makes the definition, and adds its faults to `faults` without raising.
+
+    `user_types` are the node types that the user gave an executor for, which wins over a built-in type.
+    """
     file: Entries = {}
     if source.data is None:
         faults.add((), "the workflow is empty", suggestion="it needs at least `nodes`")
@@ -59,7 +61,7 @@ def _sound(section: Entries) -> Entries:
 
 
 def _server(entry: Entries) -> Entries:
-    """A stored definition has `auth` with its token removed, which is no `auth`."""
+    """Drops an MCP server's `auth` if it has no token, as in a stored definition."""
     return entry if "token" in entry.get("auth", ()) else {"url": entry["url"]}
 
 

@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .faults import Faults
 from .model import Location
+from .source import Faults
 from .wording import kind_of, listed, name_of, quote
 
 Schema = dict[str, Any]
@@ -21,7 +21,7 @@ LARGEST_NUMBER = 2**32 - 1
 
 
 class Rule:
-    """Any value. Subclasses narrow it to `types`, which messages call `expected`."""
+    """Accepts any value. Subclasses narrow that to `types`, which messages call `expected`."""
 
     types: tuple[type, ...] = (str, int, float, bool, list, dict, type(None))
     expected = "a value"
@@ -103,7 +103,7 @@ class Choice(Rule):
 
 
 class Either(Rule):
-    """The rule for the value's type."""
+    """Checks a value by the first of `rules` that takes its type."""
 
     def __init__(self, *rules: Rule) -> None:
         self.rules = rules
@@ -121,7 +121,7 @@ class Either(Rule):
 
 
 class ListOf(Rule):
-    """Faulty items become None, so that the others keep their indexes."""
+    """Accepts a list. Faulty items become None, so that the others keep their indexes."""
 
     types, expected, fix = (list,), "a list", "start each item with `- `"
 
@@ -139,7 +139,7 @@ class ListOf(Rule):
 
 
 class MapOf(Rule):
-    """Names of the author's choice. With `all_or_none`, an entry with any fault becomes None."""
+    """Accepts a mapping with any keys. With `all_or_none`, an entry with any fault becomes None."""
 
     types, expected = (dict,), "a mapping"
     fix = "write `name: value` entries, with a space after the colon and no `- `"

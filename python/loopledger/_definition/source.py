@@ -1,24 +1,26 @@
-"""Where a definition came from, and its plain data.
-
-PyYAML takes longer to import than all of this package, so the modules that use it wait until they are needed.
-"""
+"""A workflow's data as it was read from a file, a text or a mapping, and the faults that are found in it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._errors import DefinitionError
-from .limits import MAX_BYTES, MAX_NODES, TOO_BIG, TOO_BIG_FIX
-from .mistakes import Locate, Mistake, Unreadable
-from .model import Location
+from .mappings import read_python
+from .model import MAX_BYTES, MAX_NODES, TOO_BIG, TOO_BIG_FIX, Locate, Location, Mistake, Unreadable
+from .report import refusal_of, report
+from .secrets import redact
+from .yaml_codec import FAILURES, decoded, read_yaml, to_yaml
 
 _USUAL_BYTES = 64 * 1024
 
 
 class Source:
-    """The constructors raise DefinitionError if there is no data; lesser `mistakes` wait for `Faults`."""
+    """A workflow's unchecked data, and where it came from.
+
+    The constructors raise DefinitionError if there is no data. Lesser `mistakes` are reported by `Faults`.
+    """
 
     def __init__(self, data: Any, mistakes: list[Mistake], file: str | None, text: str | None) -> None:
         if _node_count(data) > MAX_NODES:
@@ -57,21 +59,17 @@ class Source:
         content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
         if len(content) > MAX_BYTES:
             raise _refusal(file, TOO_BIG, TOO_BIG_FIX)
-        from .from_yaml import FAILURES, decoded, read_yaml
-
         try:
             text = decoded(content)
             return cls(*read_yaml(text, len(content)), file, text)
         except FAILURES as error:
-            from .syntax_errors import refusal_of
-
             failure = refusal_of(error, file, content, str(text))
         # Outside the handler: the error that it replaces may hold a secret of the text.
         raise failure
 
     @classmethod
     def from_store(cls, text: str, file: str | None = None) -> Source:
-        """The definition that a stored run began with, which nobody can mend."""
+        """Reads a stored run's definition. Nobody can mend that, so its ignored settings are no faults."""
         source = cls.from_text(text, file)
         source.is_stored = True
         return source
@@ -81,8 +79,6 @@ class Source:
         if not isinstance(mapping, Mapping):
             fix = "pass a path to `load`, and a workflow's text to `loads`"
             raise _refusal(None, f"a workflow must be a mapping, not {type(mapping).__name__}", fix)
-        from .from_python import read_python
-
         try:
             source = cls(*read_python(mapping), None, None)
         except Unreadable as error:
@@ -91,7 +87,7 @@ class Source:
         return source
 
     def child(self, id: str) -> Source:
-        """An entry of its `workflows`."""
+        """Returns the source of the child workflow `id`, which is written under `workflows`."""
         child = Source(self.data["workflows"][id], [], self.file, self.text)
         child.at, child.locate, child.is_stored = ("workflows", id), self.locate, self.is_stored
         return child
@@ -100,15 +96,11 @@ class Source:
         return vars(self) | {"locate": None}
 
     def to_yaml(self) -> str:
-        from .to_yaml import to_yaml
-
         return to_yaml(self.data)
 
     def redacted_text(self) -> str:
-        """This workflow as YAML, less its secrets."""
+        """Returns the workflow as YAML, without its secrets."""
         if self._redacted is None:
-            from .redaction import redact
-
             self._redacted = redact(self.to_yaml() if self.text is None else self.text)
         return self._redacted
 
@@ -129,6 +121,45 @@ def _refusal(file: str | None, message: str, suggestion: str) -> DefinitionError
 
 
 def error_for(mistake: Mistake, file: str | None, locate: Locate | None = None) -> DefinitionError:
-    from .report import report
-
     return report([mistake], file, None, locate)
+
+
+class Faults:
+    """Collects a definition's faults, so that one error can tell of them all."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._mistakes = list(source.mistakes)
+
+    def __len__(self) -> int:
+        return len(self._mistakes)
+
+    def add(
+        self,
+        at: Location,
+        message: str,
+        *,
+        suggestion: str | None = None,
+        mark: str | int | None = None,
+        on_key: bool = False,
+        near: tuple[str, Collection[str]] | None = None,
+        in_python: str | None = None,
+    ) -> None:
+        """Notes a fault of the value at `at`, or with `on_key` of its key.
+
+        `mark` is the piece of the value to underline, or an offset in it. `near` is a word and what it may
+        be a misspelling of: a match replaces `suggestion`, and is looked for only if the fault is shown.
+        `in_python` replaces it for a definition that a `Graph` wrote.
+        """
+        if in_python and self._source.locate:
+            suggestion = in_python
+        self._mistakes.append(Mistake(message, suggestion, self._source.at + at, None, mark, on_key, near))
+
+    def add_ignored(self, at: Location, message: str, suggestion: str, **details: Any) -> None:
+        """Notes a setting that would have no effect. That never keeps a stored run from being opened."""
+        if not self._source.is_stored:
+            self.add(at, message, suggestion=suggestion, **details)
+
+    def raise_if_any(self) -> None:
+        if self._mistakes:
+            raise report(self._mistakes, self._source.file, self._source.text, self._source.locate)

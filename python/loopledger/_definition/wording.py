@@ -1,9 +1,12 @@
-"""The pieces that messages are made of."""
+"""Words for messages: quoted names, lists, kinds of value, and spelling suggestions."""
 
 from __future__ import annotations
 
+import difflib
+import heapq
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
 from .model import Location
 
@@ -20,7 +23,7 @@ _KINDS = (
 
 
 def quote(text: str) -> str:
-    """`text` in backticks: short, on one line, and harmless to a terminal."""
+    """Puts `text` in backticks: short, on one line, and harmless to a terminal."""
     short = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
     return f"`{short if short.isprintable() else repr(short)[1:-1]}`"
 
@@ -31,7 +34,7 @@ def listed(words: Iterable[str], conjunction: str = "or") -> str:
 
 
 def kind_of(value: object) -> str:
-    """Messages name a value's kind and not the value, which may be a secret."""
+    """Names a value's kind. Messages show that and not the value, which may be a secret."""
     for kind, name in _KINDS:
         if isinstance(value, kind):
             return name
@@ -39,20 +42,16 @@ def kind_of(value: object) -> str:
 
 
 def name_of(at: Location) -> str:
-    """What to call the value at `at`."""
+    """Names the value at `at` for a message."""
     if not at:
         return "the workflow"
     return quote(at[-1]) if isinstance(at[-1], str) else f"an item of {name_of(at[:-1])}"
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
-    """A suggestion of the choice that `word` is most likely a misspelling of, if there is one."""
+    """Suggests the choice that `word` is most likely a misspelling of, if there is one."""
     if not choices or len(word) > _LONGEST_QUOTE:
         return None
-    import difflib
-    import heapq
-    from unicodedata import normalize
-
     word = normalize("NFKC", word).casefold()
     spellings = {normalize("NFKC", choice).casefold(): choice for choice in choices}
     # difflib is too slow for the ids of a large graph, so it sees those that share most letter pairs.
@@ -67,18 +66,16 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
 
 
 def misspelling_of(name: str, others: Iterable[str]) -> str | None:
-    """The first of `others` that is a slip of the pen for `name`. Kin, like `llm2` or `openai_eu`, is not."""
+    """Finds a misspelling of `name` in `others`. Related names, like `llm2` or `openai_eu`, don't count."""
     meant = _bare(name)
     for other in others:
         written = _bare(other)
         if written == meant:
             return other
         stem = min(len(meant), len(written)) - 1
-        if abs(len(meant) - len(written)) <= 1 and meant[:stem] != written[:stem]:
-            from difflib import SequenceMatcher
-
-            if SequenceMatcher(None, meant, written).ratio() >= 0.8:
-                return other
+        may_be_misspelt = abs(len(meant) - len(written)) <= 1 and meant[:stem] != written[:stem]
+        if may_be_misspelt and difflib.SequenceMatcher(None, meant, written).ratio() >= 0.8:
+            return other
     return None
 
 

@@ -1,25 +1,95 @@
-"""YAML to plain data, in one pass over libyaml's events that never recurses and never expands an alias."""
+"""Reads and writes a workflow's YAML.
 
+Reading is one pass over libyaml's events, which never recurses and never expands an alias. Scalars follow
+YAML 1.2's core schema, since PyYAML's own rules are 1.1's, where `no` is false and `1:30` is 90.
+"""
+
+import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from yaml import (
     AliasEvent,
+    CSafeDumper,
     CSafeLoader,
     DocumentStartEvent,
     MappingEndEvent,
     MappingStartEvent,
     MarkedYAMLError,
     ScalarEvent,
+    ScalarNode,
     SequenceEndEvent,
     SequenceStartEvent,
+    dump,
 )
 from yaml.reader import ReaderError
 
-from .limits import MAX_BYTES, MAX_NESTING, TOO_BIG, TOO_BIG_FIX, TOO_DEEP
-from .mistakes import QUOTE_IT, Mistake, Unreadable
-from .scalars import NUMBER_STARTS, TAG_PREFIX, WORDS, number_or_text, tagged, unknown_tag
+from .model import (
+    MAX_BYTES,
+    MAX_DIGITS,
+    MAX_NESTING,
+    QUOTE_IT,
+    TOO_BIG,
+    TOO_BIG_FIX,
+    TOO_DEEP,
+    Mistake,
+    Unreadable,
+)
 from .wording import quote
+
+TAG_PREFIX = "tag:yaml.org,2002:"
+WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+NUMBER_STARTS = "0123456789+-."
+
+NUMBER = (
+    r"(?:(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0o[0-7]+|0x[0-9a-fA-F]+)"
+    r"|(?P<float>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
+    r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))\Z"
+)
+_TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": float}
+
+
+def number_or_text(text: str) -> int | float | str:
+    """Reads an unquoted scalar that is none of `WORDS`. Raises ValueError for a number that JSON lacks."""
+    if text.isascii() and text.isdigit() and len(text) <= MAX_DIGITS:
+        return int(text)
+    found = re.match(NUMBER, text)
+    if not found:
+        return text
+    if found.lastgroup == "decimal" and len(text) <= MAX_DIGITS:
+        return int(text)
+    if found.lastgroup == "prefixed" and len(text) <= MAX_DIGITS // 2:
+        return int(text, 0)
+    if found.lastgroup == "float" and math.isfinite(number := float(text)):
+        return number
+    raise ValueError(f"this number is not finite, or has more than {MAX_DIGITS:,} digits")
+
+
+def tagged(tag: str, text: str) -> Any:
+    """Reads a scalar with an explicit tag. Raises ValueError unless the tag is one of JSON's kinds."""
+    name = tag.removeprefix(TAG_PREFIX)
+    if name in ("str", "!"):
+        return text
+    if name not in _TAGGED_TYPES:
+        raise ValueError(unknown_tag(tag))
+    value = WORDS[text] if text in WORDS else number_or_text(text)
+    if name == "float" and type(value) is int:
+        value = number_or_text(f"{value}.0")
+    if type(value) is not _TAGGED_TYPES[name]:
+        raise ValueError(f"this value is not a valid `!!{name}`")
+    return value
+
+
+def unknown_tag(tag: str) -> str:
+    # What follows a single `!` was meant as a value, and may be a secret.
+    name = quote(tag.replace(TAG_PREFIX, "!!")) if tag.startswith(TAG_PREFIX) else "what starts with `!`"
+    return f"YAML reads {name} as a tag, and a workflow has no such tag"
+
 
 # What the open container waits for, when that is not the value of an ordinary key.
 _ITEM, _KEY, _MERGE, _DISCARD = object(), object(), object(), object()
@@ -36,7 +106,7 @@ class _Anchored(NamedTuple):
 
 
 def events_of(text: str | bytes) -> Iterator[Any]:
-    """libyaml's events. Its parser, unlike its composer, neither recurses nor expands aliases."""
+    """Parses `text` into libyaml's events. Its parser neither recurses nor expands aliases."""
     return iter(CSafeLoader(text).get_event, None)
 
 
@@ -45,7 +115,7 @@ def decoded(content: bytes) -> str:
 
 
 def read_yaml(text: str, size: int) -> tuple[Any, list[Mistake]]:
-    """The data in `text`, which took `size` bytes, and the mistakes that did not stop the reading."""
+    """Returns the data in `text` (of `size` bytes), and the mistakes that did not stop the reading."""
     reader = _Reader(size)
     return reader.read(text), reader.mistakes
 
@@ -139,7 +209,7 @@ class _Reader:
         return anchored
 
     def _unusual_key(self, event: Any, mapping: dict[Any, Any]) -> object:
-        """Keys are text as written, as in JSON."""
+        """Reads a key that is repeated, merges, or has an anchor or a tag. Keys are always text."""
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(event.value, len(event.value), 0)
         if event.value == "<<" and not event.style:
@@ -156,7 +226,7 @@ class _Reader:
         return _DISCARD
 
     def _unusual_entry(self, event: Any, mapping: dict[Any, Any], expected: object, value: Any) -> object:
-        """Takes what is merged in, or a key that is not a scalar. Gives what to expect next."""
+        """Handles a merged mapping, or a key that is not a scalar. Returns what to expect next."""
         if expected is _KEY:
             if isinstance(value, str):
                 return self._unless_repeated(event, mapping, value, value)
@@ -178,3 +248,23 @@ class _Reader:
 
 def _at(event: Any, message: str, suggestion: str | None = None) -> Mistake:
     return Mistake(message, suggestion, span=(event.start_mark.index, event.end_mark.index))
+
+
+class _Dumper(CSafeDumper):
+    """A dumper that also quotes the texts that only YAML 1.2 would take for numbers, such as `1e3`."""
+
+
+_Dumper.add_implicit_resolver(f"{TAG_PREFIX}float", re.compile(NUMBER), list(NUMBER_STARTS))
+
+
+def _text(dumper: _Dumper, text: str) -> ScalarNode:
+    is_prose = "\n" in text and text.replace("\n", "").isprintable()
+    return dumper.represent_scalar(f"{TAG_PREFIX}str", text, "|" if is_prose else None)
+
+
+_Dumper.add_representer(str, _text)
+
+
+def to_yaml(data: Any) -> str:
+    """Writes plain data as YAML that reads back the same."""
+    return dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,4 +1,4 @@
-"""A copy of a mapping given in Python, as plain data and within the limits of a file."""
+"""Copies a workflow that was given as a Python mapping to plain data, within the limits of a file."""
 
 from __future__ import annotations
 
@@ -6,9 +6,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from .limits import MAX_BYTES, MAX_DIGITS, MAX_NESTING, TOO_BIG, TOO_BIG_FIX, TOO_DEEP
-from .mistakes import Mistake, Unreadable
-from .model import Location
+from .model import (
+    MAX_BYTES,
+    MAX_DIGITS,
+    MAX_NESTING,
+    TOO_BIG,
+    TOO_BIG_FIX,
+    TOO_DEEP,
+    Location,
+    Mistake,
+    Unreadable,
+)
 from .wording import kind_of
 
 _JSON_ONLY = "use text, finite numbers, true, false, null, lists and mappings"
@@ -17,7 +25,7 @@ _CONTAINERS = (dict, list, tuple, Mapping)
 
 
 def read_python(value: object) -> tuple[Any, list[Mistake]]:
-    """The copy, with null for what has no JSON form, and the mistakes."""
+    """Returns a copy of `value`, with null for what has no JSON form, and the mistakes in it."""
     copier = _Copier()
     return copier.copy(value, ())[0], copier.mistakes
 
@@ -30,7 +38,7 @@ class _Copier:
         self._copied: dict[int, tuple[object, Any, int, int]] = {}
 
     def copy(self, value: object, at: Location) -> tuple[Any, int]:
-        """The copy of `value`, and how deep it nests."""
+        """Returns the copy of `value`, and how deep it nests."""
         if isinstance(value, str) or not isinstance(value, _CONTAINERS):
             return self._scalar(value, at), 0
         copy: Any
