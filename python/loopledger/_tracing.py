@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ._core import Context
+from ._core import Context, frame_of
 from ._errors import DefinitionError
 from ._executors import Callee
 from ._per_run import give_belongings, run_local
@@ -36,7 +36,7 @@ def tracer_of(provider: Any) -> trace.Tracer:
 
 
 def execution_key(ctx: Context) -> str:
-    return "/".join(filter(None, (ctx.frame, f"{ctx.node}[{ctx.execution_index}]")))
+    return "/".join(filter(None, (frame_of(ctx), f"{ctx.node}[{ctx.execution_index}]")))
 
 
 class FrameSpan:
@@ -113,13 +113,14 @@ class _CallSpan:
             "loopledger.attempt": ctx.attempt,
         }
         parent = None
-        self._around = frame_spans().get(ctx.frame) if ctx.frame else None
-        if ctx.frame:
-            attributes["loopledger.frame"] = ctx.frame
+        frame = frame_of(ctx)
+        self._around = frame_spans().get(frame) if frame else None
+        if frame:
+            attributes["loopledger.frame"] = frame
             parent = (
                 self._around.started()
                 if self._around
-                else open_spans.get(f"{ctx.run_id}/{ctx.frame.rpartition('/')[0]}")
+                else open_spans.get(f"{ctx.run_id}/{frame.rpartition('/')[0]}")
             )
         within = trace.set_span_in_context(parent) if parent else None
         self._key = f"{ctx.run_id}/{execution_key(ctx)}"

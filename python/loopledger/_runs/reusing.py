@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._compile import Compiled
@@ -16,6 +16,15 @@ from .._results.checkpoint import Checkpoint
 from .._results.journals import Journals
 from .._results.stages import whole_lineages
 from .rules import node_ids, replay_rules, reuse_rules
+
+
+class ReusePlan(NamedTuple):
+    """What the engine needs in order to take steps over."""
+
+    runs: Sequence[tuple[_core.Saved, _core.Lineages]]  # the earlier run, and then the older ones
+    rules: _core.Rules
+    is_strict: bool = False  # the run is a replay
+    files: dict[tuple[str, str], tuple[str, int]] = {}  # noqa: RUF012
 
 
 class Reusing:
@@ -99,12 +108,12 @@ def resumed_reusing(
 def take_steps_from(compiled: Compiled, run: _core.Run, reusing: Reusing, noted: str) -> None:
     """`noted` has the versions that are in force."""
     rules = reuse_rules(compiled, noted, reusing.rerun)
-    run.reuse(contents_of(reusing.earlier).saved, _lineages(compiled, reusing.earlier), rules, False)
+    run.reuse(ReusePlan([(contents_of(reusing.earlier).saved, _lineages(compiled, reusing.earlier))], rules))
 
 
 def replay_steps_of(compiled: Compiled, run: _core.Run, earlier: Result, noted: str, live: object) -> None:
     rules = replay_rules(compiled, noted, node_ids(compiled, live, "live"))
-    run.reuse(contents_of(earlier).saved, _lineages(compiled, earlier), rules, True)
+    run.reuse(ReusePlan([(contents_of(earlier).saved, _lineages(compiled, earlier))], rules, True))
 
 
 def _lineages(compiled: Compiled, earlier: Result) -> _core.Lineages:

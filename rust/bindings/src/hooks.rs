@@ -38,6 +38,7 @@ hooks! {
     bad_variable in "loopledger._executors.conversions";
     checkpoint_from_text in "loopledger._results.checkpoint";
     executions_of in "loopledger._results.records";
+    call_files in "loopledger._versions.files";
     new_driver in "loopledger._driving.driver";
     await_children in "loopledger._driving.tasks";
     perform_elsewhere in "loopledger._driving.threads";

@@ -20,6 +20,7 @@ mod status;
 mod system;
 mod template;
 mod values;
+mod versions;
 
 use pyo3::prelude::*;
 
@@ -44,10 +45,11 @@ mod _core {
     use crate::rows::{checksum, history_facts, looping_record, pack_row, pack_value, unpack_rows};
     #[pymodule_export]
     use crate::run::{
-        Children, Context, Event, EventReader, Role, Rules, Run, fire_alarms, forget_parents_runs,
+        Call, Children, Context, Event, EventReader, Role, Rules, Run, current_calls, fire_alarms,
+        forget_parents_runs, frame_of, listen_for_files,
     };
     #[pymodule_export]
-    use crate::saved::Saved;
+    use crate::saved::{Origins, Saved};
     #[pymodule_export]
     use crate::script::Script;
     #[pymodule_export]
@@ -59,6 +61,8 @@ mod _core {
         Classes, Converter, Kept, Layout, digest, dump_json, dump_plain_json, extend_digest, keep,
         keep_mapping, load_json, quick_copy, strict, thaw,
     };
+    #[pymodule_export]
+    use crate::versions::{Watch, buffer_digest, file_digest, plain_digest};
 
     #[pymodule_export]
     const MAX_RECORDS_PER_NODE: usize = loopledger_core::ledger::MAX_RECORDS_PER_NODE;

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use loopledger_core::condition::Condition;
 use loopledger_core::path::Path;
@@ -128,6 +129,8 @@ pub struct Program {
     #[pyo3(get)]
     pub classes: Py<Classes>,
     paths: Lock<PathCache>,
+    /// A call may rest on files that it does not open itself, since a cache holds what they said.
+    pub keeps_files: AtomicBool,
 }
 
 /// A program as the machine holds it.
@@ -293,7 +296,13 @@ impl Program {
             callings: Attached::new(callings),
             classes,
             paths: Lock::new(PathCache::default()),
+            keeps_files: AtomicBool::new(false),
         })
+    }
+
+    /// From now on, asks at the end of each call which files it rests on.
+    fn keep_files(&self) {
+        self.keeps_files.store(true, Ordering::Relaxed);
     }
 
     fn edges(&self, py: Python<'_>) -> Vec<PlannedEdge> {

@@ -1,18 +1,29 @@
 //! A checkpoint or a store's journal, read and checked.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use loopledger_core::journal::{self, CheckpointError, FORMAT};
-use loopledger_core::short_id;
+use loopledger_core::{run, short_id};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 
 use crate::hooks::ResumeError;
+use crate::raw::Obj;
 use crate::system::spill;
 use crate::values::Kept;
 
 #[pyclass(frozen, module = "loopledger._core")]
 pub struct Saved(pub Arc<journal::Saved>);
+
+/// As [`run::Origins`].
+#[pyclass(frozen, get_all, module = "loopledger._core")]
+pub struct Origins {
+    files: Vec<(String, String, String)>,
+    nodes: BTreeSet<(String, String)>,
+    peeking_nodes: BTreeSet<(String, String)>,
+    has_failure: bool,
+}
 
 pub fn damaged(cause: impl std::fmt::Display) -> PyErr {
     ResumeError::new_err((format!("the saved run is damaged: {cause}"),))
@@ -47,6 +58,12 @@ impl Saved {
     /// With the edges of the records that have these numbers still to be decided.
     fn with_undecided(&self, numbers: Vec<u64>) -> Saved {
         Saved(Arc::new((*self.0).clone().with_undecided(&numbers)))
+    }
+
+    fn origins(&self) -> Origins {
+        let run::Origins { files, nodes, peeking_nodes, has_failure } =
+            run::Origins::of::<Obj>(&self.0, spill);
+        Origins { files, nodes, peeking_nodes, has_failure }
     }
 
     fn is_same_as(&self, other: &Saved) -> bool {

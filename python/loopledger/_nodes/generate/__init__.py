@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..._compile import node_type
-from ..._core import Form
+from ..._core import Form, frame_of
 from ..._executors import takes
 from ..._per_run import give_belongings
 from ..._providers import Message, ModelError, ModelRequest
@@ -45,7 +45,7 @@ def generate(setup: NodeSetup) -> Callable[..., Awaitable[object]]:
         prompt = prompts.choose(variables)
         system, text = prompt.render(variables)
         added: list[Message] = attachments.user_message(text, variables)
-        earlier = history(variables, (model, ctx.frame))
+        earlier = history(variables, (model, frame_of(ctx)))
         if not (earlier.messages or added):
             raise ModelError("there is nothing to send: the `user_prompt` and the `messages` are empty")
         toolbox = tools.toolbox(variables)

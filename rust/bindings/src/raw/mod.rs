@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod audit;
 mod calling;
 mod cell;
 #[cfg(Py_GIL_DISABLED)]
@@ -17,6 +18,7 @@ mod sigint;
 mod subclass;
 mod variables;
 
+pub use audit::listen_to_audit_events;
 pub use calling::Sent;
 pub use cell::{Attached, Attachment, Guard, Lock};
 pub use exit::park_at_shutdown;

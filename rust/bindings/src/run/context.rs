@@ -1,5 +1,6 @@
 //! `ctx`: what an executor can ask of the run that calls it.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loopledger_core::route::Mark;
@@ -35,10 +36,11 @@ pub struct Context {
     pub(super) ticket: Ticket,
     program: Py<Program>,
     node: usize,
-    #[pyo3(get)]
     frame: Option<String>,
     /// The last part of `key`. It is worked out at once, since a call that was given up may still ask.
     distinction: Option<u64>,
+    /// The call has asked where it stands.
+    is_placed: AtomicBool,
     held: Lock<Option<Box<Held>>>,
     #[pyo3(get)]
     execution_index: usize,
@@ -60,6 +62,7 @@ impl Context {
             node: site.node,
             frame: Some(site.frame.key()).filter(|key| !key.is_empty()).map(str::to_owned),
             distinction,
+            is_placed: AtomicBool::new(false),
             held: Lock::new(None),
             execution_index: site.execution_index(),
             attempt: site.attempt,
@@ -127,6 +130,12 @@ impl Context {
     }
 }
 
+/// `ctx.frame` for the library's own use, which does not tie the step's record to its place.
+#[pyfunction]
+pub fn frame_of(ctx: &Context) -> Option<&str> {
+    ctx.frame.as_deref()
+}
+
 #[pymethods]
 impl Context {
     #[getter]
@@ -152,9 +161,18 @@ impl Context {
     }
 
     #[getter]
-    fn key(&self, py: Python<'_>) -> String {
+    fn frame(&self, py: Python<'_>) -> PyResult<Option<&str>> {
+        if self.frame.is_some() && !self.is_placed.swap(true, Relaxed) {
+            self.run.get().lock(py)?.machine.note_placed(self.ticket);
+        }
+        Ok(self.frame.as_deref())
+    }
+
+    #[getter]
+    fn key(&self, py: Python<'_>) -> PyResult<String> {
+        self.frame(py)?;
         let distinction = self.distinction.map(|hash| format!("#{hash:x}")).unwrap_or_default();
-        format!("{}/{}{distinction}", self.run_id(), self.execution_key(py))
+        Ok(format!("{}/{}{distinction}", self.run_id(), self.execution_key(py)))
     }
 
     #[getter]
@@ -280,8 +298,17 @@ impl Context {
     /// What the same execution remembered in the run that this one reuses.
     #[pyo3(signature = (key, needs_version = false))]
     fn _earlier(&self, py: Python<'_>, key: &str, needs_version: bool) -> PyResult<Option<Obj>> {
-        let memo = self.update(py, |machine, ticket| machine.earlier_memo(ticket, key, needs_version))?;
+        let memo = self.update(py, |machine, ticket| machine.earlier_memo(ticket, key, needs_version, 0))?;
         memo.map(|memo| self.lend(py, &memo)).transpose()
+    }
+
+    /// What the same execution remembered in the runs from before the one that is reused.
+    fn older_memos(&self, py: Python<'_>, key: &str) -> PyResult<Vec<Obj>> {
+        let memos: Vec<_> = self.update(py, |machine, ticket| {
+            let count = machine.reuse.as_ref().map_or(0, |reuse| reuse.older.len());
+            (1..=count).filter_map(|run| machine.earlier_memo(ticket, key, false, run)).collect()
+        })?;
+        memos.iter().map(|memo| self.lend(py, memo)).collect()
     }
 
     /// The fingerprint of its variables then, and the memo.

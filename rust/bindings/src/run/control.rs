@@ -14,7 +14,7 @@ use super::failures::{error_of, exception_of};
 use super::stored::{Pending, Unsaved, list_unless_empty, pause_change};
 use super::task_lane::Stepper;
 use super::thread_lane::{self, Role};
-use super::{Engine, Rules, Run, Services, alarms, guard, reusing};
+use super::{Engine, Run, Services, alarms, guard, reusing};
 use crate::hooks::{AnswerAtStake, InputError};
 use crate::program::{Program, ProgramHandle};
 use crate::raw::{Lock, Obj, Variables, park_at_shutdown};
@@ -157,15 +157,8 @@ impl Run {
         Ok(())
     }
 
-    fn reuse(
-        &self,
-        py: Python<'_>,
-        saved: &Saved,
-        lineages: &Lineages,
-        rules: &Rules,
-        is_strict: bool,
-    ) -> PyResult<()> {
-        let reuse = reusing::reuse(py, saved, lineages, rules, is_strict);
+    fn reuse(&self, py: Python<'_>, plan: reusing::ReusePlan<'_>) -> PyResult<()> {
+        let reuse = plan.into_reuse(py)?;
         self.lock(py)?.machine.reuse(reuse);
         Ok(())
     }

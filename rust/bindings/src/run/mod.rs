@@ -11,6 +11,7 @@ mod control;
 mod effects;
 mod event;
 mod failures;
+mod files;
 mod guard;
 mod interrupts;
 mod perform;
@@ -26,10 +27,11 @@ use std::sync::atomic::AtomicBool;
 
 pub use alarms::{fire_alarms, forget_parents_runs};
 pub use children::Children;
-pub use context::Context;
+pub use context::{Context, frame_of};
 pub use event::{Event, EventReader};
+pub use files::{Call, current_calls, listen_for_files};
 pub use interrupts::stop_runs_on_interrupt;
-use loopledger_core::run::{Host, Machine, Now, Stream};
+use loopledger_core::run::{Host, Machine, Now, Stream, Ticket};
 use pyo3::prelude::*;
 pub use reusing::Rules;
 pub use thread_lane::Role;
@@ -72,11 +74,13 @@ struct Services {
     lease: Option<Obj>,
     recorder: Option<Obj>,
     channel: Option<Obj>,
+    /// The `CallFiles` of each call under way that has touched a file.
+    files: Vec<(Ticket, Obj)>,
     /// Told of each seat that a call which outlived the run gives up, and how many are still to come.
     on_seat_freed: Option<(Obj, usize)>,
 }
 
-#[pyclass(frozen, module = "loopledger._core")]
+#[pyclass(frozen, weakref, module = "loopledger._core")]
 pub struct Run {
     engine: Lock<Engine>,
     services: Lock<Services>,

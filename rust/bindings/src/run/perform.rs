@@ -9,7 +9,7 @@ use super::children::Children;
 use super::failures::failure;
 use super::scope::Scope;
 use super::work::{Bench, Routine, Work};
-use super::{PythonHost, Run, guard};
+use super::{PythonHost, Run, files, guard};
 use crate::callee::{Callee, CalleeSpec};
 use crate::program::{Program, keywords};
 use crate::raw::{Obj, Sent};
@@ -32,6 +32,7 @@ pub fn perform<'py>(
     ticket: Ticket,
     work: Work<'py>,
 ) -> PyResult<Performed> {
+    files::enter_call(ticket);
     match work {
         Work::Call { program, node, callee } => {
             let callee = callee.get().spec(run.py());
@@ -230,6 +231,7 @@ pub fn digest(
     snapshot: Option<&Obj>,
 ) -> PyResult<Outcome<PythonHost>> {
     let (py, this) = (run.py(), run.get());
+    files::finish_call(run, ticket, arguments)?;
     let is_intact = arguments.is_empty() || guard::check_call(run, ticket, arguments)?;
     let mut freezer = Freezer::new(py, this.classes.get(), Some(&this.lender));
     let outcome = match returned {

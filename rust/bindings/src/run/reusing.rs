@@ -1,6 +1,7 @@
 //! What Python says of the run that a new one reuses.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use loopledger_core::run::{Earlier, Reuse, ReuseRule};
 use pyo3::exceptions::PyValueError;
@@ -10,6 +11,7 @@ use crate::raw::Obj;
 use crate::saved::Saved;
 use crate::stages::Lineages;
 use crate::system::retention;
+use crate::versions::digest_at;
 
 #[derive(FromPyObject)]
 pub struct RuleSpec {
@@ -39,16 +41,30 @@ impl Rules {
     }
 }
 
-pub fn reuse(
-    py: Python<'_>,
-    saved: &Saved,
-    lineages: &Lineages,
-    rules: &Rules,
+/// As `ReusePlan` in `_runs/reusing.py`.
+#[derive(FromPyObject)]
+pub struct ReusePlan<'py> {
+    runs: Vec<(Bound<'py, Saved>, Bound<'py, Lineages>)>,
+    rules: Bound<'py, Rules>,
     is_strict: bool,
-) -> Reuse<Obj> {
-    Reuse::new(
-        Earlier::new(saved.0.clone(), lineages.shared(py), retention(false)),
-        rules.0.clone(),
-        is_strict,
-    )
+    files: HashMap<(String, String), (PathBuf, u128)>,
+}
+
+impl ReusePlan<'_> {
+    pub fn into_reuse(self, py: Python<'_>) -> PyResult<Reuse<Obj>> {
+        let ReusePlan { runs, rules, is_strict, files } = self;
+        let mut runs = runs.iter().map(|(saved, lineages)| {
+            Earlier::new(saved.get().0.clone(), lineages.get().shared(py), retention(false))
+        });
+        let earlier = runs.next().ok_or_else(|| PyValueError::new_err("there is no run to reuse"))?;
+        let mut reuse = Reuse::new(earlier, rules.get().0.clone(), is_strict);
+        reuse.older = runs.collect();
+        // Each file is looked at again when its step is due, since an earlier step may have written to it.
+        reuse.is_file_current = Box::new(move |path, noted| {
+            files
+                .get(&(path.to_owned(), noted.to_owned()))
+                .is_some_and(|(file, digest)| digest_at(file) == *digest)
+        });
+        Ok(reuse)
+    }
 }

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::failures::exception_of;
+use super::files::{Working, enter_call, pass_call_to_tasks};
 use super::interrupts::Exposure;
 use super::perform::{Performed, digest, perform};
 use super::scope::Scope;
@@ -105,6 +106,7 @@ impl Stepper {
         thrown: Option<PyErr>,
     ) -> PyResult<Option<Obj>> {
         let run = self.run.bind(py);
+        let _working = Working::on(run);
         let mut progress = self.wake(run, state, thrown)?;
         let mut turn_ends = None;
         loop {
@@ -154,6 +156,9 @@ impl Stepper {
                             CallState::Finished(Some((ticket, Outcome::NeedsTask(Box::new(routine)))))
                         }
                         Performed::Awaits(mut routine) => {
+                            if !self.is_in_callers_task(py) && routine.may_suspend(py) {
+                                routine.with_variables(py, |_| pass_call_to_tasks(run, ticket))?;
+                            }
                             if !routine.object.is_coroutine() {
                                 routine.object = routine.object.call_method(intern!(py, "__await__"), &[])?;
                             }
@@ -253,6 +258,7 @@ impl Stepper {
         was_suspended: bool,
         thrown: Option<PyErr>,
     ) -> PyResult<CallState> {
+        enter_call(ticket);
         let returned = match routine.with_variables(py, |object| step(py, object, thrown)) {
             Ok(Sent::Yielded(yielded)) => return Ok(CallState::Suspended(yielded)),
             Ok(Sent::Returned(value)) => Ok(value),

@@ -6,6 +6,7 @@ use loopledger_core::run::{Next, Outcome, Status, Ticket, Worker};
 use pyo3::prelude::*;
 
 use super::failures::exception_of;
+use super::files::Working;
 use super::interrupts::Exposure;
 use super::perform::{Performed, perform};
 use super::scope::Scope;
@@ -52,6 +53,7 @@ fn work(run: &Bound<'_, Run>, role: Role, variables: &Variables, in_hand: &mut I
     let worker =
         if matches!(role, Role::Caller | Role::WokenCaller) { Worker::Caller } else { Worker::Thread };
     let mut scope = Scope::enter(py, variables, None)?;
+    let _working = Working::on(run);
     let mut recruits = role == Role::Helper;
     let mut bench = Bench::default();
     let mut time = now();

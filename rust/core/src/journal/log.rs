@@ -231,6 +231,25 @@ impl Log {
         keys
     }
 
+    /// The number and the fingerprint of each of an execution's own child frames, in order.
+    pub fn children_of(&mut self, execution: &str) -> Vec<(usize, u64)> {
+        let prefix = format!("{execution}/");
+        let frames = under(&self.indexed().0.frames, &prefix).filter(|(_, frame)| frame.fingerprint != VOID);
+        let mut children: Vec<_> = frames
+            .filter_map(|(key, frame)| Some((key[prefix.len()..].parse().ok()?, frame.fingerprint)))
+            .collect();
+        children.sort_unstable();
+        children
+    }
+
+    /// Every memo, with its owner's key and its name.
+    pub fn all_memos(&mut self) -> Vec<(String, String, Memo)> {
+        let owners = self.indexed().0.memos.iter();
+        owners
+            .flat_map(|(key, memos)| memos.iter().map(move |(name, memo)| (key.clone(), name.clone(), *memo)))
+            .collect()
+    }
+
     /// A pause whose key starts with `prefix`, and whose answer still counts.
     pub fn answered_under(&mut self, prefix: &str) -> Option<String> {
         under(&self.indexed().0.answers, prefix).next().map(|(key, _)| key.clone())

@@ -69,6 +69,9 @@ impl<H: Host> Machine<H> {
         let first_number = holdings.children_opened;
         holdings.children_opened += request.children.len();
         holdings.open_groups += 1;
+        if self.reuse.is_some() {
+            self.pair_children(parent, first_number, &request.children);
+        }
         let group = self.groups.insert(Group {
             parent,
             first_number,
@@ -93,10 +96,10 @@ impl<H: Host> Machine<H> {
         loop {
             let group = &mut self.groups[index];
             let may_open = group.open < group.concurrency && !group.has_failed && !self.must_fail;
-            let Some((item, (program, input))) = may_open.then(|| group.unopened.next()).flatten() else {
+            let Some((item, child)) = may_open.then(|| group.unopened.next()).flatten() else {
                 break;
             };
-            self.open_child(index, item, program, input);
+            self.open_child(index, item, child);
         }
         // Frames are taken from the end, and the first item should start first.
         self.changed_frames[already_changed..].reverse();
@@ -105,12 +108,15 @@ impl<H: Host> Machine<H> {
         }
     }
 
-    fn open_child(&mut self, group: usize, item: usize, program: H::Program, input: Value<H::Leaf>) {
+    pub(super) fn fingerprint_child(&self, (program, input): &Launch<H>) -> u64 {
+        self.journal.fingerprint(&program.name, input.entries().iter().flat_map(|(key, value)| [key, value]))
+    }
+
+    fn open_child(&mut self, group: usize, item: usize, child: Launch<H>) {
+        let (fingerprint, (program, input)) = (self.fingerprint_child(&child), child);
+        let number = self.groups[group].first_number + item;
         let mut key = String::with_capacity(self.groups[group].parent_key.len() + 8);
-        _ = write!(key, "{}/{}", self.groups[group].parent_key, self.groups[group].first_number + item);
-        let fingerprint = self
-            .journal
-            .fingerprint(&program.name, input.entries().iter().flat_map(|(key, value)| [key, value]));
+        _ = write!(key, "{}/{number}", self.groups[group].parent_key);
         let mut frame = Frame::new(&program.plan, input, program.retention, self.journal.shelf.clone());
         let earlier = self.journal.log_to_recall().and_then(|log| log.frame(&key));
         let replaces_another = earlier.as_ref().is_some_and(|earlier| earlier.fingerprint != fingerprint);
@@ -141,7 +147,7 @@ impl<H: Host> Machine<H> {
         let index = self.frames.insert(RunFrame { program, frame, calls: 0, failure, shortfall, child });
         self.changed_frames.push(index);
         if self.reuse.is_some() {
-            self.find_precedent(index, Some(self.groups[group].parent));
+            self.find_precedent(index, Some((self.groups[group].parent, number)));
         }
     }
 

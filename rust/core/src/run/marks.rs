@@ -8,6 +8,10 @@ use crate::value::Value;
 /// The names of the memos by which a step's ancestors and later attempts know of its marks, even if it gets no record.
 pub(super) const PEEKED: &str = "@peeked";
 pub(super) const MIXED: &str = "@mixed";
+/// The memo of a step in a child frame that has asked where it stands, and so is reused only there.
+pub(super) const PLACED: &str = "@placed";
+/// How the name of a memo begins that holds the digest of a file which a step has read. The path follows.
+pub(super) const FILE: &str = "@file ";
 
 fn memo_name(mark: Mark) -> &'static str {
     if mark == Mark::PEEKED { PEEKED } else { MIXED }
@@ -28,6 +32,22 @@ impl<H: Host> Machine<H> {
         };
         if self.frames[call.frame].child.is_some() {
             self.note_mark(ticket, mark);
+        }
+    }
+
+    /// Notes that the call has read `ctx.frame` or `ctx.key`. The ticket may be stale.
+    pub fn note_placed(&mut self, ticket: Ticket) {
+        self.note_about(ticket, PLACED, &Value::Null);
+    }
+
+    /// Notes that the call's outcome rests on a file. The ticket may be stale.
+    pub fn note_file(&mut self, ticket: Ticket, path: &str, digest: &Value<H::Leaf>) {
+        self.note_about(ticket, &format!("{FILE}{path}"), digest);
+    }
+
+    fn note_about(&mut self, ticket: Ticket, name: &str, value: &Value<H::Leaf>) {
+        if self.is_current(ticket) {
+            self.journal.note(&Fact::Memo { name, fingerprint: 0, value }, &self.execution_key(ticket));
         }
     }
 

@@ -2,12 +2,15 @@
 //!
 //! Each frame is retraced only as far as its records are asked for, so that outputs are mostly decoded once.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::frame::{Lineages, Retrace, Traced};
-use crate::journal::{Log, Saved, SavedRecord};
+use super::marks::FILE;
+use crate::frame::{Lineages, Retrace, Stage, Traced};
+use crate::journal::{Log, Memo, Saved, SavedRecord};
 use crate::ledger::Retention;
 use crate::plan::Plan;
 use crate::tape::Shelf;
@@ -41,12 +44,77 @@ pub struct Earlier<L> {
     pub shelf: Shelf<L>,
     pub lineages: Arc<Lineages<L>>,
     retention: Retention,
+    /// By the key of the new run's execution whose children are being paired with this run's.
+    pairings: FxHashMap<String, Pairing>,
+}
+
+/// Which child frames of an earlier execution stand for which of the new one.
+#[derive(Default)]
+struct Pairing {
+    /// The earlier children's numbers, in order, by the fingerprint of their program and input.
+    by_input: FxHashMap<u64, VecDeque<usize>>,
+    untaken: FxHashSet<usize>,
+    /// The earlier number for each new one.
+    chosen: FxHashMap<usize, usize>,
 }
 
 impl<L: Leaf> Earlier<L> {
     pub fn new(saved: Arc<Saved>, lineages: Arc<Lineages<L>>, retention: Retention) -> Self {
         let (log, shelf) = (Log::of(&saved, retention.spill), saved.shelf(retention.spill));
-        Earlier { saved, log, shelf, lineages, retention }
+        Earlier { saved, log, shelf, lineages, retention, pairings: FxHashMap::default() }
+    }
+
+    /// Chooses an earlier child of `earlier` for each new child of `execution`, from the number `first` on.
+    ///
+    /// A child gets the first one that had the same input. Failing that, it gets the one in its place, unless
+    /// another has taken that.
+    pub(super) fn pair(&mut self, execution: &str, earlier: &str, first: usize, fingerprints: &[u64]) {
+        let Some(log) = &mut self.log else { return };
+        let pairing = self.pairings.entry(execution.to_owned()).or_default();
+        if first == 0 {
+            *pairing = Pairing::default();
+            for (number, fingerprint) in log.children_of(earlier) {
+                pairing.by_input.entry(fingerprint).or_default().push_back(number);
+                pairing.untaken.insert(number);
+            }
+        }
+        for (number, fingerprint) in (first..).zip(fingerprints) {
+            let mut equal = std::iter::from_fn(|| pairing.by_input.get_mut(fingerprint)?.pop_front());
+            if let Some(found) = equal.find(|each| pairing.untaken.remove(each)) {
+                pairing.chosen.insert(number, found);
+            }
+        }
+        for number in first..first + fingerprints.len() {
+            if !pairing.chosen.contains_key(&number) && pairing.untaken.remove(&number) {
+                pairing.chosen.insert(number, number);
+            }
+        }
+    }
+
+    /// The number of the earlier child that [`Self::pair`] chose for this one.
+    pub(super) fn paired(&self, execution: &str, number: usize) -> Option<usize> {
+        self.pairings.get(execution)?.chosen.get(&number).copied()
+    }
+
+    /// A memo of an execution of the node `id` in `frame`, if the node's version and that of its model fitted.
+    pub(super) fn memo(
+        &mut self,
+        (frame, id, index): (&str, &str, usize),
+        name: &str,
+        fits: impl Fn(Option<(u64, u64)>) -> bool,
+    ) -> Option<Value<L>> {
+        let log = self.log.as_mut()?;
+        let memo = log.find_memo(&super::execution_key(frame, id, index), name)?;
+        let stages = self.lineages.get(if frame.is_empty() { "" } else { log.graph_of(frame)? });
+        // A memo may have come before or after a resume at its number.
+        let stages = stages.map_or(&[][..], |stages| stages);
+        let is_same = versions(stages, id, memo.number.saturating_sub(1), memo.number).all(fits);
+        is_same.then(|| log.value_of(memo, &self.shelf))
+    }
+
+    /// The path and the digest in a memo that names a file.
+    pub(super) fn file<'a>(&self, name: &'a str, memo: Memo) -> Option<(&'a str, String)> {
+        Some((name.strip_prefix(FILE)?, self.log.as_ref()?.value_of(memo, &self.shelf).to_lossy_string()))
     }
 
     /// The frame with this key, and the name of its graph unless it is of format 1.
@@ -90,7 +158,7 @@ pub(super) struct EarlierStep {
     pub variables: VariablesSum,
 }
 
-/// The earlier run's frame that has the same key as one of this run.
+/// The earlier run's frame that stands for one of this run.
 pub(super) struct Precedent<L> {
     pub retrace: Retrace<L>,
     /// For each node of this run's plan, its number among the saved nodes.
@@ -104,7 +172,7 @@ pub(super) struct Precedent<L> {
 struct StepQueue {
     total: usize,
     first_index: usize,
-    steps: std::collections::VecDeque<EarlierStep>,
+    steps: VecDeque<EarlierStep>,
 }
 
 impl<L: Leaf> Precedent<L> {
@@ -147,13 +215,17 @@ impl<L: Leaf> Precedent<L> {
     pub fn record(&self, step: EarlierStep) -> &SavedRecord {
         &self.retrace.saved.records[step.traced.record]
     }
+}
 
-    /// The node's version and that of its model, in each stage that these records' numbers fall in.
-    pub fn versions(&self, id: &str, first: u64, last: u64) -> impl Iterator<Item = Option<(u64, u64)>> {
-        let stages = &self.retrace.stages;
-        let [first, last] = [first, last].map(|number| stages.partition_point(|stage| stage.until <= number));
-        (first..=last).map(move |stage| {
-            stages.get(stage).and_then(|stage| stage.versions.get(stage.plan.find(id)?).copied())
-        })
-    }
+/// The node's version and that of its model, in each stage that these records' numbers fall in.
+pub(super) fn versions<L: Leaf>(
+    stages: &[Stage<L>],
+    id: &str,
+    first: u64,
+    last: u64,
+) -> impl Iterator<Item = Option<(u64, u64)>> {
+    let [first, last] = [first, last].map(|number| stages.partition_point(|stage| stage.until <= number));
+    (first..=last).map(move |stage| {
+        stages.get(stage).and_then(|stage| stage.versions.get(stage.plan.find(id)?).copied())
+    })
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::Phase;
-use super::children::FAILED;
+use super::children::{FAILED, Launch};
 use super::machine::ROOT;
-use super::marks::{MIXED, PEEKED};
-use super::precedent::{EarlierStep, Precedent, VariablesSum};
-use super::{Action, Earlier, EventKind, Host, Lane, Machine, ReuseRule, Ticket, Treatment};
-use crate::journal::{Fact, Memo};
+use super::marks::{MIXED, PEEKED, PLACED};
+use super::precedent::{EarlierStep, Precedent, VariablesSum, versions};
+use super::{Action, Earlier, EventKind, Host, Lane, Machine, ReuseRule, Ticket, Treatment, execution_key};
+use crate::journal::{Fact, Memo, Shortfall};
 use crate::ledger::{Entry, Outputs};
 use crate::route::{Mark, Route};
 use crate::value::{Digester, Leaf, Value};
@@ -21,8 +21,14 @@ use crate::value::{Digester, Leaf, Value};
 /// For each node of each of a run's programs, by the program's name.
 pub type Rules = Arc<FxHashMap<String, Arc<[ReuseRule]>>>;
 
+/// Says whether the file at a path still has the digest that a step noted. It runs under the machine's lock.
+pub type FileCheck = Box<dyn Fn(&str, &str) -> bool + Send + Sync>;
+
 pub struct Reuse<L> {
     earlier: Earlier<L>,
+    /// Runs from before the earlier one, which supply only replies of models.
+    pub older: Vec<Earlier<L>>,
+    pub is_file_current: FileCheck,
     rules: Rules,
     is_strict: bool,
     /// By the index of the frame.
@@ -45,13 +51,17 @@ pub struct Halt<L> {
 struct FrameReuse<L> {
     rules: Arc<[ReuseRule]>,
     precedent: Option<Box<Precedent<L>>>,
-    /// It is beneath a node that runs afresh.
-    is_afresh: bool,
+    /// The key of the frame that stands for it in the earlier run, and then in each older one.
+    keys: Vec<Option<String>>,
     /// It is beneath a node that is taken over even if it looked beyond its variables.
     is_trusted: bool,
 }
 
 impl<L> FrameReuse<L> {
+    fn earlier_key(&self) -> Option<&str> {
+        self.keys.first()?.as_deref()
+    }
+
     fn treats_as(&self, node: usize, treatment: Treatment) -> bool {
         self.rules.get(node).is_some_and(|rule| rule.treatment == treatment)
     }
@@ -69,8 +79,9 @@ enum Choice<L> {
 
 impl<L: Leaf> Reuse<L> {
     pub fn new(earlier: Earlier<L>, rules: Rules, is_strict: bool) -> Self {
-        let (frames, digester, refused_calls, halts) = Default::default();
-        Reuse { earlier, rules, is_strict, frames, digester, refused_calls, halts }
+        let (older, frames, digester, refused_calls, halts) = Default::default();
+        let is_file_current = Box::new(|_: &str, _: &str| false);
+        Reuse { earlier, older, is_file_current, rules, is_strict, frames, digester, refused_calls, halts }
     }
 
     /// Whether a memo is the mark of a step that must run again, and so all its ancestors too.
@@ -78,9 +89,13 @@ impl<L: Leaf> Reuse<L> {
         &mut self,
         (execution, name, memo): &(String, String, Memo),
         is_trusted: bool,
+        has_moved: bool,
     ) -> Option<bool> {
+        if let Some((path, digest)) = self.earlier.file(name, *memo) {
+            return Some(!(self.is_file_current)(path, &digest));
+        }
         if name != PEEKED || is_trusted {
-            return Some(name == MIXED);
+            return Some(name == MIXED || (name == PLACED && has_moved));
         }
         let log = self.earlier.log.as_mut()?;
         let id = log.value_of(*memo, &self.earlier.shelf).to_lossy_string();
@@ -94,13 +109,14 @@ impl<L: Leaf> Reuse<L> {
 ///
 /// Not beneath an execution with memos of its own, such as an agent: it may have made up for the failure by
 /// another call, and to repeat the first would do the thing twice.
-fn has_failure_to_retry<'a>(
+pub(super) fn has_failure_to_retry<'a>(
     memos: &'a [(String, String, Memo)],
     frames: impl Iterator<Item = &'a str>,
 ) -> bool {
     let (of_executions, of_frames): (Vec<_>, Vec<_>) =
         memos.iter().partition(|(owner, _, _)| owner.ends_with(']'));
-    let remembering: FxHashSet<_> = of_executions.iter().map(|(owner, _, _)| owner.as_str()).collect();
+    let own = of_executions.iter().filter(|(_, name, _)| !name.starts_with('@'));
+    let remembering: FxHashSet<_> = own.map(|(owner, _, _)| owner.as_str()).collect();
     let failed = of_frames.iter().filter(|(_, name, _)| name == FAILED).map(|(frame, _, _)| frame.as_str());
     failed
         .chain(frames)
@@ -120,25 +136,65 @@ impl<H: Host> Machine<H> {
         self.reuse.take_if(|reuse| !reuse.is_strict)
     }
 
-    /// For a frame that has just been opened by `parent`.
-    pub(super) fn find_precedent(&mut self, index: usize, parent: Option<Ticket>) {
+    /// The key that the next execution of a node had in a frame of an earlier run.
+    fn key_in(&self, earlier_frame: &str, index: usize, node: usize) -> String {
+        let frame = &self.frames[index];
+        execution_key(
+            earlier_frame,
+            &frame.program.plan.nodes[node].id,
+            frame.frame.ledger.history(node).len(),
+        )
+    }
+
+    /// Chooses the earlier frames for the children that a call is about to open, from the number `first` on.
+    pub(super) fn pair_children(&mut self, parent: Ticket, first: usize, children: &[Launch<H>]) {
+        let Some(mut reuse) = self.reuse.take_if(|reuse| !reuse.is_strict) else { return };
+        let (call, execution) = (&self.calls[parent.slot], self.execution_key(parent));
+        let fingerprints: Vec<_> = children.iter().map(|child| self.fingerprint_child(child)).collect();
+        let runs = std::iter::once(&mut reuse.earlier).chain(&mut reuse.older);
+        for (run, key) in runs.zip(&reuse.frames[call.frame].keys) {
+            if let Some(key) = key {
+                run.pair(&execution, &self.key_in(key, call.frame, call.node), first, &fingerprints);
+            }
+        }
+        self.reuse = Some(reuse);
+    }
+
+    /// The keys of the earlier frames that stand for a call's child. None beneath a node that runs afresh.
+    fn earlier_keys(&self, reuse: &Reuse<H::Leaf>, parent: Ticket, number: usize) -> Vec<Option<String>> {
+        let (call, execution) = (&self.calls[parent.slot], self.execution_key(parent));
+        let above = &reuse.frames[call.frame];
+        if above.treats_as(call.node, Treatment::Afresh) {
+            return Vec::new();
+        }
+        let key = |(run, frame): (&Earlier<H::Leaf>, &Option<String>)| {
+            let number = if reuse.is_strict { number } else { run.paired(&execution, number)? };
+            Some(format!("{}/{number}", self.key_in(frame.as_ref()?, call.frame, call.node)))
+        };
+        std::iter::once(&reuse.earlier).chain(&reuse.older).zip(&above.keys).map(key).collect()
+    }
+
+    /// For a frame that has just been opened: the run's own, or a call's child with this number.
+    pub(super) fn find_precedent(&mut self, index: usize, parent: Option<(Ticket, usize)>) {
         let Some(mut reuse) = self.reuse.take() else { return };
-        let above =
-            parent.map(|parent| &self.calls[parent.slot]).map(|call| (&reuse.frames[call.frame], call.node));
-        let is_afresh =
-            above.is_some_and(|(frame, node)| frame.is_afresh || frame.treats_as(node, Treatment::Afresh));
-        let is_trusted = above.is_some_and(|(frame, node)| frame.trusts(node));
+        let (keys, is_trusted) = match parent {
+            None => (vec![Some(String::new()); 1 + reuse.older.len()], false),
+            Some((parent, number)) => {
+                let call = &self.calls[parent.slot];
+                (self.earlier_keys(&reuse, parent, number), reuse.frames[call.frame].trusts(call.node))
+            }
+        };
         let frame = &self.frames[index];
         let complete = |kept| self.with_secrets(kept, &frame.frame.ledger.input);
-        let retrace = if is_afresh { None } else { reuse.earlier.retrace(frame.key(), complete) };
+        let retrace = keys.first().and_then(|key| reuse.earlier.retrace(key.as_ref()?, complete));
         let precedent = retrace.map(|retrace| Box::new(Precedent::new(retrace, &frame.program.plan)));
         let rules = reuse.rules.get(&frame.program.name).cloned().unwrap_or_default();
         if reuse.frames.len() <= index {
             let unused =
-                || FrameReuse { rules: Arc::default(), precedent: None, is_afresh: false, is_trusted: false };
+                || FrameReuse { rules: Arc::default(), precedent: None, keys: Vec::new(), is_trusted };
             reuse.frames.resize_with(index + 1, unused);
         }
-        reuse.frames[index] = FrameReuse { rules, precedent, is_afresh, is_trusted };
+        reuse.frames[index] = FrameReuse { rules, precedent, keys, is_trusted };
         self.reuse = Some(reuse);
     }
 
@@ -283,7 +339,9 @@ impl<H: Host> Machine<H> {
         node: usize,
         number: u64,
     ) -> Option<()> {
-        let (key, log) = (self.frames[index].execution_key(node), reuse.earlier.log.as_mut()?);
+        let key = self.key_in(reuse.frames[index].earlier_key()?, index, node);
+        let (own_key, log) = (self.frames[index].execution_key(node), reuse.earlier.log.as_mut()?);
+        let moved = |earlier: &str| format!("{own_key}{}", earlier.strip_prefix(&key).unwrap_or_default());
         let (memos, keys) = (log.memos_within(&key), log.frame_keys(&format!("{key}/")));
         let frames = keys.iter().map(|key| {
             let frame = log.frame(key)?;
@@ -305,23 +363,27 @@ impl<H: Host> Machine<H> {
                 version.is_some_and(|(version, _)| version == above.rules[node].version)
             };
             let failed = records.iter().filter(|(_, _, record)| record.route.contains(&Mark::FAILED));
-            if !above.precedent.as_ref()?.versions(id, first, number).all(is_current)
+            if !versions(&above.precedent.as_ref()?.retrace.stages, id, first, number).all(is_current)
                 || has_failure_to_retry(&memos, failed.map(|(key, _, _)| key.as_str()))
-                || memos.iter().any(|memo| reuse.forbids(memo, is_trusted).unwrap_or(true))
+                || memos.iter().any(|memo| reuse.forbids(memo, is_trusted, own_key != key).unwrap_or(true))
             {
                 return None;
             }
         }
         let Earlier { log: Some(log), shelf, .. } = &reuse.earlier else { return None };
         for (key, fingerprint, graph, saved) in &frames {
-            self.journal
-                .note(&Fact::Open { fingerprint: *fingerprint, graph, input: &saved.input(shelf) }, key);
+            self.journal.note(
+                &Fact::Open { fingerprint: *fingerprint, graph, input: &saved.input(shelf) },
+                &moved(key),
+            );
         }
         for (owner, name, memo) in &memos {
             let value = &log.value_of(*memo, shelf);
-            self.journal.note(&Fact::Memo { name, fingerprint: memo.fingerprint, value }, owner);
+            self.journal.note(&Fact::Memo { name, fingerprint: memo.fingerprint, value }, &moved(owner));
         }
+        shortfalls.values_mut().for_each(|Shortfall { child, .. }| *child = moved(child));
         for (key, saved, record) in records {
+            let key = &moved(key);
             if let Some(shortfall) = shortfalls.get(&record.stamp.number) {
                 self.journal.note(&Fact::Shortfall(shortfall), key);
             }
@@ -338,33 +400,26 @@ impl<H: Host> Machine<H> {
         Some(())
     }
 
-    /// What the same execution of the earlier run remembered, if it had the same version or, unless
-    /// `needs_version`, only the same models and servers.
+    /// What the same execution remembered in the earlier run (0) or in an older one (from 1 on), if it had the
+    /// same version or, unless `needs_version`, only the same models and servers.
     pub fn earlier_memo(
         &mut self,
         ticket: Ticket,
         name: &str,
         needs_version: bool,
+        run: usize,
     ) -> Option<Value<H::Leaf>> {
-        let (reuse, call) = (self.reuse.as_mut()?, &self.calls[ticket.slot]);
-        let (frame, FrameReuse { rules, precedent, .. }) =
-            (&self.frames[call.frame], &reuse.frames[call.frame]);
+        let (reuse, call) = (self.reuse.as_deref_mut()?, &self.calls[ticket.slot]);
+        let (frame, FrameReuse { rules, keys, .. }) = (&self.frames[call.frame], &reuse.frames[call.frame]);
         let rule = rules
             .get(call.node)
             .filter(|rule| !matches!(rule.treatment, Treatment::Afresh | Treatment::Live))?;
-        let log = reuse.earlier.log.as_mut()?;
-        let memo = log.find_memo(&frame.execution_key(call.node), name)?;
-        // A memo may have come before or after a resume at its number.
-        let id = &frame.program.plan.nodes[call.node].id;
+        let execution =
+            (keys.get(run)?.as_deref()?, rule.id.as_str(), frame.frame.ledger.history(call.node).len());
         let is_same =
-            precedent.as_ref()?.versions(id, memo.number.saturating_sub(1), memo.number).all(|then| {
-                then.is_some_and(
-                    |(version, model)| {
-                        if needs_version { version == rule.version } else { model == rule.model }
-                    },
-                )
-            });
-        (is_same || reuse.is_strict).then(|| log.value_of(memo, &reuse.earlier.shelf))
+            |(version, model)| if needs_version { version == rule.version } else { model == rule.model };
+        let run = std::iter::once(&mut reuse.earlier).chain(&mut reuse.older).nth(run)?;
+        run.memo(execution, name, |then| reuse.is_strict || then.is_some_and(is_same))
     }
 
     /// Whether the run is strict, and this call may ask nothing of a model or a server.
