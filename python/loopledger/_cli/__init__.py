@@ -1,4 +1,4 @@
-"""The `loopledger` command. Whatever only some commands need is imported when they run."""
+"""The `loopledger` command. A subcommand's module is imported only when it runs, for a quick start."""
 
 from __future__ import annotations
 
@@ -13,23 +13,23 @@ from .output import Exit, say
 
 # In the order of `--help`, each with its module.
 _COMMANDS = {
-    "run": "running",
-    "check": "files",
-    "resume": "running",
-    "rerun": "comparing",
-    "runs": "history",
-    "show": "history",
-    "read": "history",
-    "diff": "comparing",
-    "save": "comparing",
-    "timeline": "history",
-    "graph": "files",
-    "schema": "files",
-    "worker": "service",
-    "start": "service",
-    "pending": "service",
-    "cancel": "service",
-    "prune": "service",
+    "run": "run_commands",
+    "check": "file_commands",
+    "resume": "run_commands",
+    "rerun": "run_commands",
+    "runs": "history_commands",
+    "show": "history_commands",
+    "read": "history_commands",
+    "diff": "history_commands",
+    "save": "history_commands",
+    "timeline": "history_commands",
+    "graph": "file_commands",
+    "schema": "file_commands",
+    "worker": "worker_commands",
+    "start": "worker_commands",
+    "pending": "worker_commands",
+    "cancel": "worker_commands",
+    "prune": "worker_commands",
 }
 
 

@@ -1,4 +1,4 @@
-"""Inputs and answers: from `-i` and `-a`, and from JSON."""
+"""Reads inputs and answers from `-i`, `-a` and JSON."""
 
 from __future__ import annotations
 
@@ -14,13 +14,22 @@ from .._errors import InputError
 from .output import say
 
 
+def given_input(
+    fields: Sequence[Field], texts: Mapping[str, str], file: BinaryIO | None = None
+) -> dict[str, Any]:
+    """Makes a run's input from the file of `--input` and the texts of `-i`, which win."""
+    input = {**(read_object(file) if file else {}), **typed_values(texts, fields)}
+    warn_of_misspellings(input, fields)
+    return input
+
+
 def typed_values(texts: Mapping[str, str], fields: Sequence[Field]) -> dict[str, Any]:
     types = {field.name: field.type for field in fields}
     return {name: typed(text, types.get(name)) for name, text in texts.items()}
 
 
 def typed(text: str, declared: str | None) -> Any:
-    """Text that doesn't fit the declared type stays text, for the run to refuse in its usual words."""
+    """Reads `text` as its declared type. If it doesn't fit, it stays text, which the run then refuses."""
     if declared == "string":
         return text
     try:
@@ -38,7 +47,7 @@ def _finite(text: str) -> float:
 
 
 def warn_of_misspellings(names: Mapping[str, Any], fields: Sequence[Field]) -> None:
-    """An input may have undeclared fields, so a misspelt optional one would silently get its default."""
+    """Warns of names that look like misspelt fields, since the field would silently get its default."""
     declared = [field.name for field in fields]
     for name in names:
         if name not in declared and (suggestion := did_you_mean(name, declared)):

@@ -1,27 +1,33 @@
-"""How a run was started. It is stored with the run, so that `resume` needs nothing but the run's id."""
+"""Loads the workflow that a command names, with the executors of its `-x` files."""
 
 from __future__ import annotations
 
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
 import os
 import shlex
-from collections.abc import Mapping
+import sys
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from .._definition import Source
-from .._errors import DefinitionError, InputError
+from .._definition import CONFIGS, Source, did_you_mean
+from .._errors import DefinitionError, InputError, LoopledgerError
+from .._executors import NodeType, PerRun, Pool, Roster, Shareable
 from .._results import RunHeader
+from .._stores import StoredRun
 from .._workflow import Workflow
-from .modules import declared_in, executors_in, import_all, import_one, names_a_file
-from .storage import DEFAULT
-from .targets import laid_over, module_of, read_target
-
-if TYPE_CHECKING:
-    from .._stores import StoredRun
+from .options import DEFAULT, module_of
+from .output import user_traceback
 
 
 class Launch(NamedTuple):
+    """How the command line loaded a workflow. A run stores it, so that `resume` needs only the run's id."""
+
     file: str | None
     modules: tuple[str, ...]
     providers: dict[str, str | None]  # None stands for a URL that was not stored
@@ -31,7 +37,7 @@ class Launch(NamedTuple):
 
     @property
     def module(self) -> str | None:
-        """Of a `file` that is `module:name`."""
+        """The module, if `file` is `module:name`."""
         return None if self.file is None else module_of(self.file)
 
     @property
@@ -47,7 +53,7 @@ class Launch(NamedTuple):
         providers: dict[str, str | None],
         mcp: Mapping[str, str],
     ) -> Launch:
-        """With what `resume` was given, whose paths start from the working directory."""
+        """Returns a copy with the options of `resume`, whose paths start from the working directory."""
         moved = not self.directory.exists() or not self.directory.samefile(os.curdir)
         place = os.path.abspath if moved else str
         if modules:
@@ -61,12 +67,12 @@ class Launch(NamedTuple):
         )
 
     def import_modules(self) -> dict[str, ModuleType]:
-        """All that hold executors, by how they were named."""
-        own = {spec: import_one(spec, self.directory, spec) for spec in filter(None, [self.module])}
+        """Imports every module that holds executors, and returns them by the names that they were given."""
+        own = {spec: _import_one(spec, self.directory, spec) for spec in filter(None, [self.module])}
         return own | dict(zip(self.modules, import_all(self.modules, self.directory), strict=True))
 
     def load(self, text: str | None = None) -> Workflow:
-        """The workflow in the file, or the stored one in `text` as if it were in the file."""
+        """Loads the workflow in the file, or the stored one in `text` as if it were in the file."""
         for name, url in self.providers.items():
             if url is None:
                 raise InputError(
@@ -79,10 +85,10 @@ class Launch(NamedTuple):
         modules = import_all(self.modules, self.directory)
         options |= {
             "executors": options.get("executors", {}) | executors_in(modules),
-            "codecs": declared_in(modules, "codecs", options),
-            "schemas": declared_in(modules, "schemas", options),
-            "providers": laid_over(options.get("providers"), providers),
-            "mcp_servers": laid_over(options.get("mcp_servers"), servers),
+            "codecs": _declared_in(modules, "codecs", options),
+            "schemas": _declared_in(modules, "schemas", options),
+            "providers": _laid_over(options.get("providers"), providers),
+            "mcp_servers": _laid_over(options.get("mcp_servers"), servers),
         }
         try:
             workflow = Workflow(source, **options)
@@ -146,5 +152,125 @@ def _words(server: str, command: str | None) -> list[str]:
 
 
 def _unless_secret(url: str | None) -> str | None:
-    """Credentials travel in a URL's user part, query or fragment."""
+    """Drops a URL that has a user part, a query or a fragment, since those may hold credentials."""
     return None if url is None or any(mark in url for mark in "@?#") else url
+
+
+def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
+    """Reads a workflow's file or `module:name`. Returns its source, and its own options for `load`."""
+    spec = module_of(target)
+    if spec is None:
+        return Source.from_file(directory / target), {}
+    from .._builder import Graph
+
+    module, name = _import_one(spec, directory, spec), target.rpartition(":")[2]
+    if not hasattr(module, name):
+        fitting = [key for key, value in vars(module).items() if isinstance(value, Graph | Workflow)]
+        fix = did_you_mean(name, fitting) or f"its graphs and workflows are: {', '.join(fitting) or 'none'}"
+        raise InputError(f"{spec} has no `{name}`; {fix}")
+    found = getattr(module, name)
+    if inspect.isfunction(found):
+        try:
+            found = found()
+        except LoopledgerError:
+            raise
+        except Exception as error:
+            raise InputError(f"{user_traceback(error)}\n{target}: it failed when it was called") from error
+    if not isinstance(found, Graph | Workflow):
+        raise InputError(f"{target} gives a {type(found).__name__}, not a `Graph` or a `Workflow`")
+    return found._to_load()
+
+
+def _laid_over(own: Mapping[str, Any] | None, given: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Lays the command line's providers or servers over the settings that Python gave them."""
+    merged = dict(own or {})
+    for id, settings in given.items():
+        earlier = merged.get(id)
+        # A key that was meant for another place stays behind.
+        kept = earlier.items() if isinstance(earlier, Mapping) else ()
+        merged[id] = {
+            key: each for key, each in kept if key not in ("api_key", "auth", "url", "args")
+        } | dict(settings)
+    return merged
+
+
+_DECLARATIONS = (NodeType, PerRun, Pool, Shareable)
+
+
+def import_all(specs: Sequence[str], directory: Path) -> list[ModuleType]:
+    return [_import_one(spec, directory, f"-x {spec}") for spec in specs]
+
+
+def names_a_file(spec: str) -> bool:
+    return spec.endswith(".py") or "/" in spec or os.sep in spec
+
+
+def _import_one(spec: str, directory: Path, given: str) -> ModuleType:
+    """Imports a file or a module of executors. Messages call it `given`."""
+    is_file = names_a_file(spec)
+    path = (directory / spec).absolute()
+    if is_file and not path.is_file():
+        raise InputError(f"{given}: there is no such file")
+    _make_importable(str(path.parent if is_file else directory.absolute()))
+    try:
+        return _import_file(path) if is_file else importlib.import_module(spec)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, DefinitionError) and error.line:
+            raise
+        if isinstance(error, ModuleNotFoundError) and f"{spec}.".startswith(f"{error.name}."):
+            raise InputError(f"{given}: there is no such module; a file's name ends in .py") from None
+        raise InputError(f"{user_traceback(error)}\n{given}: it could not be imported") from error
+
+
+def _make_importable(folder: str) -> None:
+    """Puts `folder` on the path before installed packages, but after Python's own, such as `queue`."""
+    if folder not in sys.path:
+        installed = (place for place, entry in enumerate(sys.path) if entry.endswith("-packages"))
+        sys.path.insert(next(installed, len(sys.path)), folder)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Imports a file under its own name if that is free, so that its neighbours get the same module."""
+    name = path.stem
+    found = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
+    if found and found.origin and os.path.realpath(found.origin) == os.path.realpath(path):
+        return importlib.import_module(name)
+    name = f"loopledger_executors_{zlib.crc32(os.fsencode(path)):08x}"
+    if name not in sys.modules:
+        loader = importlib.machinery.SourceFileLoader(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def executors_in(modules: Sequence[ModuleType]) -> dict[str, Any]:
+    """Collects the executors of `modules`, of which a later one wins.
+
+    A name that a module merely imports gives way to any other, and to built-in types.
+    """
+    own: dict[str, Any] = {}
+    imported: dict[str, Any] = {}
+    for module in modules:
+        declared = getattr(module, "executors", None)
+        if isinstance(declared, Mapping | list | tuple):
+            own.update(Roster(declared, None).registered)
+            continue
+        for name, value in vars(module).items():
+            if name.startswith("_") or not (callable(value) or isinstance(value, _DECLARATIONS)):
+                continue
+            is_definition = inspect.isfunction(value) or inspect.isclass(value)
+            if not is_definition or value.__module__ == module.__name__:
+                own[name] = value
+            elif name not in CONFIGS:
+                imported[name] = value
+    return imported | own
+
+
+def _declared_in(modules: Sequence[ModuleType], name: str, own: Mapping[str, Any]) -> dict[Any, Any] | None:
+    """Merges the option `name` of `load` with the modules' mappings of that name."""
+    declared = (own.get(name), *(getattr(module, name, None) for module in modules))
+    return {
+        key: value for each in declared if isinstance(each, Mapping) for key, value in each.items()
+    } or None

@@ -1,15 +1,18 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share, and the store that `--store` names."""
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from .._definition import whole_number
-from .targets import module_of
+from .._errors import StoreError
+from .._stores import Store, StoredRun, open_store
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -31,7 +34,7 @@ def pairs(*names: str, metavar: str = "KEY=VALUE", help: str) -> Callable[[Comma
 
 
 def not_empty(_ctx: click.Context, _option: click.Parameter, value: Any) -> Any:
-    """Or a shell variable that is not set would pick the default: the last run, or another store."""
+    """Refuses an empty value, since an unset shell variable would pick the last run, or another store."""
     if value == "":
         raise click.BadParameter("it is empty; give a value, or leave it out")
     return value
@@ -44,12 +47,12 @@ def _only_value(ctx: click.Context, option: click.Parameter, values: tuple[Any, 
 
 
 def once(*names: str, **settings: Any) -> Callable[[Command], Command]:
-    """An option that people may take for repeatable, of which click would keep the last value."""
+    """Makes an option that refuses to be repeated. Click would silently keep the last value."""
     return click.option(*names, multiple=True, callback=_only_value, **settings)
 
 
 def is_typed(name: str) -> bool:
-    """Whether the parameter is on the command line, and not from the environment."""
+    """Tells whether the parameter is on the command line, and not from the environment."""
     return click.get_current_context().get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE
 
 
@@ -113,3 +116,55 @@ token_budget = click.option(
     "--token-budget", type=COUNT, metavar="N", help="Stop a run that has used this many tokens."
 )
 whole_result = click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+
+
+def module_of(target: str) -> str | None:
+    """Returns the module of a `module:name`, or None if `target` is a file's path."""
+    module, _, name = target.rpartition(":")
+    is_module = module.endswith(".py") or all(part.isidentifier() for part in module.split("."))
+    return module if is_module and name.isidentifier() and not Path(target).is_file() else None
+
+
+DEFAULT = Path(".loopledger", "runs.db")
+
+
+def store_to_write(where: str | None) -> Store:
+    """Opens the store, and makes the default one if it is missing."""
+    if where is None and not DEFAULT.exists():
+        try:
+            DEFAULT.parent.mkdir(mode=0o700, exist_ok=True)
+            (DEFAULT.parent / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise StoreError(
+                f"runs can't be kept in {DEFAULT}: {error.strerror}; use --store WHERE or --no-store"
+            ) from error
+    return open_store(where or DEFAULT)
+
+
+def store_to_read(where: str | None) -> Store:
+    """Opens the store, which must exist: looking at runs never creates one."""
+    if not store_exists(where):
+        raise StoreError(
+            f"there are no runs in {where or DEFAULT}; go to the folder where they were run, or use --store"
+        )
+    return open_store(where or DEFAULT)
+
+
+def stored_run(run: str | None, where: str | None) -> tuple[Store, StoredRun]:
+    """Reads the run that the argument RUN names: by the start of its id, or else the last one."""
+    store = store_to_read(where)
+    return store, store._load(store.find(run))
+
+
+def store_exists(where: str | None) -> bool:
+    return is_url(where) or Path(where or DEFAULT).expanduser().exists()
+
+
+def is_url(where: str | None) -> bool:
+    return where is not None and "://" in where
+
+
+def command(name: str, run_id: str, where: str | None) -> str:
+    """Writes a command to suggest. A store's URL is left out, because it may hold a password."""
+    store = "" if where is None else f" --store {'URL' if is_url(where) else shlex.quote(where)}"
+    return f"loopledger {name} {shlex.quote(run_id)}{store}"

@@ -1,22 +1,26 @@
-"""Standard output is for data, standard error for people, and the exit status for scripts."""
+"""Writes data to standard output and messages to standard error, and tells of Ctrl-C."""
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
+import signal
+import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 import click
 
 from .._core import load_json
+from .._results import Result
 from .._values import readable_json
-
-if TYPE_CHECKING:
-    from .._results import Result
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"  # slow to compile, and often not needed
 
@@ -30,7 +34,7 @@ class Exit(IntEnum):
 
 
 def take_stdout() -> TextIO:
-    """The real standard output. Whatever else is printed from now on goes to standard error.
+    """Returns the real standard output. Whatever else is printed from now on goes to standard error.
 
     The descriptor is redirected too, for C extensions and child processes, and never put back, for
     threads and exit handlers that print late.
@@ -59,7 +63,7 @@ def write_result(out: TextIO, result: Result, *, one_line: bool = False) -> None
 
 @contextmanager
 def integers_of_any_size() -> Iterator[None]:
-    """Python's limit on digits guards the parsing of input; what a run has made is printed whole."""
+    """Lifts Python's limit on an integer's digits, so that what a run has made is printed whole."""
     limit = sys.get_int_max_str_digits()
     sys.set_int_max_str_digits(0)
     try:
@@ -78,7 +82,7 @@ def fail(text: str, status: Exit) -> NoReturn:
 
 
 def printable(text: str) -> str:
-    """Text from a model or a file must not be able to command the terminal."""
+    """Escapes control characters, so that text from a model or a file can't command the terminal."""
     return re.sub(_CONTROL, lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
@@ -87,10 +91,7 @@ def stderr_is_terminal() -> bool:
 
 
 def user_traceback(error: BaseException) -> str:
-    """The traceback from the first frame that is neither loopledger's nor the import system's."""
-    import importlib
-    import traceback
-
+    """Formats a traceback from the first frame that is neither loopledger's nor the import system's."""
     ours = (os.path.dirname(os.path.dirname(__file__)) + os.sep, importlib.__file__, "<frozen ")
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
@@ -98,3 +99,54 @@ def user_traceback(error: BaseException) -> str:
     if frames is None and not isinstance(error, SyntaxError | SystemExit):
         return ""
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+_PATIENCE_SECONDS = 0.5
+
+ctrl_c_was_pressed = threading.Event()
+
+
+@contextmanager
+def interruptible(advice: str) -> Iterator[None]:
+    """Tells the user what Ctrl-C does, and leaves at once on a second one. `advice` is how to go on.
+
+    The signal is overheard through the wake-up descriptor, since a handler of our own would switch off the
+    engine's. The listener stays after the block, because Python also waits for threads at exit.
+    """
+    unsaid = [f"Interrupted. {advice}".strip()]
+    lock = threading.Lock()
+
+    def say_farewell() -> None:
+        with lock:
+            if unsaid:
+                say(unsaid.pop())
+
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.detach(), warn_on_full_buffer=False)
+    threading.Thread(target=_listen, args=(signals, say_farewell), daemon=True).start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        say_farewell()
+        raise
+
+
+def _listen(signals: socket.socket, say_farewell: Callable[[], None]) -> None:
+    def wait_for_ctrl_c() -> None:
+        while signal.SIGINT not in (numbers := signals.recv(4096)):
+            if not numbers:  # an executor has closed the descriptor
+                raise SystemExit
+
+    wait_for_ctrl_c()
+    ctrl_c_was_pressed.set()
+    time.sleep(_PATIENCE_SECONDS)
+    # An executor's forked children report the same key press through the same descriptor.
+    signals.setblocking(False)
+    with suppress(BlockingIOError):
+        signals.recv(4096)
+    signals.setblocking(True)
+    say("Waiting for the steps under way to end. Ctrl-C again leaves at once.")
+    wait_for_ctrl_c()
+    say_farewell()
+    os._exit(Exit.INTERRUPTED)

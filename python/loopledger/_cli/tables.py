@@ -1,26 +1,22 @@
-"""`runs` and `show`, laid out for people."""
+"""Lays out the output of `runs` and `show` for people."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._results import output_of
+from .._results import Result, output_of
+from .._stores import RunInfo
 from .._values import readable_json
-from .._views import model_calls, wording
-from .._views.resumes import changes_at_resumes
-from .._views.summary import summarise
-from .outcome import next_steps
+from .._views import wording
+from .._views.summary import changes_at_resumes, summarise
 from .output import printable
-
-if TYPE_CHECKING:
-    from .._results import Result
-    from .._stores import RunInfo
+from .single_run import next_steps
 
 _STYLES = {"Success": "green", "Paused": "yellow", "Partial": "magenta", "Running": "cyan", "Queued": "cyan"}
 _PIPE_WIDTH = 1000
@@ -85,13 +81,15 @@ def print_calls(out: TextIO, result: Result) -> None:
     if not result.model_calls:
         console.print("The run has no recorded call to a model.")
     for number, call in enumerate((each._asdict() for each in result.model_calls), 1):
-        console.print(_text(f"{number}. {call['key']}  {model_calls.headline(call)}", "bold"), soft_wrap=True)
+        console.print(
+            _text(f"{number}. {call['key']}  {wording.call_headline(call)}", "bold"), soft_wrap=True
+        )
         sent = []
-        for name in filter(call.get, model_calls.RECURRING):
+        for name in filter(call.get, wording.RECURRING_PARTS):
             text = call[name] if name == "system" else readable_json(call[name])
             first = first_sent.setdefault((name, text), number)
             sent.append((name, text if first == number else f"as in call {first}"))
-        for label, text in (*sent, *model_calls.messages_of(call)):
+        for label, text in (*sent, *wording.call_messages(call)):
             console.print(_text(f"  {label}:", "dim"), _text(text.replace("\n", "\n    ")), soft_wrap=True)
 
 

@@ -1,4 +1,4 @@
-"""Two values as the lines of a unified diff."""
+"""Shows how two values differ, as the lines of a unified diff."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _COMPARED_LINES = 1000
 
 
 def changed_fields(then: Kept, now: Kept) -> list[str]:
-    """Of two mappings."""
+    """Returns the lines of a diff of the fields in which two mappings differ."""
     before, after = then.fields(), now.fields()
     names = differing_fields(then, now)
     return changed_parts(
@@ -42,7 +42,7 @@ def changed_parts(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 
 
 def _lines(value: Any, *both: Any) -> list[str]:
-    """Text stands as it is, unless it could be taken for the other side's JSON."""
+    """Splits a value's JSON into lines. Text is not quoted, unless it could pass for the other's JSON."""
     is_text = isinstance(value, str) and all(isinstance(each, str | None) for each in both)
     return (value if is_text else readable_json(readable(value), 1)).split("\n")
 
@@ -58,7 +58,7 @@ def _diff(old: list[str], new: list[str]) -> list[str]:
 
 
 def _shared(old: Sequence[str], new: Sequence[str]) -> int:
-    """The length of their common start."""
+    """Returns the length of their common start."""
     pairs = enumerate(zip(old, new, strict=False))
     return next((at for at, (before, after) in pairs if before != after), min(len(old), len(new)))
 

@@ -1,4 +1,4 @@
-"""A workflow as a Mermaid flowchart. Its ids are made up here, so a file's own text is only ever a label."""
+"""Draws a workflow as a Mermaid flowchart. The ids are made up here, so a file's text is only a label."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _graph(graph: Graph, prefix: str, indent: str) -> Iterator[str]:
 
 
 def _calls(graph: Graph, prefix: str, boxes: dict[str, str]) -> Iterator[str]:
-    """Links from iterators and tool users to the subgraphs that they run."""
+    """Yields the links from iterators and tool users to the subgraphs that they run."""
     for number, node in enumerate(graph.nodes):
         names = []
         if node.type == "iterator":

@@ -1,4 +1,4 @@
-"""Results and graphs in Jupyter. They have no script, and take the notebook's own colours."""
+"""Shows results and graphs in Jupyter, with no script and in the notebook's own colours."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CELL = "padding:2px 14px 2px 0;text-align:left;vertical-align:top"
 
 
 def diagram(definition: Definition) -> dict[str, str]:
-    """JupyterLab draws either form. Other front ends draw Mermaid only within Markdown, if at all."""
+    """Returns a flowchart as Mermaid and as Markdown, since some front ends draw only the second."""
     chart = flowchart(definition)
     return {"text/vnd.mermaid": chart, "text/markdown": f"```mermaid\n{chart}\n```"}
 

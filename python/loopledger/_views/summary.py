@@ -1,15 +1,13 @@
-"""A result in a few lines, for the terminal and the notebook. Its cost does not grow with the rounds."""
+"""Summarises a result for the terminal and for Jupyter. The cost does not grow with the run's rounds."""
 
 from __future__ import annotations
 
-from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import NamedTuple
 
-from .._results import contents_of
+from .._results import Result, contents_of, read_noted, what_changed
 from . import wording
-
-if TYPE_CHECKING:
-    from .._results import Result
 
 _SHOWN = 40
 
@@ -51,3 +49,10 @@ def summarise(result: Result, preview_width: int) -> Summary:
         wording.tokens(result.usage),
     )
     return Summary(" · ".join(filter(None, facts)), nodes, remarks)
+
+
+def changes_at_resumes(result: Result) -> Iterator[str]:
+    """Says what had changed at each resume of a run."""
+    for (_, before), (counter, after) in pairwise(contents_of(result).header.starts):
+        changes = what_changed(read_noted(before), read_noted(after)) or ["the graph"]
+        yield f"Resumed after {wording.counted(counter, 'record')} with changes: {'; '.join(changes)}"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._values import readable
+from .._values import readable, readable_json
 
 
 def counted(number: int, noun: str) -> str:
@@ -26,7 +26,7 @@ def duration(ms: float) -> str:
 
 
 def tokens(usage: Mapping[str, Any]) -> str:
-    """Empty for a run that called no model."""
+    """Describes tokens and their cost. The text is empty for a run that called no model."""
     if not any(map(usage.get, ("input_tokens", "output_tokens", "cost"))):
         return ""
     cached = f" ({usage['cached_tokens']:,} cached)" if usage.get("cached_tokens") else ""
@@ -35,12 +35,12 @@ def tokens(usage: Mapping[str, Any]) -> str:
 
 
 def dollars(amount: float) -> str:
-    """With at least two digits that count."""
+    """Formats an amount with at least two significant digits."""
     return f"${amount:,.{max(2, 1 - math.floor(math.log10(amount))) if amount else 2}f}"
 
 
 def preview(value: Any, width: int) -> str:
-    """The start of a value's JSON, on one line."""
+    """Returns the start of a value's JSON, on one line."""
 
     def start_of(part: Any) -> Any:
         shape = getattr(part, "shape", None)
@@ -62,3 +62,34 @@ def preview(value: Any, width: int) -> str:
 
 def limit_reached(source: str, target: str, limit: int | None, by_default: bool) -> str:
     return f"{source} → {target} stopped at {'the default' if by_default else 'its'} limit of {limit:,}"
+
+
+RECURRING_PARTS = ("settings", "system", "tools", "schema")  # of a model call
+
+
+def call_headline(call: Mapping[str, Any]) -> str:
+    """Says whom a model call asked and what it spent. `call` is a `ModelCall` as a mapping."""
+    who = "/".join(filter(None, (call["provider"], call["model"])))
+    if call["error"] is not None:
+        return f"{who} failed: {call['error']}"
+    spent = tokens(call) or "no tokens reported"
+    return f"{who}: {spent}{', cost unknown' if call['cost'] is None else ''}"
+
+
+def call_messages(call: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields the label and the text of each message that a model call sent."""
+    if call["earlier"]:
+        yield "earlier", counted(call["earlier"], "message")
+    for message in call["messages"]:
+        content = message.get("content") or ""
+        lines = [content] if isinstance(content, str) else [*map(_part, content)]
+        lines += [
+            f"calls {readable_json(each.get('function', each))}" for each in message.get("tool_calls") or ()
+        ]
+        yield message["role"], "\n".join(filter(None, lines))
+
+
+def _part(part: Any) -> str:
+    """Shows a part of a message. An image or a file is cut short, or its base64 would bury the text."""
+    text = part.get("text") if isinstance(part, Mapping) else None
+    return text if isinstance(text, str) else preview(part, 120)

@@ -1,4 +1,4 @@
-"""A run as one HTML file that needs no network: the data, the scripts and the styles are all inside it."""
+"""Draws a run as one HTML file that needs no network: its data, scripts and styles are all inside it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from typing import Any
 
 from ..._results import Difference
 from .background import Background
-from .data import chart_data
-from .values import ValuePages
+from .data import ValuePages, chart_data
 
 _SCRIPTS = (
     "format.js",
@@ -35,7 +34,7 @@ Drawn = tuple[Mapping[str, Any], Background | None]
 
 
 def timeline_html(*runs: Drawn, differences: Sequence[Difference] = ()) -> str:
-    """One run, or two side by side."""
+    """Returns the page for one run, or for two side by side."""
     values = ValuePages()
     data: dict[str, Any] = {"runs": [chart_data(*run, values) for run in runs], "differences": differences}
     pages = values.finish()

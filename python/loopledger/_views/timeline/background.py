@@ -1,4 +1,4 @@
-"""What a result's JSON does not tell: its nodes as they were written, and what they read."""
+"""What the timeline shows beyond a result: the nodes as they were written, and what their bindings read."""
 
 from __future__ import annotations
 
@@ -7,19 +7,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..._core import path_source
+from ..._compile import bindings_plan
+from ..._core import Retracer, path_source
 from ..._definition import Faults, Graph, Source, parse
 from ..._errors import PathError
-from ..._results import Result, contents_of
-from ..resumes import changes_at_resumes
-from .bindings import bindings_read
+from ..._results import Result, contents_of, whole_lineages
+from ..summary import changes_at_resumes
 
 _RANGE = re.compile(r"\[(?:\*|(-?\d*):(-?\d*))\]")
 
 
 class History(NamedTuple):
-    """A binding such as `think[*].thought`. Its value in every round would grow with the square of the
-    run, so the page gets `items`, one for each of the source's records, and cuts a round's value from it.
+    """A binding that reads many rounds, such as `think[*].thought`.
+
+    Its value in every round would grow with the square of the run. So the page gets `items`, one for each of
+    the source's records, and cuts a round's value from it.
     """
 
     reader: str
@@ -46,10 +48,10 @@ class Background(NamedTuple):
 
 
 def background_of(result: Result, definitions: Sequence[tuple[int, str, frozenset[str]]]) -> Background:
-    """`definitions` are those of the run's start and of each resume, with the record counter and the
-    types that had executors then.
+    """Works out what the timeline shows beyond `result`.
 
-    A saved run has none.
+    `definitions` are those of the run's start and of each resume, with the record counter and the types that
+    had executors then. A saved run has none.
     """
     node_types: dict[str, str] = {} if definitions else dict(contents_of(result).header.graphs[""]["nodes"])
     eras: list[Era] = []
@@ -65,7 +67,7 @@ def background_of(result: Result, definitions: Sequence[tuple[int, str, frozense
             id: _written(each, templates) for id, each in (source.data.get("subgraphs") or {}).items() if each
         }
         eras.append(Era(since, _written(source.data, templates), subgraphs, list(_histories(graph, result))))
-    reads = bindings_read(result, definitions[0][1] if definitions else None)
+    reads = _bindings_read(result, definitions[0][1] if definitions else None)
     return Background(node_types, reads, eras, list(changes_at_resumes(result)))
 
 
@@ -100,3 +102,19 @@ def _histories(graph: Graph, result: Result) -> Iterator[History]:
                     continue
                 first, last = (int(bound) if bound else None for bound in found.groups())
                 yield History(node.id, name, source, (first, last), items)
+
+
+def _bindings_read(result: Result, first_definition: str | None) -> dict[str, dict[str, Any]]:
+    """Replays a run to find what each record's bindings read, by short id.
+
+    A run that began in format 1 noted no bindings, so they are taken from `first_definition`.
+    """
+    starts, plan = contents_of(result).header.starts, None
+    if first_definition and not (starts and starts[0][0] == 0):
+        plan = bindings_plan(
+            Source.from_store(first_definition), frozenset(contents_of(result).header.user_types)
+        )
+    retracer = Retracer(
+        contents_of(result).saved, whole_lineages(contents_of(result).header, first_plan=plan)
+    )
+    return dict(retracer.reads(["", *contents_of(result).report.frame_keys("")]))

@@ -1,4 +1,4 @@
-"""A result as the chart needs it: a tree of rows, and the records in columns, which parse quickly.
+"""Arranges a result for the chart: a tree of rows, and the records in columns, which parse quickly.
 
 Rows alternate between nodes and the frames that they ran. A row's parent always comes before it, and a
 node's records are adjacent in the columns, oldest first.
@@ -6,13 +6,16 @@ node's records are adjacent in the columns, oldest first.
 
 from __future__ import annotations
 
+import base64
+import json
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import model_calls, wording
+from ..._values import readable
+from .. import wording
 from .background import Background, Era
-from .values import ValuePages
 
 _OPENED_BY = re.compile(r"\[(\d+)\]/([^/]+)$")
 _ITERATOR_OUTPUTS = {"results", "count", "success_count", "error_count", "errors"}
@@ -69,7 +72,7 @@ def _era(era: Era, tree: _Tree, values: ValuePages) -> dict[str, Any]:
 
 
 def _notices(result: Mapping[str, Any], tree: _Tree, values: ValuePages) -> list[dict[str, Any]]:
-    """What stands out: each is a line above the chart and a mark on its node's row."""
+    """Lists a run's error, pauses and limits. Each is a line above the chart and a mark on a row."""
     notices: list[dict[str, Any]] = []
 
     def notice(kind: str, text: str, row: int | None, **more: Any) -> None:
@@ -126,7 +129,7 @@ class _Tree:
             columns["reused"].append(int(record.get("reused") is True))
 
     def add_failed_items(self, iterator: str, records: Sequence[Mapping[str, Any]]) -> None:
-        """The step that fails an item leaves no record: only the iterator's outputs tell of it."""
+        """Marks an iterator's failed items from its outputs, since a step that fails leaves no record."""
         for record in records:
             outputs = record["outputs"]
             if outputs.keys() >= _ITERATOR_OUTPUTS and isinstance(outputs["errors"], list):
@@ -136,20 +139,22 @@ class _Tree:
                         self.rows[row]["failure"] = str(item.get("error"))
 
     def add_call(self, call: Mapping[str, Any], parts: Sequence[int | None]) -> None:
-        """A row's `calls` has, for each round, the headline of each call and the numbers of what it sent."""
+        """Adds a model call to its row's `calls`, by round: its headline, and what it sent."""
         path, _, round = call["key"].removesuffix("]").rpartition("[")
-        sent = [[name, parts[call[name]]] for name in model_calls.RECURRING if parts[call[name]] is not None]
-        sent += [[label, self._values.add(text)] for label, text in model_calls.messages_of(call)]
+        sent = [
+            [name, parts[call[name]]] for name in wording.RECURRING_PARTS if parts[call[name]] is not None
+        ]
+        sent += [[label, self._values.add(text)] for label, text in wording.call_messages(call)]
         rounds = self.rows[self._row_at(path)].setdefault("calls", {})
-        rounds.setdefault(int(round), []).append(self._values.add([model_calls.headline(call), sent]))
+        rounds.setdefault(int(round), []).append(self._values.add([wording.call_headline(call), sent]))
 
     def _row_at(self, path: str) -> int:
-        """Of a node whose id comes after its frame's key."""
+        """Returns the row of a node that is named as `<frame's key>/<id>`."""
         cut = max((match.end() for match in _PARENT_END.finditer(path)), default=None)
         return self.node_row(None, path) if cut is None else self.node_row(path[:cut], path[cut + 1 :])
 
     def _frame_row(self, key: str) -> int:
-        """A key is `<parent frame's key>/<node>[<round>]/<child>`; the parent may have no record yet."""
+        """Returns the row of the frame `<parent frame>/<node>[<round>]/<child>`, and adds missing rows."""
         if key not in self._frames:
             opened_by = _OPENED_BY.search(key)
             if opened_by is None:
@@ -161,3 +166,56 @@ class _Tree:
     def _add_row(self, **row: Any) -> int:
         self.rows.append(row)
         return len(self.rows) - 1
+
+
+_PAGE_CHARACTERS = 256 * 1024
+_LARGE = 200
+
+
+class ValuePages:
+    """Numbers values and packs them into compressed pages of JSON lines; `values.js` unpacks them.
+
+    A large value is kept once, however many records read it.
+    """
+
+    def __init__(self) -> None:
+        self.page_starts: list[int] = []
+        self._pages: list[str] = []
+        self._lines: list[str] = []
+        self._characters = 0
+        self._count = 0
+        self._by_text: dict[str, int] = {}
+        self._by_identity: dict[int, tuple[int, Any]] = {}  # holds the value, so that its id stays its own
+        self._encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=readable).encode
+
+    def add(self, value: Any) -> int:
+        if known := self._by_identity.get(id(value)):
+            return known[0]
+        try:
+            text = self._encode(value)
+        except (TypeError, ValueError):  # NaN, or keys that are not text
+            text = self._encode(readable(value))
+        if len(text) < _LARGE:
+            return self._append(text)
+        if text not in self._by_text:
+            self._by_text[text] = self._append(text)
+            self._by_identity[id(value)] = (self._by_text[text], value)
+        return self._by_text[text]
+
+    def finish(self) -> list[str]:
+        if self._lines:
+            self._close_page()
+        return self._pages
+
+    def _append(self, text: str) -> int:
+        if self._characters > _PAGE_CHARACTERS:
+            self._close_page()
+        self._lines.append(text)
+        self._characters += len(text)
+        self._count += 1
+        return self._count - 1
+
+    def _close_page(self) -> None:
+        self.page_starts.append(self._count - len(self._lines))
+        self._pages.append(base64.b64encode(zlib.compress("\n".join(self._lines).encode())).decode())
+        self._lines, self._characters = [], 0

@@ -1,7 +1,6 @@
-"""What a terminal shows while work is under way.
+"""Shows the progress of a run or a batch on a terminal.
 
-Nothing here is called for a step. A thread looks at the run's counters a few times a second, and rich
-is imported only once there is something to draw, so quick runs and tight loops don't pay for it.
+Nothing here is called for a step: a thread looks at the run's counters a few times a second.
 """
 
 from __future__ import annotations
@@ -12,17 +11,18 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from rich.cells import set_cell_size
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from .._core import Event
 from .._views import wording
-from .interrupts import ctrl_c_was_pressed
-from .output import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
-    from rich.live import Live
-
-    from .._core import Event
+from .output import ctrl_c_was_pressed, printable
 
 EVENT_KINDS = frozenset({"token", "tool_call", "tool_error", "retry", "emit"})
 
@@ -69,15 +69,12 @@ class Display(ABC):
 
     @property
     def console(self) -> Console:
-        """What is printed through it, or to `sys.stderr`, scrolls by above the region."""
+        """The console whose output, like that of `sys.stderr`, scrolls by above the region."""
         return self._open().console
 
     def _open(self) -> Live:
         with self._lock:
             if self._live is None:
-                from rich.console import Console
-                from rich.live import Live
-
                 console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
                 self._live = Live(console=console, auto_refresh=False, transient=True)
                 self._live.start()
@@ -101,7 +98,7 @@ class Display(ABC):
 
 
 class RunDisplay(Display):
-    """Node, round, time and tokens, below whatever the models are writing."""
+    """Shows a run's nodes, rounds, time and tokens, below whatever the models are writing."""
 
     def __init__(self, progress: Callable[[], Mapping[str, Any]]) -> None:
         super().__init__()
@@ -130,9 +127,7 @@ class RunDisplay(Display):
         self._print(execution, _describe(event))
 
     def _add_token(self, execution: _Execution, token: str) -> None:
-        """Whole lines leave the region, so that replies that stream at once don't mix within a line."""
-        from rich.cells import set_cell_size
-
+        """Adds a token to its reply. Only whole lines are printed, so that parallel replies don't mix."""
         *lines, rest = (self._unfinished.get(execution, "") + token).split("\n")
         width = max(20, self.console.width - len(_name(execution)) - 4)
         while (fitting := len(set_cell_size(rest[: width + 1], width))) < len(rest):
@@ -154,9 +149,6 @@ class RunDisplay(Display):
         self.print(_labelled(execution, text))
 
     def render(self) -> RenderableType:
-        from rich.console import Group
-        from rich.text import Text
-
         progress = self._progress()
         names = [_name(execution) for execution in progress["running"][:_SHOWN_NODES]]
         if (others := len(progress["running"]) - len(names)) > 0:
@@ -194,13 +186,11 @@ def _name(execution: _Execution) -> str:
 
 
 def _labelled(execution: _Execution, text: str) -> RenderableType:
-    from rich.text import Text
-
     return Text.assemble((printable(f"{_name(execution)} │ "), "cyan"), printable(text))
 
 
 class BatchDisplay(Display):
-    """A bar for the share of the file that is done. The size of a pipe is unknown, so there it pulses."""
+    """Shows a bar for the share of the file that is done. For a pipe, whose size is unknown, it pulses."""
 
     def __init__(self, share: Callable[[], float | None], counts: Callable[[], str]) -> None:
         super().__init__()
@@ -208,9 +198,6 @@ class BatchDisplay(Display):
         self._counts = counts
 
     def render(self) -> RenderableType:
-        from rich.progress_bar import ProgressBar
-        from rich.table import Table
-
         share = self._share()
         facts = [self._counts(), wording.duration(self.elapsed * 1000)]
         if share:

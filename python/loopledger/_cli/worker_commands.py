@@ -10,11 +10,13 @@ from typing import Any, BinaryIO
 import click
 
 from .._stores import STATUSES
+from .._worker import Worker
 from . import options
-from .inputs import read_object, typed_values, warn_of_misspellings
+from .inputs import given_input
 from .launch import Launch
+from .options import store_exists, store_to_read, store_to_write
 from .output import printable, say, take_stdout, write_json
-from .storage import store_exists, store_to_read, store_to_write
+from .single_run import question_and_command
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -45,8 +47,6 @@ def worker(
 
     On SIGTERM or Ctrl-C, steps under way finish and their runs are handed on. A second one leaves at once.
     """
-    from .._worker import Worker
-
     take_stdout()
     workflows = [
         Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load() for file in files
@@ -91,9 +91,7 @@ def start(
     """Queue a run for a worker, and print its id."""
     out = take_stdout()
     workflow = Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load()
-    fields = workflow._definition.input_fields
-    input = {**(read_object(input_file) if input_file else {}), **typed_values(values, fields)}
-    warn_of_misspellings(input, fields)
+    input = given_input(workflow._definition.input_fields, values, input_file)
     print(workflow.start(input, store=store_to_write(where), **run_options), file=out)
 
 
@@ -122,8 +120,6 @@ def pending(run: str | None, limit: int, where: str | None, as_json: bool, **fil
 
     RUN is a run's id or the start of it. Default: all runs.
     """
-    from .outcome import question_and_command
-
     out, found = take_stdout(), []
     if run or where is not None or store_exists(where):
         store = store_to_read(where)

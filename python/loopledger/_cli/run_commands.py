@@ -1,22 +1,30 @@
-"""The commands that drive a run: run and resume."""
+"""The commands that drive a run: run, resume and rerun."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections import Counter
+from typing import Any, BinaryIO
 
 import click
 
 from .._errors import DefinitionError, GraphChanged, InputError, ResumeError
-from .._results import FINISHED, RunHeader, stored_result
+from .._results import (
+    FINISHED,
+    Result,
+    RunHeader,
+    Steps,
+    contents_of,
+    stored_result,
+)
+from .._stores import StoredRun
+from .._views.wording import counted
+from .._workflow import Workflow
 from . import options
-from .inputs import read_object, typed_values, warn_of_misspellings
+from .inputs import given_input, typed_values
 from .launch import Launch
+from .options import is_url, store_to_write, stored_run
 from .output import say, take_stdout
-from .run_command import RunCommand
-from .storage import is_url, store_to_read, store_to_write
-
-if TYPE_CHECKING:
-    from .._stores import StoredRun
+from .single_run import RunCommand
 
 _AS_IT_BEGAN = "so the run goes on with the definition that it began with."
 _OR_UPGRADE = "To go on in the new graph, add --upgrade."
@@ -93,15 +101,12 @@ def run(
     out = take_stdout()
     launch = Launch(file, modules, providers, beside_store=where is None, mcp=mcp)
     workflow = launch.load()
-    fields = workflow._definition.input_fields
-    input = {**(read_object(input_file) if input_file else {}), **typed_values(values, fields)}
-    warn_of_misspellings(input, fields)
+    input = given_input(workflow._definition.input_fields, values, input_file)
     store = None if no_store else store_to_write(where)
     if each is None:
         ctx.exit(RunCommand(out, as_json, where, store=store, **limits).run(workflow, input))
 
-    from .each import Each
-    from .workers import on_dask, on_processes, on_threads
+    from .batches import Each, on_dask, on_processes, on_threads
 
     if dask:
         place = on_dask(dask, workers, launch, uses_sqlite=store is not None and not is_url(where))
@@ -160,8 +165,7 @@ def resume(
     if upgrade and original:
         raise click.UsageError("give --upgrade or --original, not both")
     out = take_stdout()
-    store = store_to_read(where)
-    stored = store._load(store.find(run))
+    store, stored = stored_run(run, where)
     command = RunCommand(out, as_json, where, store=store, **limits)
     if stored.status in FINISHED:
         if answers or pause or values:
@@ -178,9 +182,7 @@ def resume(
 
     def resume_with(text: str | None) -> None:
         workflow = launch.load(text)
-        fields = workflow._definition.input_fields
-        warn_of_misspellings(values, fields)
-        input = typed_values(values, fields) or None
+        input = given_input(workflow._definition.input_fields, values) or None
         changes = {"input": input, "fresh": fresh, "upgrade": upgrade, "restart": restart}
         ctx.exit(command.resume(workflow, stored.run_id, answer, pause=pause, **changes))
 
@@ -204,7 +206,7 @@ def resume(
 
 
 def _original(stored: StoredRun) -> str:
-    """The definition that the run began with, or that it was last upgraded to."""
+    """Returns the definition that the run began with, or that it was last upgraded to."""
     upgrades = [len(RunHeader.from_json(start.header).upgrades) for start in stored.starts]
     return stored.starts[upgrades.index(upgrades[-1])].definition
 
@@ -223,3 +225,72 @@ def _refuse_answer_as_input(stored: StoredRun, values: dict[str, str]) -> None:
         asked = {field.name for pause in result.pending for field in pause.fields}
         for name in sorted(asked & values.keys() - result.read("input").keys()):
             raise InputError(f"`{name}` is a field of the answer, not of the input; give it with -a")
+
+
+_SHOWN_NODES = 20
+
+
+@click.command()
+@options.run
+@click.option("--node", "nodes", multiple=True, metavar="ID", help="Run this node again, changed or not.")
+@options.pairs("-i", "values", help="Change a field of the input.")
+@click.option("--file", type=options.EXISTING_FILE, help="The workflow's file, if it has moved.")
+@options.executors
+@options.providers
+@options.mcp
+@options.store
+@options.timeout
+@options.token_budget
+@options.tags
+@options.whole_result
+@click.pass_context
+def rerun(
+    ctx: click.Context,
+    /,
+    run: str | None,
+    nodes: tuple[str, ...],
+    values: dict[str, str],
+    file: str | None,
+    modules: tuple[str, ...],
+    providers: dict[str, str | None],
+    mcp: dict[str, str],
+    where: str | None,
+    as_json: bool,
+    **limits: Any,
+) -> None:
+    """Run the file and the code as they are now, and call only the steps that have changed.
+
+    RUN, whose input and results are taken, is a run's id or the start of it. Default: the last run.
+    """
+    out = take_stdout()
+    store, stored = stored_run(run, where)
+    launch = Launch.of(stored, where).changed(file, modules, providers, mcp)
+    if launch.file is None:
+        raise InputError(f"run `{stored.run_id}` was started from Python; name its workflow with --file")
+    workflow, earlier = launch.load(), stored_result(stored, store)
+    changes = given_input(workflow._definition.input_fields, values)
+    input = workflow._compiled.checked_again(contents_of(earlier).report.input(), changes)
+    command = RunCommand(out, as_json, where, store=store, reuse=stored.run_id, rerun=nodes, **limits)
+    command.remarks = lambda result: _what_ran(workflow, result, stored.run_id)
+    ctx.exit(command.run(workflow, input))
+
+
+def _what_ran(workflow: Workflow, result: Result, earlier: str) -> list[str]:
+    graphs = workflow._compiled.header.graphs.values()
+    types = {pair for graph in graphs for pair in graph["nodes"].items()}
+    free = {id for id, _ in types} - {id for id, kind in types if kind not in ("start", "response")}
+    ran, reused = Counter[str](), Counter[str]()
+    for step in sorted(Steps(result).by_key.values(), key=lambda step: step.number):
+        if step.node not in free:
+            (reused if step.record.reused else ran)[step.node] += 1
+    return [
+        f"Ran {_listed(ran)}",
+        f"Reused {_listed(reused)}",
+        f"This is run {result.run_id}; it reused {earlier}.",
+    ]
+
+
+def _listed(steps: Counter[str]) -> str:
+    names = [name if count == 1 else f"{name} ({count:,})" for name, count in steps.items()]
+    more = [f"and {len(names) - _SHOWN_NODES:,} more"] if len(names) > _SHOWN_NODES else []
+    return counted(steps.total(), "step") + (f": {', '.join(names[:_SHOWN_NODES] + more)}" if names else "")

@@ -1,24 +1,34 @@
-"""The commands that look at stored runs: runs, show, read and timeline."""
+"""The commands that look at stored runs: runs, show, read, timeline, diff and save."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from .._core import load_json
 from .._errors import InputError
-from .._results import Result, RunHeader, diff, recorded, stored_result
+from .._results import (
+    Difference,
+    Result,
+    RunHeader,
+    Steps,
+    differences,
+    recorded,
+    stored_result,
+)
+from .._results import diff as diff_of
 from .._stores import STATUSES
+from .._views.changes import changed_fields
+from .._views.timeline import Drawn, timeline_html
+from .._views.timeline.background import background_of
 from . import options
-from .comparing import names_a_file
 from .inputs import read_object
-from .output import integers_of_any_size, printable, say, take_stdout, write_json, write_result
-from .storage import store_exists, store_to_read
-
-if TYPE_CHECKING:
-    from .._views.timeline import Drawn
+from .options import store_exists, store_to_read, stored_run
+from .output import Exit, integers_of_any_size, printable, say, take_stdout, write_json, write_result
+from .tables import print_calls, print_result, print_runs
 
 
 @click.command()
@@ -42,8 +52,6 @@ def runs(limit: int, where: str | None, as_json: bool, **filters: Any) -> None:
     if as_json:
         write_json(out, [run._asdict() for run in found[:limit]])
     elif found:
-        from .tables import print_runs
-
         print_runs(out, found[:limit])
     else:
         say("No runs.")
@@ -76,12 +84,8 @@ def show(run: str | None, where: str | None, as_json: bool, calls: bool, record:
         return
     result, status = _stored_result(run, where)
     if calls:
-        from .tables import print_calls
-
         print_calls(out, result)
     elif not as_json:
-        from .tables import print_result
-
         print_result(out, result, status, where)
     elif status == result.status:
         write_result(out, result)
@@ -121,16 +125,14 @@ def timeline(run: str | None, other: str | None, output: Path, where: str | None
     Each is a run's id, the start of it, or a file that `save` wrote. One run may also be a file that `--json`
     wrote. Default: the last run.
     """
-    from .._views.timeline import timeline_html
-
     given = [run] if other is None else [run, other]
-    if options.is_typed("where") and all(each and names_a_file(each) for each in given):
+    if options.is_typed("where") and all(each and _is_saved_run(each) for each in given):
         raise click.UsageError(f"{run} is a file, so no store is read; leave out --store, or give a run's id")
-    if other is None and run and names_a_file(run) and "format" not in (data := _read_json(run)):
+    if other is None and run and _is_saved_run(run) and "format" not in (data := _read_json(run)):
         page = _timeline_of_json(run, data)
     else:
         results, drawn = zip(*(_drawn(each, where) for each in given), strict=True)
-        page = timeline_html(*drawn, differences=diff(*results) if other else ())
+        page = timeline_html(*drawn, differences=diff_of(*results) if other else ())
     try:
         output.write_text(page, encoding="utf-8")
     except OSError as error:
@@ -139,9 +141,8 @@ def timeline(run: str | None, other: str | None, output: Path, where: str | None
 
 
 def _stored_result(run: str | None, where: str | None) -> tuple[Result, str]:
-    """With the store's status, which tells a running or interrupted run from a cancelled one."""
-    store = store_to_read(where)
-    stored = store._load(store.find(run))
+    """Returns a run's result and its stored status, which tells a running run from a cancelled one."""
+    _, stored = stored_run(run, where)
     return stored_result(stored, None), stored.status
 
 
@@ -150,13 +151,10 @@ def _as_data(result: Result, status: str) -> dict[str, Any]:
 
 
 def _drawn(run: str | None, where: str | None) -> tuple[Result, Drawn]:
-    from .._views.timeline.background import background_of
-
-    if run and names_a_file(run):
+    if run and _is_saved_run(run):
         result = recorded(run, "RUN")
         return result, (_as_data(result, result.status), background_of(result, []))
-    store = store_to_read(where)
-    stored = store._load(store.find(run))
+    _, stored = stored_run(run, where)
     result = stored_result(stored, None)
     definitions = [
         (start.counter, start.definition, frozenset(RunHeader.from_json(start.header).user_types))
@@ -174,10 +172,88 @@ def _read_json(name: str) -> dict[str, Any]:
 
 
 def _timeline_of_json(name: str, result: dict[str, Any]) -> str:
-    from .._views.timeline import timeline_html
-
     try:
         return timeline_html((result, None))
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is not a run's whole result ({fault}); write one with --json") from error
+
+
+_CAUSES = {
+    "version": "its version changed",
+    "variables": "its variables changed",
+    None: "with the same version and variables",
+}
+
+
+@click.command()
+@click.argument("a", callback=options.not_empty)
+@click.argument("b", callback=options.not_empty)
+@click.option(
+    "-n", "--limit", type=options.COUNT, metavar="N", help="At most N. Default: 10, and all with --json."
+)
+@options.store
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@click.pass_context
+@integers_of_any_size()
+def diff(ctx: click.Context, /, a: str, b: str, limit: int | None, where: str | None, as_json: bool) -> None:
+    """Show the records that differ between two runs, first one first. The exit status is 1 if any does.
+
+    Each is a run's id, the start of it, or a file that `save` wrote.
+    """
+    out = take_stdout()
+    then, now = (Steps(_saved_or_stored(each, where)) for each in (a, b))
+    found = [difference for _, difference in sorted(differences(then, now), key=lambda pair: pair[0])]
+    shown = found[: limit or (None if as_json else 10)]
+    if as_json:
+        write_json(out, [difference._asdict() for difference in shown])
+    for difference in () if as_json else shown:
+        print(printable("\n".join(_described(difference, then, now))), file=out)
+    if len(shown) < len(found):
+        say(f"These are the first {len(shown):,} of {len(found):,}; --limit shows more.")
+    elif not found:
+        say("The runs have the same records.")
+    ctx.exit(Exit.FAILED if found else Exit.SUCCESS)
+
+
+def _described(difference: Difference, then: Steps, now: Steps) -> list[str]:
+    key, kind, _, cause = difference
+    if kind != "changed":
+        return [f"{key} {kind}"]
+    lines = changed_fields(then.by_key[key].record._kept, now.by_key[key].record._kept)
+    return [f"{key} changed ({_CAUSES[cause]})", *(f"  {line}" for line in lines)]
+
+
+@click.command()
+@options.run
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    help="The file to write.",
+)
+@options.store
+@integers_of_any_size()
+def save(run: str | None, output: Path, where: str | None) -> None:
+    """Write a whole run to a file, for `loopledger.testing.replay`, `diff` and `timeline`.
+
+    RUN is a run's id or the start of it. Default: the last run.
+    """
+    store = store_to_read(where)
+    try:
+        store.result(store.find(run)).save(output)
+    except OSError as error:
+        raise InputError(f"{output} can't be written: {error.strerror}") from error
+    say(f"Wrote {output}")
+
+
+def _is_saved_run(run: str) -> bool:
+    return run.endswith(".json") or os.path.isfile(run)
+
+
+def _saved_or_stored(run: str, where: str | None) -> Result:
+    if _is_saved_run(run):
+        return recorded(run, "RUN")
+    store = store_to_read(where)
+    return store.result(store.find(run))

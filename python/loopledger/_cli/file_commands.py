@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from pathlib import Path
+from typing import TextIO
 
 import click
 
 from .._definition import Faults, json_schema, parse
+from .._errors import LoopledgerError
+from .._results import FINISHED, RunHeader, graph_changes
+from .._stores import STATUSES, Store
+from .._views.mermaid import flowchart
 from .._views.wording import counted
+from .._workflow import Workflow
 from . import options
-from .launch import Launch
-from .modules import executors_in, import_all
-from .output import say, take_stdout, write_json
-from .targets import read_target
+from .launch import Launch, executors_in, import_all, read_target
+from .options import store_to_read
+from .output import Exit, printable, say, take_stdout, write_json
 
 _USUAL_STORE = "\0"
 
@@ -51,8 +57,6 @@ def check(
     loaded = workflow._definition.graph
     say(f"{file}: ok ({counted(len(loaded.nodes), 'node')}, {counted(len(loaded.edges), 'edge')})")
     if where is not None:
-        from .takeover import report_takeover
-
         where = (os.environ.get("LOOPLEDGER_STORE") or None) if where == _USUAL_STORE else where
         ctx.exit(report_takeover(out, workflow, where))
 
@@ -65,8 +69,6 @@ def graph(file: str, modules: tuple[str, ...]) -> None:
 
     -x is needed only for executors that replace a built-in node type.
     """
-    from .._views.mermaid import flowchart
-
     out = take_stdout()
     source, own = read_target(file, Path())
     faults = Faults(source)
@@ -81,3 +83,30 @@ def graph(file: str, modules: tuple[str, ...]) -> None:
 def schema() -> None:
     """Print the JSON Schema of workflow files, for editors."""
     write_json(take_stdout(), json_schema())
+
+
+_AS_IT_IS, _UPGRADED, _BLOCKED = "can be resumed", "can be upgraded", "can't be taken over"
+
+
+def report_takeover(out: TextIO, workflow: Workflow, where: str | None) -> Exit:
+    store, counts = store_to_read(where), Counter[str]()
+    for status in (status for status in STATUSES if status not in FINISHED):
+        for run in store.runs(status=status, workflow=workflow.name):
+            verdict, reasons = _judged(workflow, store, run.run_id)
+            counts[verdict] += 1
+            lines = [f"{run.run_id} ({status}) {verdict}", *(f"  {reason}" for reason in reasons)]
+            print(printable("\n".join(lines)), file=out)
+    parts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+    say(f"{counted(counts.total(), 'unfinished run')} of `{workflow.name}`{': ' if parts else ''}{parts}")
+    return Exit.FAILED if counts[_BLOCKED] else Exit.SUCCESS
+
+
+def _judged(workflow: Workflow, store: Store, run_id: str) -> tuple[str, list[str]]:
+    try:
+        stored = store._load(run_id)
+        if obstacles := workflow._jobs.obstacles(stored):
+            return _BLOCKED, obstacles
+    except LoopledgerError as error:  # one damaged run must not hide the others
+        return _BLOCKED, [str(error)]
+    changes = graph_changes(RunHeader.from_json(stored.header).graphs, workflow._compiled.header.graphs)
+    return _UPGRADED if changes else _AS_IT_IS, []
