@@ -1,6 +1,5 @@
 """YAML workflows with loops, on an append-only ledger."""
 
-from . import _frozen  # noqa: F401  (completes the read-only containers)
 from ._core import MAX_RECORDS_PER_NODE, Context, Event, Ledger, Record
 from ._core import VERSION as __version__  # noqa: F401
 

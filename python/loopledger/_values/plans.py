@@ -13,7 +13,6 @@ from .._errors import NotRebuilt, Unkeepable, UnknownType
 from .attributes import (
     added_attributes,
     attributes_beyond,
-    digest_or_class,
     require_equal,
     signature,
     slots_of,
@@ -91,7 +90,9 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
         )
     if issubclass(kind, set | frozenset):
         return other(
-            _by_way(kind, Way(_in_order, filled_set, base=set if issubclass(kind, set) else frozenset), "set")
+            _by_way(
+                kind, Way(_members_of, filled_set, base=set if issubclass(kind, set) else frozenset), "set"
+            )
         )
     if simple := way_of(kind):
         return other(_by_way(kind, simple), simple.is_dumped_alike)
@@ -132,17 +133,16 @@ def _array_plan(kind: type) -> ClassPlan:
     return ClassPlan(kind, Layout.Other, _by_way(kind, Way(numpy.asarray, as_subclass, base=numpy.ndarray)))
 
 
-def _in_order(members: set[Any]) -> list[Any]:
-    """The same in every process, so that equal sets are kept alike."""
-    kinds = set(map(type, members))
-    if len(kinds) == 1 and kinds <= {str, int, bytes}:
+def _members_of(members: set[Any]) -> list[Any]:
+    """Lists a set's members, with those that have a natural order sorted. The extension orders the rest."""
+    if set(map(type, members)) in ({str}, {int}, {bytes}):
         return sorted(members)
-    return sorted(
-        members,
-        key=lambda each: (
-            (0, each) if type(each) in (int, float) and each == each else (1, digest_or_class(each))
-        ),
-    )
+    numbers: list[Any] = []
+    others: list[Any] = []
+    for each in members:
+        is_number = type(each) in (int, float) and each == each
+        (numbers if is_number else others).append(each)
+    return sorted(numbers) + others
 
 
 def _refuse_secret(value: object) -> NoReturn:

@@ -7,13 +7,13 @@ use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 
 use crate::hooks;
-use crate::raw::{Attached, Obj};
+use crate::raw::{Attached, Obj, thread_safe};
 use crate::values::{Builder, Classes, Converter, Kept, PyValue, Style, text_of};
 
 /// Beyond it, a float may not be the number that was written.
 const LARGEST_WHOLE_FLOAT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
-#[pyclass(frozen, eq, from_py_object, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, eq, from_py_object, module = "loopledger._core")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Thread,
@@ -32,7 +32,7 @@ impl From<Lane> for run::Lane {
 }
 
 /// What a callable gets for a variable that it has no converter for.
-#[pyclass(frozen, eq, from_py_object, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, eq, from_py_object, module = "loopledger._core")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     ReadOnly,
@@ -64,7 +64,22 @@ pub struct CalleeSpec {
     pub whole_numbers_within: Vec<Obj>,
 }
 
-#[pyclass(frozen, module = "loopledger._core")]
+thread_safe!(CalleeSpec {
+    function,
+    wants_context,
+    context_is_first,
+    lane,
+    snapshot,
+    converters,
+    form,
+    positional,
+    awaitless_code,
+    whole_numbers,
+    whole_numbers_within
+});
+thread_safe!((Obj, Py<Converter>));
+
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Callee(Attached<CalleeSpec>);
 
 impl Callee {

@@ -14,14 +14,14 @@ use rustc_hash::FxHashMap;
 
 use crate::hooks::{self, InputError};
 use crate::paths::PathCache;
-use crate::raw::{Lock, Obj};
+use crate::raw::{Lock, Obj, thread_safe};
 use crate::record::{self, Record};
 use crate::saved::Saved;
 use crate::system::{now, retention, spill};
 use crate::values::{Builder, Classes, Freezer, Lender, Lending, PyValue, none, scalar};
 
 /// Every output of every node, in the order of writing, readable by path.
-#[pyclass(frozen, module = "loopledger")]
+#[pyclass(frozen, immutable_type, module = "loopledger")]
 pub struct Ledger {
     contents: Lock<Contents>,
     classes: Py<Classes>,
@@ -35,6 +35,8 @@ struct Contents {
     paths: PathCache,
     counter: u64,
 }
+
+thread_safe!(Contents { ledger, ids, numbers, paths, counter });
 
 impl Contents {
     fn new(input: PyValue, shelf: Shelf<Obj>) -> Self {

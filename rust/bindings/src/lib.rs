@@ -59,7 +59,7 @@ mod _core {
     #[pymodule_export]
     use crate::values::{
         Classes, Converter, Kept, Layout, digest, dump_json, dump_plain_json, extend_digest, keep,
-        keep_mapping, load_json, quick_copy, strict, thaw,
+        keep_mapping, load_json, strict, thaw,
     };
     #[pymodule_export]
     use crate::versions::{Watch, buffer_digest, file_digest, plain_digest};
@@ -82,7 +82,6 @@ mod _core {
             ));
         }
         status::add_status(module)?;
-        run::stop_runs_on_interrupt(module.py())?;
         values::add_classes(module)
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use triomphe::Arc;
 
 use crate::hooks::PathError;
-use crate::raw::Obj;
+use crate::raw::{Obj, thread_safe};
 use crate::values::PyValue;
 
 pub fn syntax_error(error: SyntaxError) -> PyErr {
@@ -36,6 +36,9 @@ pub struct PathCache {
     /// By the address of the `str`, which for a path written in a program is always the same.
     by_object: [Option<(Obj, Arc<Path<Obj>>)>; 16],
 }
+
+thread_safe!(PathCache { by_text, by_object });
+thread_safe!((Obj, Arc<Path<Obj>>));
 
 impl PathCache {
     /// Enough for any program's fixed paths; those built from an index come and go.

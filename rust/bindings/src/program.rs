@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use crate::callee::{Callee, CalleeSpec, Lane};
 use crate::paths::{PathCache, syntax_error};
-use crate::raw::{Attached, Attachment, Lock, Obj};
+use crate::raw::{Attached, Attachment, Lock, Obj, thread_safe};
 use crate::system::{retention, seconds};
 use crate::values::{Classes, Freezer, PyValue, text_of};
 
@@ -121,6 +121,8 @@ pub struct Calling {
     pub config: PyValue,
 }
 
+thread_safe!(Calling { callee, keywords, config });
+
 #[pyclass(frozen, module = "loopledger._core")]
 pub struct Program {
     core: Attached<run::Program<Obj>>,
@@ -138,6 +140,8 @@ pub struct ProgramHandle {
     pub object: Py<Program>,
     attachment: Attachment,
 }
+
+thread_safe!(ProgramHandle { object, attachment });
 
 impl ProgramHandle {
     pub fn new(py: Python<'_>, object: Py<Program>) -> Self {

@@ -15,7 +15,7 @@ use crate::values::{Classes, Kept, Shown, int, text};
 /// The arguments of its constructor.
 type Fields = (String, usize, Kept, i64, i64, bool);
 
-#[pyclass(frozen, module = "loopledger")]
+#[pyclass(frozen, immutable_type, module = "loopledger")]
 pub struct Record {
     stamp: Stamp,
     #[pyo3(get)]

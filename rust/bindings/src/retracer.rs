@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::program::Program;
-use crate::raw::{Lock, Obj};
+use crate::raw::{Lock, Obj, thread_safe};
 use crate::saved::{Saved, damaged};
 use crate::stages::{Lineages, Plan};
 use crate::system::retention;
@@ -31,10 +31,15 @@ struct Given {
     variables: Option<Vec<(PyValue, PyValue)>>,
 }
 
+thread_safe!((PyValue, PyValue));
+thread_safe!(Given { number, sum, variables });
+
 struct Contents {
     earlier: Earlier<Obj>,
     frames: FxHashMap<String, Vec<Given>>,
 }
+
+thread_safe!(Contents { earlier, frames });
 
 #[pyclass(frozen, module = "loopledger._core")]
 pub struct Retracer {

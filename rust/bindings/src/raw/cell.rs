@@ -7,13 +7,15 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::gc::PyVisit;
 use pyo3::prelude::*;
 
-/// Its contents are reached, and dropped, only by a thread that is attached to Python.
-/// `T` must be thread-safe but for its `Obj`s.
+use super::ThreadSafe;
+
+/// Holds a value that only a thread attached to Python can reach or drop.
 pub struct Attached<T>(ManuallyDrop<T>);
 
-// SAFETY: an attached thread may use any `Obj`.
-unsafe impl<T> Send for Attached<T> {}
-unsafe impl<T> Sync for Attached<T> {}
+// SAFETY: attached threads may share what is `ThreadSafe`, and no others reach the contents.
+unsafe impl<T: ThreadSafe> Send for Attached<T> {}
+unsafe impl<T: ThreadSafe> Sync for Attached<T> {}
+unsafe impl<T: ThreadSafe> ThreadSafe for Attached<T> {}
 
 impl<T> Attached<T> {
     pub const fn new(contents: T) -> Self {
@@ -25,7 +27,7 @@ impl<T> Attached<T> {
         &self.0
     }
 
-    /// The collector's thread is attached.
+    /// Gives the contents during a collection, whose thread is attached.
     pub fn for_collector(&self, _visit: &PyVisit<'_>) -> &T {
         &self.0
     }
@@ -54,13 +56,14 @@ impl Attachment {
     }
 }
 
-/// No Python code may run while this is held, nor may anything be allocated that the collector tracks, which
+/// A lock for attached threads.
+///
+/// No Python code may run while it is held, nor may anything be allocated that the collector tracks, which
 /// could run some: it might want the lock itself. So a `PyErr` may be made here, but not looked into.
 ///
 /// A run's engine is locked before any other, and a lender's loans before a list that is on loan.
 pub struct Lock<T>(Attached<Exclusive<T>>);
 
-/// The GIL keeps other threads out.
 #[cfg(not(Py_GIL_DISABLED))]
 type Exclusive<T> = std::cell::RefCell<T>;
 #[cfg(not(Py_GIL_DISABLED))]
@@ -71,12 +74,15 @@ use super::exclusive::Exclusive;
 #[cfg(Py_GIL_DISABLED)]
 pub use super::exclusive::Guard;
 
+// SAFETY: one thread at a time reaches the contents. The GIL guards a `RefCell`'s own count.
+unsafe impl<T: ThreadSafe> ThreadSafe for Exclusive<T> {}
+
 impl<T> Lock<T> {
     pub const fn new(contents: T) -> Self {
         Lock(Attached::new(Exclusive::new(contents)))
     }
 
-    /// Fails if this thread holds it already.
+    /// Takes the lock. Fails if this thread holds it already.
     #[inline(always)]
     pub fn lock(&self, py: Python<'_>) -> PyResult<Guard<'_, T>> {
         let guard = self.try_lock(py);
@@ -90,6 +96,7 @@ impl<T> Lock<T> {
         self.0.get(py).try_borrow_mut().ok()
     }
 
+    /// Takes the lock during a collection, if it is free.
     /// All other threads stand still during a collection, so each of its passes gets the same answer.
     pub fn for_collector(&self, visit: &PyVisit<'_>) -> Option<Guard<'_, T>> {
         self.0.for_collector(visit).try_borrow_mut().ok()

@@ -3,8 +3,14 @@
 //! Before 3.14, Python ends such a thread with `pthread_exit` as soon as it wants the GIL, which any
 //! destructor or allocation may bring about. glibc then unwinds the stack, and unwinding Rust's frames in this
 //! way aborts. So the thread is parked first, as newer Pythons do. Other C libraries don't unwind.
+//!
+//! This relies on more than glibc promises: it runs a cleanup handler whose buffer is off the stack before it
+//! unwinds any frame. Nothing that is promised can do the job. A handler on the stack, pushed and popped in pairs,
+//! runs only after the frames beneath it were unwound, and an `atexit` function can't stop a thread that is in an
+//! executor's code. The handler is never popped, since a thread may drop our objects at any time.
+//! `test_process.py` checks the outcome, and this file goes when Python 3.14 is the oldest that is supported.
 
-/// Call on each thread that may run Python code beneath our frames.
+/// Has this thread parked if Python ends it at shutdown. Call it on each thread that may run Python code beneath our frames.
 #[cfg(all(target_os = "linux", target_env = "gnu", not(Py_3_14)))]
 #[inline]
 pub fn park_at_shutdown() {
@@ -31,7 +37,6 @@ pub fn park_at_shutdown() {
         static IS_PUSHED: Cell<bool> = const { Cell::new(false) };
     }
     if !IS_PUSHED.replace(true) {
-        // glibc runs a handler whose buffer is not on the thread's stack before it unwinds any frame.
         // An extension's thread-local storage is allocated apart from the stack.
         thread_local! {
             static BUFFER: UnsafeCell<[usize; 4]> = const { UnsafeCell::new([0; 4]) };

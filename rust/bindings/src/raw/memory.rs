@@ -10,11 +10,16 @@ use pyo3::prelude::*;
 use super::{Attached, Obj};
 use crate::values::PyValue;
 
-/// What a read-only array that was handed out lies on. It is a copy, since C code may write to it all the same.
-#[pyclass(frozen, module = "loopledger._core")]
+/// Memory in words, so that it is aligned for any element.
+type Words = Box<[UnsafeCell<MaybeUninit<u64>>]>;
+
+// SAFETY: Rust never writes to the words. They are cells only because C code that is handed their address may.
+unsafe impl super::ThreadSafe for Words {}
+
+/// The memory beneath a read-only array that was handed out. It is a copy, since C code may write to it all the same.
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct ArrayMemory {
-    /// In words, so that it is aligned for any element.
-    copy: Attached<Box<[UnsafeCell<MaybeUninit<u64>>]>>,
+    copy: Attached<Words>,
     len: usize,
     pub value: Attached<PyValue>,
     /// The id of the lender that watches it, or 0.

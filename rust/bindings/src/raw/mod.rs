@@ -2,7 +2,8 @@
 //!
 //! It rests on one rule: an [`Obj`] is touched only by a thread that is attached to Python. An `Obj` is made only
 //! with proof of that, and is neither `Send` nor `Sync`, so no other thread and no detached code can get at it,
-//! except through an [`Attached`] or a [`Lock`], which ask for proof again.
+//! except through an [`Attached`] or a [`Lock`], which ask for proof again. Those can be shared only if their
+//! contents are [`ThreadSafe`].
 
 #![allow(unsafe_code)]
 
@@ -14,8 +15,9 @@ mod exclusive;
 mod exit;
 mod memory;
 mod object;
-mod sigint;
-mod subclass;
+mod read_only;
+mod signals;
+mod thread_safe;
 mod variables;
 
 pub use audit::listen_to_audit_events;
@@ -24,8 +26,10 @@ pub use cell::{Attached, Attachment, Guard, Lock};
 pub use exit::park_at_shutdown;
 pub use memory::{ArrayMemory, with_buffer};
 pub use object::{Exact, Obj};
-pub use sigint::observe_interrupts;
-pub use subclass::Subclass;
+pub use read_only::ReadOnly;
+pub use signals::keeping_system_handler;
+pub(crate) use thread_safe::thread_safe;
+pub use thread_safe::{ThreadSafe, check_field};
 pub use variables::{Entered, Variables};
 
 pub fn is_subinterpreter(_py: pyo3::Python<'_>) -> bool {

@@ -1,6 +1,4 @@
-//! Python's context variables: entering a copy of a `contextvars.Context`, and seeing whether it was changed.
-
-use std::ffi::{c_int, c_void};
+//! Python's context variables: entering a copy of a `contextvars.Context`.
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -10,6 +8,7 @@ use super::object::Obj;
 /// A `contextvars.Context`.
 #[derive(Clone)]
 pub struct Variables(Obj);
+super::thread_safe!(Variables(context));
 
 /// The context is the thread's current one for as long as this lives.
 pub struct Entered(Variables);
@@ -28,24 +27,6 @@ impl Variables {
         } else {
             Err(PyErr::fetch(py))
         }
-    }
-
-    /// The address of its mapping, which is immutable and which a copy shares until a variable is set.
-    /// A context shows that mapping last to the garbage collector. Comparing with `==` would run users' code.
-    #[inline]
-    pub fn state(&self) -> usize {
-        unsafe extern "C" fn keep(referent: *mut ffi::PyObject, last: *mut c_void) -> c_int {
-            unsafe { last.cast::<usize>().write(referent as usize) };
-            0
-        }
-        let mut last = 0usize;
-        // SAFETY: the object's own traversal is given a visitor that only notes an address.
-        unsafe {
-            if let Some(traverse) = (*ffi::Py_TYPE(self.0.as_ptr())).tp_traverse {
-                traverse(self.0.as_ptr(), keep, (&raw mut last).cast());
-            }
-        }
-        last
     }
 
     pub fn object(&self) -> &Obj {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Run;
 use super::failures::exception_of;
 use crate::hooks;
-use crate::raw::Lock;
+use crate::raw::{Lock, thread_safe};
 use crate::system::now;
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ struct Alarms {
     /// When the watchdog will wake by itself.
     wakes_at: Option<Moment>,
 }
+
+thread_safe!(Alarms { by_time, times, wakes_at });
 
 /// Nothing is dropped or waited for under this lock, so a fork never finds it held.
 static ALARMS: Lock<Option<Alarms>> = Lock::new(None);

@@ -10,7 +10,7 @@ use super::failures::{error_of, exception_of};
 use super::{Context, PythonHost, Run, guard};
 use crate::hooks::{self, ChildFailed, LoopledgerError};
 use crate::program::{Program, ProgramHandle};
-use crate::raw::{Lock, Obj};
+use crate::raw::{Lock, Obj, thread_safe};
 use crate::values::{Freezer, PyValue, none};
 
 /// The call that children's outcomes are for.
@@ -39,6 +39,7 @@ impl Asker {
 
 /// A call that awaits its children, and the function that wakes it.
 pub struct Waiter(Asker, Obj);
+thread_safe!(Waiter(asker, deliver));
 
 impl Waiter {
     pub fn deliver(&self, py: Python<'_>, replies: Replies<PythonHost>) -> PyResult<()> {
@@ -48,7 +49,7 @@ impl Waiter {
 }
 
 /// Child frames to run. A coroutine awaits this; a generator yields it.
-#[pyclass(frozen, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Children {
     context: Py<Context>,
     wants_them_kept: bool,

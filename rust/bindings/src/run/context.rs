@@ -18,7 +18,7 @@ use super::{Children, PythonHost, Run, guard};
 use crate::callee::CalleeSpec;
 use crate::hooks::LoopledgerError;
 use crate::program::Program;
-use crate::raw::{Exact, Lock, Obj};
+use crate::raw::{Exact, Lock, Obj, thread_safe};
 use crate::values::{Builder, Freezer, Kept, PyValue, Refusal, none};
 
 #[derive(Default)]
@@ -28,6 +28,8 @@ struct Held {
     /// What the call has been given read-only, by address.
     loans: FxHashMap<usize, Obj>,
 }
+
+thread_safe!(Held { memos, loans });
 
 /// Given to an executor that has a parameter named `ctx`.
 #[pyclass(frozen, generic, module = "loopledger")]

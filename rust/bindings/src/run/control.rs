@@ -115,6 +115,7 @@ impl Run {
             id: OnceLock::new(),
             classes,
             lender: Lender::default(),
+            program_handles_sigint: AtomicBool::new(false),
             is_stored: AtomicBool::new(false),
             has_deps: AtomicBool::new(false),
         })

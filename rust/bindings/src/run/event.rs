@@ -20,7 +20,7 @@ pub fn kind_named(name: &str) -> PyResult<EventKind> {
 }
 
 /// Something that happened in a run.
-#[pyclass(frozen, module = "loopledger")]
+#[pyclass(frozen, immutable_type, module = "loopledger")]
 pub struct Event {
     kind: EventKind,
     #[pyo3(get)]
@@ -65,7 +65,7 @@ impl Event {
 }
 
 /// Of a stored run's events.
-#[pyclass(frozen, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct EventReader(Lock<journal::EventReader<Obj>>);
 
 #[pymethods]

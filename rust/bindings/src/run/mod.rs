@@ -30,7 +30,6 @@ pub use children::Children;
 pub use context::{Context, frame_of};
 pub use event::{Event, EventReader};
 pub use files::{Call, current_calls, listen_for_files};
-pub use interrupts::stop_runs_on_interrupt;
 use loopledger_core::run::{Host, Machine, Now, Stream, Ticket};
 use pyo3::prelude::*;
 pub use reusing::Rules;
@@ -39,7 +38,7 @@ pub use thread_lane::Role;
 use crate::callee::Callee;
 use crate::hooks;
 use crate::program::ProgramHandle;
-use crate::raw::{Guard, Lock, Obj, Variables};
+use crate::raw::{Guard, Lock, Obj, Variables, thread_safe};
 use crate::system::{now, random};
 use crate::values::{Classes, Lender, none};
 
@@ -61,6 +60,8 @@ pub struct Engine {
     callees: Vec<Option<Py<Callee>>>,
 }
 
+thread_safe!(Engine { machine, callees });
+
 /// The Python objects that serve a run. Each is there only if the run needs it.
 #[derive(Default)]
 struct Services {
@@ -80,6 +81,19 @@ struct Services {
     on_seat_freed: Option<(Obj, usize)>,
 }
 
+thread_safe!((Ticket, Obj));
+thread_safe!(Services {
+    variables,
+    deps,
+    event_loop,
+    driver,
+    lease,
+    recorder,
+    channel,
+    files,
+    on_seat_freed
+});
+
 #[pyclass(frozen, weakref, module = "loopledger._core")]
 pub struct Run {
     engine: Lock<Engine>,
@@ -89,6 +103,8 @@ pub struct Run {
     lender: Lender,
     is_stored: AtomicBool,
     has_deps: AtomicBool,
+    /// The program has a handler of SIGINT of its own. Asking is slow, so a run asks until it finds one.
+    program_handles_sigint: AtomicBool,
 }
 
 impl Run {

@@ -151,7 +151,7 @@ fn resolve(
         Err(error) => return Ok(Performed::CameTo(failure(py, error))),
     };
     // What a factory sets would reach only the call that happens to come first.
-    scope.renew_if_changed(py)?;
+    scope.renew(py)?;
     let mut engine = run.get().lock(py)?;
     if !engine.machine.is_current(ticket) {
         drop(engine);

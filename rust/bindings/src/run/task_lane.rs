@@ -17,7 +17,7 @@ use super::scope::Scope;
 use super::work::{Bench, Routine};
 use super::{PythonHost, Run, Services};
 use crate::hooks::CancelledError;
-use crate::raw::{Attached, Exact, Lock, Obj, Sent, Variables};
+use crate::raw::{Attached, Exact, Lock, Obj, Sent, Variables, thread_safe};
 use crate::system::now;
 use crate::values::none;
 
@@ -36,7 +36,10 @@ struct StepperState {
     bench: Bench,
 }
 
-#[pyclass(frozen, module = "loopledger._core")]
+thread_safe!(StepperState { call, variables, wait, is_suspended, bench });
+thread_safe!((Ticket, Routine));
+
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Stepper {
     run: Py<Run>,
     /// `None` in the task that waits for the run.
@@ -145,7 +148,7 @@ impl Stepper {
 
             progress = match (work, next) {
                 (Some((ticket, work)), _) => {
-                    scope.renew_if_changed(py)?;
+                    scope.renew(py)?;
                     match perform(run, scope, &mut state.bench, ticket, work)? {
                         Performed::Awaits(mut routine)
                             if self.is_in_callers_task(py) && routine.may_suspend(py) =>

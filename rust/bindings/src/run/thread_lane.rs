@@ -19,7 +19,7 @@ use crate::system::now;
 /// give them one. A waiting thread asks for the GIL after 5 ms, and one that is woken sooner starts over.
 const TURN: Duration = Duration::from_millis(20);
 
-#[pyclass(frozen, eq, from_py_object, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, eq, from_py_object, module = "loopledger._core")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// The thread that called `run`, at the start.
@@ -88,7 +88,7 @@ fn work(run: &Bound<'_, Run>, role: Role, variables: &Variables, in_hand: &mut I
                     Performed::NotCalled => None,
                 };
                 *in_hand = Some((ticket, outcome));
-                scope.renew_if_changed(py)?;
+                scope.renew(py)?;
             }
             (None, Next::Commit) => run.get().commit(py)?,
             (None, Next::Idle) => return Ok(true),

@@ -12,7 +12,7 @@ use super::context::Context;
 use super::{Engine, PythonHost, Run};
 use crate::callee::{Callee, CalleeSpec};
 use crate::program::Program;
-use crate::raw::{Obj, Variables};
+use crate::raw::{Obj, Variables, thread_safe};
 use crate::values::{PyValue, none, scalar};
 
 /// A call that has begun, and goes on elsewhere or later.
@@ -28,6 +28,8 @@ pub struct Routine {
     /// Of the children that it waits for.
     pub asker: Option<Asker>,
 }
+
+thread_safe!(Routine { object, arguments, snapshot, awaitless_code, variables, asker });
 
 impl Routine {
     #[inline(always)]
@@ -63,6 +65,9 @@ pub struct Bench {
     /// How many records the run has.
     pub counter: u64,
 }
+
+thread_safe!((usize, PyValue));
+thread_safe!(Bench { arguments, unbuilt, context, counter });
 
 impl Bench {
     /// All that this drops is held elsewhere too, or runs no code.

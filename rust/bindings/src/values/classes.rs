@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 
 use super::{Freezer, PyValue};
 use crate::hooks;
-use crate::raw::{Attached, Lock, Obj};
+use crate::raw::{Attached, Lock, Obj, thread_safe};
 
 /// More than a program defines. Classes that are made on the fly must not pile up.
 const MOST_CLASSES: usize = 1024;
 
-#[pyclass(frozen, eq, from_py_object, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, eq, from_py_object, module = "loopledger._core")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     Array,
@@ -41,7 +41,21 @@ pub struct ClassPlan {
     pub dump: Obj,
 }
 
-#[pyclass(frozen, module = "loopledger._core")]
+thread_safe!(ClassPlan {
+    kind,
+    layout,
+    is_dumped_alike,
+    name,
+    fields,
+    attribute_count,
+    is_regular,
+    always_dumps,
+    take_apart,
+    details,
+    dump
+});
+
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Classes {
     codecs: Attached<Obj>,
     /// By the address of the class, which the plan keeps in use.

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use super::build::beneath_objects;
 use super::{Builder, Classes, Kept, PyValue};
-use crate::raw::{Attached, Obj};
+use crate::raw::{Attached, Obj, thread_safe};
 
 /// Which values must be converted. `_values/hints.py` says more.
 #[derive(Clone, Copy, strum::EnumString)]
@@ -26,7 +26,7 @@ impl FromPyObject<'_, '_> for Need {
     }
 }
 
-/// A `Conversion` of `_executors/annotations.py`, which says what its members mean.
+/// A `Conversion` of `_executors/conversions.py`, which says what its members mean.
 #[derive(FromPyObject)]
 struct Conversion {
     convert: Obj,
@@ -36,7 +36,9 @@ struct Conversion {
     needed_for: Need,
 }
 
-#[pyclass(frozen, module = "loopledger._core")]
+thread_safe!(Conversion { convert, finder, taken_as_they_are, takes_arrays, needed_for });
+
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Converter(Attached<Conversion>);
 
 #[pymethods]

@@ -12,7 +12,7 @@ use super::{Builder, Classes, Freezer, Lender, Lending, PyValue, Style, splice_t
 use crate::raw::{Attached, Obj};
 use crate::saved::damaged;
 
-#[pyclass(frozen, module = "loopledger._core")]
+#[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Kept {
     value: Attached<PyValue>,
     /// `None` for the standard ones.
@@ -245,15 +245,6 @@ pub fn strict(py: Python<'_>, value: Obj) -> PyResult<Obj> {
 #[pyfunction]
 pub fn thaw(py: Python<'_>, value: Obj) -> PyResult<Obj> {
     Builder::for_reader(py, Classes::standard(py)?.get()).owned(&Freezer::document(py, &value)?, Style::Plain)
-}
-
-/// Of a read-only container. `None` if it holds what its reader may have changed.
-#[pyfunction]
-pub fn quick_copy(py: Python<'_>, view: Obj) -> PyResult<Option<Obj>> {
-    let value = super::views::value_behind(&view).filter(|value| !value.measure().holds.any(Holds::MUTABLES));
-    value
-        .map(|value| Builder::for_reader(py, Classes::standard(py)?.get()).owned(&value, Style::Plain))
-        .transpose()
 }
 
 /// As JSON that `load_json` and `Kept.from_json` read back exactly.

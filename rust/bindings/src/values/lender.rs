@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::views::{self, Contents, Depth};
 use super::{Builder, PyValue, scalar};
-use crate::raw::{Lock, Obj};
+use crate::raw::{Lock, Obj, thread_safe};
 
 /// In the units of `Measure::weight`.
 const SMALL: u32 = 256;
@@ -36,6 +36,8 @@ struct Loan {
     weight: u64,
     was_used: bool,
 }
+
+thread_safe!(Loan { object, value, items, weight, was_used });
 
 impl Loan {
     /// Makes it the loan of a longer history, and tells how much heavier that is.
@@ -60,6 +62,8 @@ struct Loans {
     /// No record below this number can rest on a change.
     trusted: u64,
 }
+
+thread_safe!(Loans { views, tables, lent_tables, weight, credit, trusted });
 
 pub struct Lender {
     /// Zero until something is lent. It changes when the loans are written off.

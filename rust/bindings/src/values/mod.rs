@@ -22,8 +22,7 @@ pub use classes::{Classes, Layout};
 pub use converter::Converter;
 pub use freeze::Freezer;
 pub use kept::{
-    Kept, digest, dump_json, dump_plain_json, extend_digest, keep, keep_mapping, load_json, quick_copy,
-    strict, thaw,
+    Kept, digest, dump_json, dump_plain_json, extend_digest, keep, keep_mapping, load_json, strict, thaw,
 };
 pub use lender::{Alteration, Lender, Lending};
 use loopledger_core::value::{Leaf, Value};
@@ -31,7 +30,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyInt, PyString};
 pub use refusal::{ALTERED, Refusal};
 pub use shown::Shown;
-pub use views::add_classes;
+pub use views::{add_classes, deep_copy};
 
 use crate::raw::{Lock, Obj};
 

@@ -1,6 +1,6 @@
 //! Instances of classes into values. Arrays, dataclasses and models are read here; Python takes the rest apart.
 
-use loopledger_core::value::{Array, Element, Kind, MAX_BYTES, Map, Value};
+use loopledger_core::value::{Array, Digester, Element, Kind, MAX_BYTES, Map, Value};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -60,11 +60,17 @@ impl Freezer<'_, '_> {
         let cost = u16::from(matches!(form.exact(), Exact::Other | Exact::Tuple));
         let form = self.value(&form, room.checked_sub(cost).ok_or_else(too_deep)?)?;
         let note = self.value(&note, room.saturating_sub(1))?;
-        Ok(Value::noted(kind.parse().unwrap_or(Kind::Object), note, form))
+        let kind = kind.parse().unwrap_or(Kind::Object);
+        Ok(Value::noted(kind, note, if kind == Kind::Set { in_order(form) } else { form }))
     }
 
-    /// `None` if its elements are no plain numbers.
+    /// Keeps an array of plain numbers. `None` leaves any other to Python.
     fn array(&mut self, array: &Obj) -> Result<Option<PyValue>, Box<Refusal>> {
+        // A buffer does not show the metadata of its dtype.
+        let dtype = self.checked(array.bind(self.py).getattr(intern!(self.py, "dtype")))?;
+        if !self.checked(dtype.getattr(intern!(self.py, "metadata")))?.is_none() {
+            return Ok(None);
+        }
         if let Some(memory) =
             views::memory_beneath(array).filter(|memory| views::is_whole_of(array, memory.get()))
         {
@@ -88,7 +94,7 @@ impl Freezer<'_, '_> {
         Ok(Some(Array::value(element, &shape, bytes)))
     }
 
-    /// Its note is its class's name, or that and a mapping of details.
+    /// Keeps a dataclass or a model. Its note is its class's name, or that and a mapping of details.
     fn with_fields(&mut self, object: &Obj, plan: &ClassPlan, room: u16) -> Frozen {
         let (py, conversions) = (self.py, self.conversions);
         let (mut entries, room_inside) =
@@ -153,6 +159,27 @@ impl Freezer<'_, '_> {
         let (fields, unlike) = (Bound::new(self.py, Kept::plain_new(fields))?, PyList::new(self.py, unlike)?);
         plan.dump.call(self.py, &[model.clone(), fields.into(), unlike.into()])?.bind(self.py).extract()
     }
+}
+
+/// Puts a set's members in an order that is the same in every process. Python has sorted those that it can:
+/// numbers, which come first, and sets of only texts or only bytes. The rest are sorted here, by their digests,
+/// because a digest taken in Python would walk a member again at each level of nested sets.
+fn in_order(members: PyValue) -> PyValue {
+    let Value::List(list) = &members else { return members };
+    let is_number = |member: &PyValue| match member {
+        Value::Float(number) => !number.get().is_nan(),
+        other => matches!(other, Value::Int(_) | Value::Big(_)),
+    };
+    let all = |is_of_kind: fn(&PyValue) -> bool| list.items().iter().all(is_of_kind);
+    if all(is_number)
+        || all(|each| matches!(each, Value::Text(_)))
+        || all(|each| matches!(each, Value::Bytes(_)))
+    {
+        return members;
+    }
+    let (mut sorted, mut digester) = (list.items().to_vec(), Digester::default());
+    sorted.sort_by_cached_key(|member| (!is_number(member)).then(|| digester.of(member).0));
+    Value::list(sorted)
 }
 
 fn unset_fields(model: &Obj, plan: &ClassPlan) -> PyResult<Vec<PyValue>> {

@@ -1,17 +1,17 @@
 //! The read-only `dict` and `list` subclasses and the arrays that values are handed out as.
 //!
-//! Their mutators are replaced in `_frozen.py`, but C code such as `heapq` goes past those. So each also keeps
+//! Their methods refuse to change them, but C code such as `heapq` goes past those. So each also keeps
 //! what it should hold, and a change is found by comparing addresses.
 
 use loopledger_core::value::{Entry, Holds, Value};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyDict, PyList, PyType};
 use smallvec::SmallVec;
 
-use super::PyValue;
 use super::objects::element_of;
-use crate::raw::{ArrayMemory, Lock, Obj, Subclass, with_buffer};
+use super::{Builder, Classes, PyValue, Style};
+use crate::raw::{ArrayMemory, Lock, Obj, ReadOnly, thread_safe, with_buffer};
 
 pub(super) type Children = SmallVec<[Obj; 4]>;
 
@@ -21,14 +21,41 @@ pub(super) struct Contents {
     pub children: Children,
 }
 
-/// Each with the id of the lender that watches it, or 0.
-static DICT: Subclass<PyDict, (Contents, u64)> = Subclass::new();
-/// A history's list grows while only its lender holds it.
-static LIST: Subclass<PyList, (Lock<Contents>, u64)> = Subclass::new();
+thread_safe!(Contents { value, children });
 
+/// Each with the id of the lender that watches it, or 0.
+static DICT: ReadOnly<PyDict, (Contents, u64)> = ReadOnly::new();
+/// A history's list grows while only its lender holds it.
+static LIST: ReadOnly<PyList, (Lock<Contents>, u64)> = ReadOnly::new();
+
+thread_safe!((Contents, u64));
+thread_safe!((Lock<Contents>, u64));
+
+/// Adds the two classes to the module, and has PyYAML dump them as it does the plain ones.
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("FrozenDict", DICT.create(module.py(), c"loopledger.FrozenDict")?)?;
-    module.add("FrozenList", LIST.create(module.py(), c"loopledger.FrozenList")?)
+    let (py, yaml) = (module.py(), module.py().import("yaml.representer")?);
+    for (name, class, plain) in [
+        ("FrozenDict", DICT.create(py, c"loopledger.FrozenDict")?, py.get_type::<PyDict>()),
+        ("FrozenList", LIST.create(py, c"loopledger.FrozenList")?, py.get_type::<PyList>()),
+    ] {
+        for representer in [yaml.getattr("SafeRepresenter")?, yaml.getattr("Representer")?] {
+            let represent = representer.getattr("yaml_representers")?.get_item(&plain)?;
+            representer.call_method1("add_representer", (&class, represent))?;
+        }
+        module.add(name, class)?;
+    }
+    Ok(())
+}
+
+/// `copy.deepcopy` of a read-only container, whose base class is `plain`.
+#[pyfunction]
+pub fn deep_copy(view: Obj, plain: &Bound<'_, PyType>, memo: Obj) -> PyResult<Obj> {
+    let py = plain.py();
+    match value_behind(&view).filter(|value| !value.measure().holds.any(Holds::MUTABLES)) {
+        Some(value) => Builder::for_reader(py, Classes::standard(py)?.get()).owned(&value, Style::Plain),
+        // It holds what its reader may have changed, such as a set.
+        None => Ok(py.import("copy")?.call_method1("deepcopy", (plain.call1((view,))?, memo))?.into()),
+    }
 }
 
 pub(super) fn new_dict(py: Python<'_>, contents: Contents, lender: u64) -> PyResult<Obj> {
