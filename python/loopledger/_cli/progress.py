@@ -5,24 +5,19 @@ Nothing here is called for a step: a thread looks at the run's counters a few ti
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, Self
-
-from rich.cells import set_cell_size
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any, Self
 
 from .._core import Event
 from .._views import wording
-from .output import ctrl_c_was_pressed, printable
+from .output import ctrl_c_was_pressed
+
+if TYPE_CHECKING:
+    from .screen import Screen
 
 EVENT_KINDS = frozenset({"token", "tool_call", "tool_error", "retry", "emit"})
 
@@ -36,11 +31,11 @@ _Execution = tuple[str | None, str, int]  # frame, node, execution index
 
 
 class Display(ABC):
-    """A region at the foot of the terminal that is redrawn, and is gone at the end."""
+    """Redraws the foot of the terminal from a thread of its own, while it is entered."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
-        self._live: Live | None = None
+        self._screen: Screen | None = None
         # Rich writes after it has let go of its own lock, so a redraw could erase a line printed meanwhile.
         self._lock = threading.RLock()
         self._done = threading.Event()
@@ -57,37 +52,28 @@ class Display(ABC):
 
     def _erase(self) -> None:
         with self._lock:
-            if self._live:
-                self._live.stop()
+            if self._screen:
+                self._screen.erase()
 
     @abstractmethod
-    def render(self) -> RenderableType: ...
+    def draw(self, screen: Screen) -> None: ...
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
     @property
-    def console(self) -> Console:
-        """The console whose output, like that of `sys.stderr`, scrolls by above the region."""
-        return self._open().console
-
-    def _open(self) -> Live:
+    def screen(self) -> Screen:
         with self._lock:
-            if self._live is None:
-                console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
-                self._live = Live(console=console, auto_refresh=False, transient=True)
-                self._live.start()
-                console.show_cursor()  # or it would stay hidden after a kill
-            return self._live
+            if self._screen is None:
+                from .screen import Screen  # rich is slow to import, and a quick run draws nothing
+
+                self._screen = Screen()
+            return self._screen
 
     def redraw(self) -> None:
         with self._lock:
-            self._open().update(self.render(), refresh=True)
-
-    def print(self, line: RenderableType) -> None:
-        with self._lock:
-            self.console.print(line)
+            self.draw(self.screen)
 
     def _keep_drawing(self) -> None:
         wait = _FIRST_DRAW_SECONDS
@@ -129,8 +115,7 @@ class RunDisplay(Display):
     def _add_token(self, execution: _Execution, token: str) -> None:
         """Adds a token to its reply. Only whole lines are printed, so that parallel replies don't mix."""
         *lines, rest = (self._unfinished.get(execution, "") + token).split("\n")
-        width = max(20, self.console.width - len(_name(execution)) - 4)
-        while (fitting := len(set_cell_size(rest[: width + 1], width))) < len(rest):
+        while (fitting := self.screen.room_beside(_name(execution), rest)) < len(rest):
             cut = rest.rfind(" ", 0, fitting) + 1 or fitting
             lines.append(rest[:cut])
             rest = rest[cut:]
@@ -146,9 +131,10 @@ class RunDisplay(Display):
             self._print(execution, rest)
 
     def _print(self, execution: _Execution, text: str) -> None:
-        self.print(_labelled(execution, text))
+        with self._lock:
+            self.screen.print(_name(execution), text)
 
-    def render(self) -> RenderableType:
+    def draw(self, screen: Screen) -> None:
         progress = self._progress()
         names = [_name(execution) for execution in progress["running"][:_SHOWN_NODES]]
         if (others := len(progress["running"]) - len(names)) > 0:
@@ -158,15 +144,9 @@ class RunDisplay(Display):
             wording.duration(self.elapsed * 1000),
             wording.tokens(progress["usage"]),
         )
-        status = Text.assemble(
-            (_SPINNER[int(self.elapsed / _REDRAW_SECONDS) % len(_SPINNER)] + " ", "cyan"),
-            (printable(", ".join(names) or "running"), "bold"),
-            ("".join(f" · {fact}" for fact in facts if fact), "dim"),
-            no_wrap=True,
-            overflow="ellipsis",
-        )
-        replies = [_labelled(*reply) for reply in self._unfinished.copy().items() if reply[1]]
-        return Group(*replies[-max(1, self.console.height // 2) :], status)
+        spinner = _SPINNER[int(self.elapsed / _REDRAW_SECONDS) % len(_SPINNER)]
+        replies = [(_name(execution), text) for execution, text in self._unfinished.copy().items() if text]
+        screen.draw_run(replies, spinner, ", ".join(names) or "running", facts)
 
 
 def _describe(event: Event) -> str:
@@ -185,19 +165,15 @@ def _name(execution: _Execution) -> str:
     return f"{frame}/{node}[{index}]" if frame else f"{node}[{index}]"
 
 
-def _labelled(execution: _Execution, text: str) -> RenderableType:
-    return Text.assemble((printable(f"{_name(execution)} │ "), "cyan"), printable(text))
-
-
 class BatchDisplay(Display):
-    """Shows a bar for the share of the file that is done. For a pipe, whose size is unknown, it pulses."""
+    """Shows a bar for the share of the file that is done, which is unknown for a pipe."""
 
     def __init__(self, share: Callable[[], float | None], counts: Callable[[], str]) -> None:
         super().__init__()
         self._share = share
         self._counts = counts
 
-    def render(self) -> RenderableType:
+    def draw(self, screen: Screen) -> None:
         share = self._share()
         facts = [self._counts(), wording.duration(self.elapsed * 1000)]
         if share:
@@ -206,8 +182,4 @@ class BatchDisplay(Display):
                 *facts,
                 f"{wording.duration(self.elapsed * (1 / share - 1) * 1000)} left",
             ]
-        line = Table.grid(padding=(0, 1))
-        line.add_column()
-        line.add_column(no_wrap=True)
-        line.add_row(ProgressBar(None if share is None else 1, share or 0, width=24), " · ".join(facts))
-        return line
+        screen.draw_bar(share, facts)

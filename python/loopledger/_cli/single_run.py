@@ -26,6 +26,7 @@ from .output import (
     write_json,
     write_result,
 )
+from .progress import EVENT_KINDS, RunDisplay
 
 
 class RunCommand:
@@ -85,8 +86,6 @@ class RunCommand:
 
 
 def _watch(streamed: Callable[..., Any], *args: Any, **options: Any) -> Result:
-    from .progress import EVENT_KINDS, RunDisplay  # rich is slow to import, and only a terminal needs it
-
     with streamed(*args, kinds=EVENT_KINDS, **options) as events, RunDisplay(events.progress) as display:
         for event in events:
             display.show(event)

@@ -34,6 +34,7 @@ class Source:
         self.is_stored = False
         self.at: Location = ()  # of `data` in the text
         self.locate: Locate | None = None  # finds the line of Python that wrote a part of `data`
+        self.launch: Mapping[str, Any] | None = None  # how the command line found it, for a run's header
         self._redacted: str | None = None
 
     @classmethod
