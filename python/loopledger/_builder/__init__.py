@@ -1,9 +1,11 @@
 """Graphs in typed Python. The builder only writes a definition, which the one loader then reads."""
 
-from .conditions import contains, empty, exists, length, matches
+from .expressions import contains, empty, exists, length, matches
+from .generating import Tool
 from .graph import Graph
-from .nodes import ModelNode, Node, Tool
+from .nodes import ModelNode, Node
 from .paths import first, history
+from .writer import loadable
 
 __all__ = [
     "Graph",
@@ -16,5 +18,6 @@ __all__ = [
     "first",
     "history",
     "length",
+    "loadable",
     "matches",
 ]

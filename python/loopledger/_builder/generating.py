@@ -1,19 +1,29 @@
-"""The `config` of a `generate` node, and its templates."""
+"""Writes the `config` of a `generate` node, with its tools and templates."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
 from .._executors import name_of_executor
-from .conditions import condition
-from .drafts import Draft, Entries
-from .fields import parameters_of
-from .later import Later, json_form, require_executor, require_own
-from .nodes import Node, Tool
-from .options import ModelSettings, taken, written
+from .classes import parameters_of
+from .drafts import Draft, Drafted, Entries, draft_of, refusal
+from .expressions import Later, condition, json_form, require_executor, require_own
+from .nodes import Node, read_of
+from .options import ModelSettings, ToolOptions, checked, taken, written
 from .paths import binding
-from .sites import refusal
+
+
+class Tool:
+    """An executor or a `Graph` as a tool, where it needs more than its own name and description.
+
+    `variables` are bindings, which it gets as arguments that the model neither sees nor can set.
+    """
+
+    def __init__(
+        self, ref: object, /, *, variables: Mapping[str, object] | None = None, **options: Unpack[ToolOptions]
+    ) -> None:
+        self._given = ref, dict(variables or {}), written(checked(options, ToolOptions, "Tool"))
 
 
 def template_entries(options: Entries, output_schema: object = None) -> Entries:
@@ -62,26 +72,27 @@ def _listed(value: object, keyword: str) -> Sequence[Any]:
 def _node_id(node: object, owner: Draft) -> object:
     if not isinstance(node, Node):
         return node
-    require_own([node._read.owner], owner, "mcp_tool_sets")
+    require_own([read_of(node).owner], owner, "mcp_tool_sets")
     return node.id
 
 
 def _tool(given: object, owner: Draft) -> Entries:
-    tool = given if isinstance(given, Tool) else Tool(given)
-    ref = None if isinstance(tool._ref, Later) else getattr(tool._ref, "_draft", None)
-    if isinstance(ref, Draft):
-        entries = {"name": ref.name, "ref": ref, "description": ref.top.entries.get("description")}
-        if ref.input and "parameters" not in tool._entries:
-            offered = [field for field in ref.fields if field["name"] not in tool._variables]
-            entries["parameters"] = parameters_of(ref.input, offered)
-    elif isinstance(tool._ref, str):
-        entries = {"name": tool._ref, "ref": tool._ref}
+    ref, variables, options = (given if isinstance(given, Tool) else Tool(given))._given
+    entries: Entries
+    if isinstance(ref, Drafted):
+        draft = draft_of(ref)
+        entries = {"name": draft.name, "ref": draft, "description": draft.top.entries.get("description")}
+        if draft.input and "parameters" not in options:
+            offered = [field for field in draft.fields if field["name"] not in variables]
+            entries["parameters"] = parameters_of(draft.input, offered)
+    elif isinstance(ref, str):
+        entries = {"name": ref, "ref": ref}
     else:
-        require_executor(tool._ref, "tools")
-        entries = {"name": name_of_executor(tool._ref), "ref": tool._ref}
-    entries |= tool._entries
-    if tool._variables:
-        entries["variables"] = {name: binding(each, owner, "tools") for name, each in tool._variables.items()}
+        require_executor(ref, "tools")
+        entries = {"name": name_of_executor(ref), "ref": ref}
+    entries |= options
+    if variables:
+        entries["variables"] = {name: binding(each, owner, "tools") for name, each in variables.items()}
     if entries["name"] is None:
         raise refusal("this tool has no name", 'write `Tool(it, name="...")`', keyword="tools")
     return {key: value for key, value in entries.items() if value is not None}

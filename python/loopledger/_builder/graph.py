@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
@@ -10,18 +9,17 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from .. import _core
 from .._compile import LoadOptions
-from .._definition import Faults, Source, parse
+from .._definition import Faults, parse
 from .._errors import PathError
-from .._executors import Roster, name_of_executor, shape_behind
+from .._executors import NodeType, Roster, name_of_executor, shape_behind
 from .._types import Deps, Input
 from .._values import Hint, is_blurred, is_put_under_result
 from .._workflow import Workflow
-from .conditions import condition
-from .drafts import Draft, DraftPart, Entries
-from .fields import fields_of
+from .classes import answer_schema, fields_of
+from .drafts import Draft, Drafted, DraftPart, Entries, draft_of, here, refusal
+from .expressions import condition, json_form, require_executor, require_own
 from .generating import generate_config, schema_entry, template_entries
-from .later import json_form, require_executor, require_own
-from .nodes import ModelNode, Node
+from .nodes import Calls, Iterated, McpResult, McpTools, ModelNode, Node, Reply, read_of
 from .options import (
     Auth,
     EdgeOptions,
@@ -36,15 +34,11 @@ from .options import (
     taken,
     written,
 )
-from .outputs import Iterated, McpResult, McpTools, Reply
 from .paths import Path, Read, binding
-from .rules import answer_schema
-from .sites import here, refusal
-from .writing import WrittenFile
+from .writer import WrittenFile, loadable
 
 if TYPE_CHECKING:
-    from .._executors import NodeType
-    from .signatures import Calls, Declared
+    from .nodes import Declared
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,10 +47,11 @@ WrittenSchema = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _ALWAYS: Any = object()
 
 
-class Graph(Generic[Input, Deps]):
-    """`input` is a dataclass, pydantic model or TypedDict, which gives the input's fields.
+class Graph(Drafted, Generic[Input, Deps]):
+    """A workflow that is written in typed Python. Add nodes and edges, and then call `build`.
 
-    `deps` is the class of `ctx.deps`, for type checkers.
+    `input` is a dataclass, pydantic model or TypedDict, which gives the input's fields. `deps` is the class
+    of `ctx.deps`, for type checkers.
     """
 
     def __init__(
@@ -74,9 +69,13 @@ class Graph(Generic[Input, Deps]):
         self._draft.fields = [] if input is None else fields_of(input, "input")
         self._input = Read(self._draft, "input", hint=None if input is None else Hint(input))
         self._outs: dict[int, Entries] = {}  # by the ids of executors, which the draft keeps
-        self._directory = os.path.dirname(os.path.abspath(self._draft.top.site.code.co_filename))
-        if not os.path.isfile(self._draft.top.site.code.co_filename):  # a notebook's cell
-            self._directory = os.getcwd()
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, types: Any) -> Any:
+            """Lets `Graph[In]` leave out the type of `deps`. Python's own defaults need 3.13."""
+            given = types if isinstance(types, tuple) else (types,)
+            return super().__class_getitem__((*given, Any) if cls is Graph and len(given) == 1 else types)
 
     @property
     def input(self) -> Input:
@@ -84,7 +83,7 @@ class Graph(Generic[Input, Deps]):
         return cast(Input, Path(self._input))
 
     def path(self, text: str, /) -> Any:
-        """A path as the file writes it, such as `think[b].thought`."""
+        """Makes a path from its text in a file, such as `think[b].thought`."""
         try:
             node = _core.path_source(text)
         except PathError as error:
@@ -112,7 +111,7 @@ class Graph(Generic[Input, Deps]):
         **options: Unpack[ExecutorOptions],
     ) -> Node[P, R]: ...
     def node(self, executor: Any, /, id: str | None = None, **options: Unpack[ExecutorOptions]) -> AnyNode:
-        """`executor` is anything that `load` takes as one, or the name of one that `build` is given."""
+        """Adds a node that calls `executor`: anything that `load` takes, or a name that `build` is given."""
         given = checked(options, ExecutorOptions, "node")
         kind, config = given.pop("type", None), json_form(given.pop("config", {}), "config")
         if not isinstance(id, str | None):
@@ -141,21 +140,19 @@ class Graph(Generic[Input, Deps]):
         require_executor(executor, None)
         if (id := id or name_of_executor(executor)) is None:
             raise refusal("this executor has no name to call the node by", 'write `graph.node(it, "id")`')
-        node = self._add(id, kind, config, given)
+        node = self._add(id, kind, config, given, **self._out_of(executor))
         self._draft.executors[id] = executor
-        if out := self._out_of(executor):
-            node._read = node._read._replace(**out)
         return node
 
     def edge(
         self, source: AnyNode, target: AnyNode, /, *, when: object = _ALWAYS, **options: Unpack[EdgeOptions]
     ) -> None:
-        """`when` is a condition on paths, or its text as the file has it."""
+        """Adds an edge. `when` is a condition on paths, or its text as the file has it."""
         for end in (source, target):
             if not isinstance(end, Node):
                 fix = "pass what `graph.node(...)` returned; a run starts and ends without an edge for that"
                 raise refusal(f"an edge joins two nodes, and this {type(end).__name__} is none", fix)
-        require_own([source._read.owner, target._read.owner], self._draft, None)
+        require_own([read_of(source).owner, read_of(target).owner], self._draft, None)
         entries = {"from": source.id, "to": target.id}
         if when is not _ALWAYS:
             entries["condition"] = condition(when, self._draft, "when")
@@ -164,7 +161,7 @@ class Graph(Generic[Input, Deps]):
         )
 
     def chain(self, *nodes: AnyNode) -> None:
-        """An edge from each node to the next."""
+        """Adds an edge from each node to the next."""
         for source, target in pairwise(nodes):
             self.edge(source, target)
 
@@ -173,11 +170,11 @@ class Graph(Generic[Input, Deps]):
     @overload
     def start(self, id: str = "start", /, **output: object) -> AnyNode: ...
     def start(self, id: str = "start", /, **output: object) -> AnyNode:
-        """Without `output`, it outputs the run's input."""
+        """Adds a `start` node. Without `output`, it outputs the run's input."""
         return self._add(id, "start", {}, {}, None if output else self._draft.input).takes(**output)
 
     def response(self, id: str = "response", /, **output: object) -> AnyNode:
-        """Its keywords become `result.output`."""
+        """Adds a `response` node, whose keywords become `result.output`."""
         return self._add(id, "response", {}, {}).takes(**output)
 
     @overload
@@ -191,7 +188,7 @@ class Graph(Generic[Input, Deps]):
     def checkpoint(
         self, id: str, /, *, answer: Any = None, message: str | None = None, **options: Unpack[NodeOptions]
     ) -> AnyNode:
-        """A pause. What it `takes` is the question, and its `out` is the answer."""
+        """Adds a node that pauses the run. What it `takes` is the question, and its `out` is the answer."""
         config = written({"message": message})
         if answer is not None:
             config |= written({"fields": fields_of(answer, "answer"), "answer_schema": answer_schema(answer)})
@@ -206,6 +203,7 @@ class Graph(Generic[Input, Deps]):
         until: datetime | str | float | None = None,
         **options: Unpack[NodeOptions],
     ) -> Node[[], Any]:
+        """Adds a node that sleeps for `seconds`, or `until` a time."""
         times = {"seconds": seconds, "until": until}
         config = {key: binding(time, self._draft, key) for key, time in times.items() if time is not None}
         return self._add(id, "wait", config, checked(options, NodeOptions, "wait"))
@@ -234,7 +232,7 @@ class Graph(Generic[Input, Deps]):
         template: str | None = None,
         **options: Unpack[GenerateOptions],
     ) -> ModelNode[Any]:
-        """A call of a model. Prompts and settings that are given here make a template with the node's id."""
+        """Adds a node that calls a model. Its prompts and settings make a template with the node's id."""
         given = checked(options, GenerateOptions, "generate")
         common, prompts = taken(given, NodeOptions), taken(given, TemplateOptions)
         if prompts and template is not None:
@@ -244,10 +242,10 @@ class Graph(Generic[Input, Deps]):
             given = {"template": template or id, **given}
         config = generate_config({"provider": provider, **given}, self._draft) | schema_entry(output_schema)
         kind = Reply if output_schema is None and template is None else output_schema
-        node = self._add(id, "generate", config, common, kind if isinstance(kind, type) else None)
+        node = self._add(id, "generate", config, common, kind if isinstance(kind, type) else None, ModelNode)
         if prompts:
             self._define(self._draft.templates, "template", id, template_entries(prompts))
-        return ModelNode(node._part, node._read)
+        return cast(ModelNode[Any], node)
 
     def iterator(
         self,
@@ -286,14 +284,17 @@ class Graph(Generic[Input, Deps]):
         file: str | None = None,
         **options: Unpack[NodeOptions],
     ) -> AnyNode:
+        """Adds a node that runs a Rhai script, given as text or as a `file`."""
         config = written({"script": script, "file": file})
         return self._add(id, "transform", config, checked(options, NodeOptions, "transform"))
 
     def mcp(self, id: str, /, server: str, tool: str, **options: Unpack[NodeOptions]) -> Node[..., McpResult]:
+        """Adds a node that calls a tool of an MCP server. What it `takes` are the tool's arguments."""
         config = written({"server": server, "tool": tool})
         return self._add(id, "mcp", config, checked(options, NodeOptions, "mcp"), McpResult)
 
     def mcp_tools(self, id: str, /, server: str, **options: Unpack[NodeOptions]) -> Node[..., McpTools]:
+        """Adds a node that lists an MCP server's tools, for a `generate` node's `mcp_tool_sets`."""
         config = written({"server": server})
         return self._add(id, "mcp_tools", config, checked(options, NodeOptions, "mcp_tools"), McpTools)
 
@@ -305,23 +306,29 @@ class Graph(Generic[Input, Deps]):
         output_schema: type | WrittenSchema | None = None,
         **options: Unpack[TemplateOptions],
     ) -> str:
-        """This and the next four add an entry to a section of the file, and return its id."""
+        """Defines prompts and settings that `generate` nodes can share, and returns their id."""
         entries = template_entries(checked(options, TemplateOptions, "template"), output_schema)
         return self._define(self._draft.templates, "template", id, entries)
 
     def provider(self, id: str, /, **options: Unpack[ProviderOptions]) -> str:
+        """Defines a model provider, and returns its id."""
         entries = written(checked(options, ProviderOptions, "provider"))
         return self._define(self._draft.sections["providers"], "provider", id, entries)
 
     def mcp_server(self, id: str, /, url: str, *, auth: Auth | None = None) -> str:
+        """Defines an MCP server, and returns its id."""
         entries = written({"url": url, "auth": auth})
         return self._define(self._draft.sections["mcp_servers"], "MCP server", id, entries)
 
     def script(self, id: str, /, script: str) -> str:
+        """Defines a script that `transform` nodes can name as their `file`, and returns its id."""
         return self._define(self._draft.sections["transforms"], "script", id, written({"script": script}))
 
     def subgraph(self, graph: Graph[Any, Deps], /) -> str:
-        """Only for a node type of your own that names it. `iterator` and `tools` take a graph as it is."""
+        """Defines a subgraph for a node type of your own, and returns its id.
+
+        `iterator` and `tools` don't need this: they take a graph as it is.
+        """
         if not isinstance(inner := _inner(graph, "subgraph"), Draft):
             raise refusal("`subgraph` takes a `Graph`, not its name", "pass the graph itself")
         self._draft.subgraphs.append((inner, here()))
@@ -329,7 +336,7 @@ class Graph(Generic[Input, Deps]):
 
     @property
     def executors(self) -> dict[str, Any]:
-        """By their types in `to_yaml()`."""
+        """The graph's executors, by their types in `to_yaml()`."""
         return WrittenFile(self._draft).executors
 
     @property
@@ -338,8 +345,11 @@ class Graph(Generic[Input, Deps]):
         return WrittenFile(self._draft).schemas
 
     def build(self, **options: Unpack[LoadOptions]) -> Workflow[Deps]:
-        """Takes the options of `load`. `executors` and `schemas` replace the graph's own, by name."""
-        source, own = self._to_load()
+        """Checks the graph and makes a `Workflow` of it.
+
+        It takes the options of `load`. `executors` and `schemas` replace the graph's own, by name.
+        """
+        source, own = loadable(self)
         given: Entries = dict(options)
         others = Roster(options.get("executors"), None).registered
         given["executors"] = own["executors"] | others
@@ -354,8 +364,8 @@ class Graph(Generic[Input, Deps]):
         return workflow
 
     def to_yaml(self) -> str:
-        """Loads to the same workflow, with `executors=graph.executors, schemas=graph.schemas`."""
-        source, own = self._to_load()
+        """Writes the graph as a file. Load that with `executors=graph.executors, schemas=graph.schemas`."""
+        source, own = loadable(self)
         faults = Faults(source)
         parse(source, faults, own["executors"])
         faults.raise_if_any()
@@ -367,19 +377,20 @@ class Graph(Generic[Input, Deps]):
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         from .._views.notebook import diagram
 
-        source, own = self._to_load()
+        source, own = loadable(self)
         return diagram(parse(source, Faults(source), own["executors"]))
 
-    def _to_load(self) -> tuple[Source, Entries]:
-        """Its definition, and the options of `load` that this needs."""
-        file = WrittenFile(self._draft)
-        source = file.source()
-        source.directory = self._directory
-        return source, {"executors": file.executors, "schemas": file.schemas}
-
     def _add(
-        self, id: str, kind: str | None, config: Entries, options: Entries, out: type | None = None
+        self,
+        id: str,
+        kind: str | None,
+        config: Entries,
+        options: Entries,
+        out: type | None = None,
+        handle: type[AnyNode] = Node,
+        **of_out: Any,
     ) -> AnyNode:
+        """Adds a node. `out` is the class of its outputs, and `of_out` more fields for their `Read`."""
         if not isinstance(id, str):
             raise refusal(
                 f"a node's id is text, not a {type(id).__name__}", "bindings go by keyword, after the id"
@@ -390,14 +401,14 @@ class Graph(Generic[Input, Deps]):
         part = DraftPart({"id": id, "type": kind})
         if config:
             part.entries["config"] = config
-        node: AnyNode = Node(part, Read(self._draft, id, hint=Hint(out) if out else None))
+        node = handle(part, Read(self._draft, id, hint=Hint(out) if out else None, **of_out))
         if options:
             node.options(**options)
         self._draft.nodes[id] = part
         return node
 
     def _out_of(self, executor: object) -> Entries:
-        """What its return annotation changes about the `Read` of its node's `out`."""
+        """Works out from an executor's return annotation how its node's `out` is read."""
         if id(executor) not in self._outs:
             out = self._outs[id(executor)] = {}
             if (shape := shape_behind(executor)) and (returns := shape.returns):
@@ -420,7 +431,7 @@ class Graph(Generic[Input, Deps]):
 
 def _inner(graph: object, call: str) -> Draft | str:
     if isinstance(graph, str | Graph):
-        return graph if isinstance(graph, str) else graph._draft
+        return graph if isinstance(graph, str) else draft_of(graph)
     fix = (
         "pass the graph, not what `build` made of it"
         if isinstance(graph, Workflow)

@@ -1,16 +1,19 @@
-"""The handles by which a graph's nodes are bound and read."""
+"""The handles by which a graph's nodes are bound and read, and the types that they have."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import (
     TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
     ParamSpec,
+    Protocol,
     Self,
+    TypeAlias,
     TypeVar,
     Unpack,
     cast,
@@ -20,22 +23,76 @@ from typing import (
 from .._core import Context, path_source
 from .._definition import STRUCTURAL_CONFIGS
 from .._errors import DefinitionError, PathError
-from .._executors import shape_behind
-from .drafts import DraftPart
-from .options import ErrorHandling, NodeOptions, ToolOptions, checked, taken, written
-from .outputs import ToolOutcome
+from .._executors import PerRun, Pool, Shareable, shape_behind
+from .drafts import DraftPart, here, refusal
+from .options import ErrorHandling, NodeOptions, checked, taken, written
 from .paths import Path, Read, binding
-from .sites import here, refusal
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
+E = TypeVar("E")
 Executor = TypeVar("Executor", covariant=True)
 R = TypeVar("R")
 Out = TypeVar("Out", covariant=True)
 
 
+class Calls(Protocol[P, Out]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Out: ...
+
+
+if TYPE_CHECKING:
+    Declared: TypeAlias = type[E] | PerRun[E] | Pool[E] | Shareable[E]
+    """The forms of an executor that wrap the callable `E`."""
+
+
+# What the built-in node types output. These classes only serve to type and check `out`.
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Reply:
+    """The outputs of a `generate` node without an `output_schema`."""
+
+    text: str
+    output: str
+
+
+@dataclass(init=False, repr=False, eq=False)
+class ToolOutcome:
+    """The call of the tool that ended a model's turn."""
+
+    name: str | None
+    arguments: Any
+    result: Any
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Iterated:
+    """The outputs of an `iterator` node."""
+
+    results: list[Any]
+    count: int
+    success_count: int
+    error_count: int
+    errors: list[dict[str, Any]]
+
+
+@dataclass(init=False, repr=False, eq=False)
+class McpResult:
+    """The outputs of an `mcp` node."""
+
+    result: Any
+
+
+@dataclass(init=False, repr=False, eq=False)
+class McpTools:
+    """The outputs of an `mcp_tools` node."""
+
+    tools: list[dict[str, Any]]
+    server: str
+
+
 class _NoSuchAttribute(DefinitionError, AttributeError):
-    """`hasattr` and `getattr` with a default still work."""
+    """A fault that is also an AttributeError, so that `hasattr` and `getattr` still work."""
 
 
 def _path(read: Read) -> Path:
@@ -53,17 +110,20 @@ class _Outputs(Generic[Out]):
     @overload
     def __get__(self, node: object, owner: object = None) -> Out: ...
     def __get__(self, node: Any, owner: object = None) -> Any:
-        return self if node is None else _path(node._read)
+        return self if node is None else _path(read_of(node))
 
 
 class _Calling(Generic[Executor]):
-    """mypy matches `self` against a callable's first parameter, but not against a `ParamSpec`'s."""
+    """Carries a node's executor as a callable type, in which mypy can match a leading `ctx`."""
 
     __slots__ = ()
 
 
 class Node(_Calling[Callable[P, Any]], Generic[P, Out]):
-    """To a type checker, `out` is what its executor returns and `takes` has the executor's parameters."""
+    """A node of a `Graph`. `takes` binds its variables, and `out` reads its outputs.
+
+    To a type checker, `takes` has the executor's parameters and `out` is what the executor returns.
+    """
 
     __slots__ = ("_part", "_read")
 
@@ -107,7 +167,7 @@ class Node(_Calling[Callable[P, Any]], Generic[P, Out]):
         return self
 
     def options(self, **options: Unpack[NodeOptions]) -> Self:
-        """Sets what every kind of node may have."""
+        """Sets the options that every kind of node has, such as `retry` and `label`."""
         given, entries, site = checked(options, NodeOptions, "options"), self._part.entries, here()
         for name, value in written(taken(given, ErrorHandling)).items():
             entries.setdefault("config", {}).setdefault("error_handling", {})[name] = value
@@ -138,8 +198,13 @@ class Node(_Calling[Callable[P, Any]], Generic[P, Out]):
         return dict(zip(shape.names, values, strict=False))
 
 
+def read_of(node: Node[..., Any]) -> Read:
+    """Returns the path to a node's outputs, which knows the node's graph."""
+    return node._read
+
+
 class ModelNode(Node[..., Out]):
-    """A `generate` node. These are paths to its outputs that start with `_`."""
+    """A `generate` node. Its properties are paths to the outputs whose names start with `_`."""
 
     __slots__ = ()
 
@@ -163,16 +228,3 @@ class ModelNode(Node[..., Out]):
     @property
     def truncated(self) -> bool | None:
         return cast(bool, self._own("_truncated"))
-
-
-class Tool:
-    """An executor or a `Graph` as a tool, where it needs more than its own name and description.
-
-    `variables` are bindings, which it gets as arguments that the model neither sees nor can set.
-    """
-
-    def __init__(
-        self, ref: object, /, *, variables: Mapping[str, object] | None = None, **options: Unpack[ToolOptions]
-    ) -> None:
-        self._ref, self._variables = ref, dict(variables or {})
-        self._entries = written(checked(options, ToolOptions, "Tool"))

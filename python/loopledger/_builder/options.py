@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from .._definition import listed
-from .drafts import Entries
-from .later import json_form
-from .sites import refusal
+from .drafts import Entries, refusal
+from .expressions import json_form
 
 _HINTS = {"condition": "write `when`", "variables": "bind them with `.takes(name=...)` on the node"}
 
@@ -126,7 +125,7 @@ class Auth(TypedDict, total=False):
 
 
 def checked(options: Mapping[str, Any], kind: Any, call: str) -> Entries:
-    """Without those that are None."""
+    """Refuses the options that `kind` does not have, and returns those that are not None."""
     for name in options:
         if name not in kind.__optional_keys__:
             known = [*kind.__annotations__, *(["when"] if kind is EdgeOptions else [])]
@@ -137,7 +136,7 @@ def checked(options: Mapping[str, Any], kind: Any, call: str) -> Entries:
 
 
 def taken(options: Entries, kind: Any) -> Entries:
-    """Removes those of `kind` from `options`, and gives them."""
+    """Removes the options of `kind` from `options`, and returns them."""
     return {name: options.pop(name) for name in [*options] if name in kind.__optional_keys__}
 
 

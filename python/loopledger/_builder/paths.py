@@ -7,10 +7,8 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from .._definition import listed, quote
 from .._values import Access, Hint, misread
-from .conditions import Condition, Operand, quoted
-from .drafts import Draft
-from .later import IN_A_STEP, Later, json_form, require_own
-from .sites import refusal
+from .drafts import Draft, refusal
+from .expressions import IN_A_STEP, Condition, Later, Operand, json_form, quoted, require_own
 
 T = TypeVar("T")
 
@@ -19,6 +17,8 @@ _ALL = "[*]"
 
 
 class Read(NamedTuple):
+    """A path to a node's outputs or to the input, with what is known of its type."""
+
     owner: Draft
     node: str
     accesses: tuple[Access, ...] = ()
@@ -57,7 +57,7 @@ def _spelt(access: Access) -> str:
 
 
 class Path(Operand):
-    """Any name may be a field, so it has no attribute of its own but `__read__`."""
+    """Records the fields and items that are read from it. Any name may be a field, hence `__read__`."""
 
     __slots__ = ("__read__",)
 
@@ -110,6 +110,8 @@ def _records(read: Read, access: object) -> str:
 
 
 class First(Operand):
+    """What `first(...)` returns: several paths, and perhaps a default."""
+
     __slots__ = ("default", "reads")
 
     def __init__(self, reads: list[Read], default: list[Any]) -> None:
@@ -166,7 +168,7 @@ def history(path: T, /) -> list[T]:
 
 
 def binding(value: object, owner: Draft, keyword: str) -> Any:
-    """`value` as the file writes it."""
+    """Returns a path, a `first(...)` or a fixed value as the file's binding."""
     if isinstance(value, Path):
         value = First([value.__read__], [])
     if isinstance(value, First):

@@ -161,7 +161,7 @@ def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
     spec = module_of(target)
     if spec is None:
         return Source.from_file(directory / target), {}
-    from .._builder import Graph
+    from .._builder import Graph, loadable
 
     module, name = _import_one(spec, directory, spec), target.rpartition(":")[2]
     if not hasattr(module, name):
@@ -178,7 +178,7 @@ def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
             raise InputError(f"{user_traceback(error)}\n{target}: it failed when it was called") from error
     if not isinstance(found, Graph | Workflow):
         raise InputError(f"{target} gives a {type(found).__name__}, not a `Graph` or a `Workflow`")
-    return found._to_load()
+    return loadable(found) if isinstance(found, Graph) else found._to_load()
 
 
 def _laid_over(own: Mapping[str, Any] | None, given: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From a draft to the data of a file. Here executors, classes, subgraphs and children get their names."""
+"""Writes a draft as the data of a file. Here executors, classes, subgraphs and children get their names."""
 
 from __future__ import annotations
 
@@ -7,9 +7,16 @@ from typing import Any
 
 from .._definition import CONFIGS, Location, Source
 from .._executors import name_of_executor
-from .drafts import Draft, DraftPart, Entries
-from .rules import has_rules, require_no_code
-from .sites import Site, Sites, refusal
+from .classes import has_rules, require_no_code
+from .drafts import Draft, Drafted, DraftPart, Entries, Site, Sites, draft_of, refusal
+
+
+def loadable(graph: Drafted) -> tuple[Source, Entries]:
+    """Returns a graph's definition, and the options of `load` that go with it."""
+    file = WrittenFile(draft_of(graph))
+    source = Source.from_mapping(file.data, Sites(file.sites).locate)
+    source.directory = draft_of(graph).directory
+    return source, {"executors": file.executors, "schemas": file.schemas}
 
 
 class WrittenFile:
@@ -31,11 +38,8 @@ class WrittenFile:
             message = f"`{name}` names both a subgraph and a tool's executor"
             raise refusal(message, "give the graph another name", site=self.subgraph_names[name])
 
-    def source(self) -> Source:
-        return Source.from_mapping(self.data, Sites(self.sites).locate)
-
     def executor(self, executor: Any, given: str | None, node: str, site: Site) -> str:
-        """Its own name, unless another executor or a built-in type has that."""
+        """Gives an executor its type: its own name, unless another executor or a built-in type has that."""
         if given is not None:
             if not _is_same(self.executors.setdefault(given, executor), executor):
                 message = f"two different executors have the type `{given}`"
@@ -62,7 +66,7 @@ class WrittenFile:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """A bound method is made anew each time that it is named, and so is `per_run(cls)`."""
+    """Compares executors. A bound method or a `per_run(cls)` is a new object each time it is written."""
     if isinstance(one, tuple) and type(one) is type(other):
         return _is_same(one[0], other[0])
     return one is other or (hasattr(one, "__self__") and one == other)
@@ -78,7 +82,7 @@ def _named(draft: Draft, known: dict[str, Draft], site: Site) -> tuple[str, bool
 
 
 class _File:
-    """The root or a child, with its subgraphs."""
+    """Writes the root workflow or a child workflow, with its subgraphs."""
 
     def __init__(self, whole: WrittenFile, draft: Draft, at: Location) -> None:
         self._whole, self._at = whole, at
@@ -166,7 +170,7 @@ class _File:
 
 
 def _with_input(inner: Draft, config: Entries, own: list[str], part: DraftPart) -> Entries:
-    """Holds a node's variables against the input class of the graph that it runs, and adds its defaults."""
+    """Checks a node's variables against the input class of the graph that it runs, and adds its defaults."""
     variables = dict(config.get("variables", {}))
     fields = {field["name"]: field for field in inner.fields}
     for name in variables if inner.input else ():
