@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     class Retry(TypedDict):
         error: str
         delay_ms: int
+        discard: int
 
     class ToolCall(TypedDict):
         id: str

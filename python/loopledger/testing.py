@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -21,8 +22,8 @@ class Scripted:
     """A provider that gives `replies` in order, and keeps the `requests` it got.
 
     A reply is text, a mapping (sent as JSON), a `tool_call` or a list of them, a `ModelReply`, or an
-    exception to raise. Where calls come in no fixed order, `replies` can be a function from the
-    request to a reply. Unless a `ModelReply` gives its own counts, each word is a token.
+    exception to raise. Where calls come in no fixed order, `replies` can be a function, plain or
+    async, from the request to a reply. Unless a `ModelReply` gives its own counts, each word is a token.
     """
 
     def __init__(self, replies: Iterable[Any] | Callable[[ModelRequest], Any]) -> None:
@@ -34,7 +35,8 @@ class Scripted:
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
         self.requests.append(request)
         if callable(self._script):
-            reply = _as_reply(self._script(request))
+            scripted = self._script(request)
+            reply = _as_reply(await scripted if inspect.isawaitable(scripted) else scripted)
         else:
             spent = ModelError(f"Scripted has no reply left for request {len(self.requests)}: add one")
             reply = _as_reply(next(self._script, spent))

@@ -195,7 +195,7 @@ def test_a_chat_needs_no_template(server, provider, kind):
     if kind == "openai":
         assert server.bodies[0]["messages"] == messages
     else:
-        assert server.bodies[0]["system"] == "Be kind"
+        assert server.bodies[0]["system"][0]["text"] == "Be kind"
         assert [(turn["role"], turn["content"][0]["text"]) for turn in server.bodies[0]["messages"]] == chat[
             1:
         ]
@@ -243,7 +243,7 @@ def test_a_paused_turn_goes_on(server):
         {"kind": "anthropic", "base_url": server.url}, template={"config": {"enable_search": True}}
     ).run({})
     assert server.bodies[1]["messages"][-1] == {"role": "assistant", "content": blocks}
-    assert outputs(result)["output"] == "Looking. Found."
+    assert outputs(result)["output"] == "Found."
 
 
 def test_steps_runs_and_workflows_share_a_connection(server, provider, stream):

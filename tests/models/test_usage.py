@@ -165,7 +165,8 @@ def test_a_call_that_timed_out_is_recorded():
 
     handling = {"timeout_ms": 500, "retry": 5, "retry_delay_ms": 50}
     result = ferry({"openai": Silent()}, error_handling=handling).run()
-    assert {call.error for call in result.model_calls} == {"CancelledError", None}
+    assert {call.error for call in result.model_calls} == {"the request was cut off before its reply", None}
+    assert result.usage["cost"] is None
 
 
 def test_show_gives_each_call_and_its_cost(tmp_path):

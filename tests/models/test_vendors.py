@@ -31,7 +31,7 @@ def test_a_tool_round_goes_back_with_its_signed_reasoning(server, vendor, stream
     assert first.path.startswith(VENDORS[vendor][2])
     assert KEY in (first.headers.get("authorization") or first.headers["x-goog-api-key"])
     assert "42" in json.dumps(second.body) and "Adding" in second.text
-    if vendor not in ("openrouter", "mistral", "azure"):
+    if vendor not in ("openrouter", "mistral"):
         assert "signed" in second.text or base64.b64encode(b"signed").decode() in second.text
     assert json.dumps(outputs(result)["_messages"]).count("Adding") == 1
 
@@ -343,20 +343,6 @@ loopledger.Workflow({definition()!r}, providers={{"llm": {{"base_url": {server.u
 print("pydantic_ai" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
-
-
-def test_plain_messages_equal_those_that_the_library_makes():
-    from loopledger._providers.vendors.plain_messages import answer, question, request
-    from pydantic_ai import messages as ai
-
-    asked, answered = request([question("Hi")]), answer("Hello")
-    when = answered.timestamp
-    expected = [
-        ai.ModelRequest([ai.UserPromptPart("Hi", timestamp=when)]),
-        ai.ModelResponse([ai.TextPart("Hello")], timestamp=when),
-    ]
-    as_json = ai.ModelMessagesTypeAdapter.dump_json
-    assert as_json([asked, answered]) == as_json(expected)
 
 
 def test_a_tools_error_is_marked_once(server, vendor):

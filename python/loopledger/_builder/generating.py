@@ -44,6 +44,10 @@ def generate_config(options: Entries, owner: Draft) -> Entries:
     for key, value in options.items():
         if key == "messages":
             config[key] = binding(value, owner, key)
+        elif key == "model":
+            config[key] = _model(value, owner, key)
+        elif key == "fallbacks":
+            config[key] = [_fallback(each, owner) for each in _listed(value, key)]
         elif key in ("images", "files"):
             bound = [value] if isinstance(value, Later) else _listed(value, key)
             config[key] = [binding(each, owner, key) for each in bound]
@@ -67,6 +71,19 @@ def _listed(value: object, keyword: str) -> Sequence[Any]:
     if isinstance(value, list | tuple):
         return value
     raise refusal(f"`{keyword}` must be a list", f"write `{keyword}=[...]`", keyword=keyword)
+
+
+def _model(given: object, owner: Draft, keyword: str) -> Any:
+    if not isinstance(given, Later):
+        return json_form(given, keyword)
+    bound = binding(given, owner, keyword)
+    return bound if isinstance(bound, dict) else {"from": bound}
+
+
+def _fallback(given: object, owner: Draft) -> Any:
+    if not isinstance(given, dict):
+        return json_form(given, "fallbacks")
+    return {key: _model(value, owner, "fallbacks") for key, value in given.items()}
 
 
 def _node_id(node: object, owner: Draft) -> object:

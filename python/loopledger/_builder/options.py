@@ -1,7 +1,7 @@
 """The keywords of the builder's calls. Each has the name of the file's key, unless it says otherwise."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from .._definition import listed
 from .drafts import Entries, refusal
@@ -91,6 +91,7 @@ class GenerateOptions(NodeOptions, TemplateOptions, total=False):
     max_context_tokens: int
     summarize: bool
     stream: bool
+    cache: bool
     images: Sequence[object]
     files: Sequence[object]
     tools: Sequence[object]
@@ -106,6 +107,15 @@ class ToolOptions(TypedDict, total=False):
     ends_turn: bool
 
 
+class Price(TypedDict):
+    """In US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached_input: NotRequired[float]
+    cache_write: NotRequired[float]
+
+
 class ProviderOptions(TypedDict, total=False):
     kind: str
     api: Literal["chat", "responses"]
@@ -117,6 +127,7 @@ class ProviderOptions(TypedDict, total=False):
     requests_per_minute: float
     tokens_per_minute: int
     max_concurrency: int
+    prices: Mapping[str, Price]
 
 
 class Auth(TypedDict, total=False):

@@ -2,7 +2,7 @@
 
 from .bindings import check_condition, parse_binding
 from .fields import field_changes, whole_number, with_fields
-from .file_format import CONFIGS, STRUCTURAL_CONFIGS, json_schema
+from .file_format import CONFIGS, PRICE_KEYS, STRUCTURAL_CONFIGS, json_schema
 from .ignored import check_nothing_is_left_out, check_unread_config
 from .model import (
     COMPATIBLE_KIND,
@@ -29,6 +29,7 @@ __all__ = [
     "COMPATIBLE_KIND",
     "CONFIGS",
     "MAX_NESTING",
+    "PRICE_KEYS",
     "PROVIDER_URLS",
     "STRUCTURAL_CONFIGS",
     "TOO_DEEP",

@@ -130,6 +130,7 @@ TEMPLATE = Keys(
     hints=_SAMPLING_HINTS,
 )
 
+PRICE_KEYS = ("input", "output", "cached_input", "cache_write")
 PROVIDER = Keys(
     "a provider",
     {
@@ -143,6 +144,7 @@ PROVIDER = Keys(
         "requests_per_minute": Number(0.001),
         "tokens_per_minute": POSITIVE_COUNT,
         "max_concurrency": POSITIVE_COUNT,
+        "prices": MapOf(Keys("a price", dict.fromkeys(PRICE_KEYS, Number(0)), required=("input", "output"))),
     },
 )
 
@@ -204,12 +206,13 @@ _TOOL = Keys(
     },
     required=("name", "ref"),
 )
+_MODEL = Either(NAME, BINDING_KEYS)
 _GENERATE = Keys(
     "a `generate` node's `config`",
     {
         "provider": NAME,
-        "model": NAME,
-        "fallbacks": ListOf(Keys("a fallback", {"provider": NAME, "model": NAME}, required=("provider",))),
+        "model": _MODEL,
+        "fallbacks": ListOf(Keys("a fallback", {"provider": NAME, "model": _MODEL}, required=("provider",))),
         "template": Either(NAME, _TEMPLATE_CHOICE),
         "messages": BINDING,
         "max_messages": POSITIVE_COUNT,
@@ -217,6 +220,7 @@ _GENERATE = Keys(
         "summarize": FLAG,
         "output_schema": OUTPUT_SCHEMA,
         "stream": FLAG,
+        "cache": FLAG,
         "images": ListOf(BINDING),
         "files": ListOf(BINDING),
         "tools": ListOf(_TOOL),

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from .._core import Context, Form, Kept
+from .._core import Attempt, Context, Form, Kept
 from .._errors import LoopledgerError
 from .signatures import shape_of, takes
 
@@ -63,7 +63,7 @@ class AsyncEntry:
                 function = await asyncio.shield(asyncio.wrap_future(self._entered))
                 callee = shape_of(function).callee(function)
             outcome = callee.invoke(
-                ctx, {name: ctx._argument(callee, name, each) for name, each in variables.items()}
+                ctx, {name: Attempt(ctx).argument(callee, name, each) for name, each in variables.items()}
             )
             return await outcome if inspect.isawaitable(outcome) else outcome
 

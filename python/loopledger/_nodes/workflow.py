@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._compile import node_type
-from .._core import Form
+from .._core import Attempt, Form
 from .._errors import ChildFailed, InputError, PathError
 from .._executors import takes
 
@@ -38,7 +38,7 @@ def workflow(setup: NodeSetup) -> Callable[..., Any]:
         outputs = _chosen(output.fields(), fields, stem) if fields else output
         if not tells_how:
             return outputs
-        status = "Partial" if ctx._children_fell_short() else "Success"
+        status = "Partial" if Attempt(ctx).children_fell_short() else "Success"
         return {
             **(outputs if fields else output.fields()),
             "_status": status,

@@ -4,6 +4,8 @@ from .failures import is_placeholder, redact
 from .limits import GATES, Limits, gate_of
 from .protocol import (
     TOOL_MODES,
+    AskAgain,
+    BrokenOff,
     Message,
     ModelError,
     ModelReply,
@@ -14,8 +16,8 @@ from .protocol import (
     text_of,
     to_json,
 )
-from .remote import AskAgain, Remote
-from .services import SELLERS, SERVICES, seller_at
+from .remote import Remote
+from .services import SELLERS, SERVICES, Prices, cost_at, seller_at
 from .settings import BadSetting, Settings, expand, provider_secrets_in
 from .vendors import adapter_of, is_model
 
@@ -26,17 +28,20 @@ __all__ = [
     "TOOL_MODES",
     "AskAgain",
     "BadSetting",
+    "BrokenOff",
     "Limits",
     "Message",
     "ModelError",
     "ModelReply",
     "ModelRequest",
     "OnToken",
+    "Prices",
     "Provider",
     "Remote",
     "Settings",
     "adapter_of",
     "assistant_message",
+    "cost_at",
     "expand",
     "gate_of",
     "is_model",

@@ -43,7 +43,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 async def kept(
     settings: Settings, endpoint: Endpoint, make: Callable[[Settings, Endpoint], Awaitable[T]]
 ) -> T:
-    """What `make` gave on the running loop, as long as the endpoint is the same."""
+    """Calls `make` once on each event loop, and again when the endpoint changes."""
     made: WeakKeyDictionary[Settings, tuple[Endpoint, T]] = await per_loop(make, WeakKeyDictionary)
     known = made.get(settings)
     if not known or known[0] != endpoint:
@@ -52,7 +52,7 @@ async def kept(
 
 
 async def connections(endpoint: Endpoint, http_class: Callable[..., Any], **options: Any) -> Any:
-    """Workflows that use the same server share its connections."""
+    """The HTTP client for a server, which all workflows on this event loop share."""
     return await per_loop(
         (http_class, endpoint.address.host),
         # A redirect would carry the prompt to a server that nobody named.

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .protocol import ModelError, OnToken
+from .protocol import BrokenOff, ModelError, OnToken
 
 MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -18,6 +18,11 @@ MASK = "[redacted]"
 
 _WITHOUT_TEXT = (int, float, type(None))
 _LONGEST_DETAIL = 1000
+# The errors of httpx and botocore for a request that never reached its server.
+_NOT_CONNECTED = (
+    *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"),
+    *("EndpointConnectionError", "ConnectTimeoutError", "ProxyConnectionError", "SSLError"),
+)
 _RETRY_DELAY = re.compile(r"""['"]retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")  # Google's `RetryInfo`
 # The services share no code for a request that is too long, so it is told by their words.
 _TOO_LONG = re.compile(
@@ -39,6 +44,8 @@ def bad_messages(error: Exception) -> ModelError:
 
 
 class Failures(NamedTuple):
+    """Words the failures of one provider."""
+
     name: str  # of the provider, as errors give it
     key: str | None = None  # None if whoever made the client has it
 
@@ -49,7 +56,7 @@ class Failures(NamedTuple):
         return ModelError(message, may_pass, _retry_after(headers, body), status, too_long)
 
     def within_reply(self, body: Any) -> ModelError:
-        """An error that came after the status 200."""
+        """Describes an error that came after the status 200."""
         error = body.get("error", body) if isinstance(body, dict) else None
         code = str(error.get("code")) if isinstance(error, dict) else ""
         if re.fullmatch(r"[45]\d\d", code):
@@ -57,10 +64,11 @@ class Failures(NamedTuple):
         too_long = _is_too_long(body)
         may_pass = not too_long and "invalid_request_error" not in str(body) and _may_pass(500, body)
         message = f"{self.name} failed in mid-reply: {self.detail(body)}"
-        return ModelError(message, may_pass, _retry_after({}, body), None, too_long)
+        kind = BrokenOff if may_pass else ModelError
+        return kind(message, may_pass, _retry_after({}, body), None, too_long)
 
     def cut_short(self) -> ModelError:
-        return ModelError(f"{self.name} ended its stream before the reply was complete", True)
+        return BrokenOff(f"{self.name} ended its stream before the reply was complete", True)
 
     def not_a_reply(self, body: Any) -> ModelError:
         return ModelError(
@@ -73,8 +81,9 @@ class Failures(NamedTuple):
         if isinstance(error, UnicodeEncodeError):
             return ModelError(f"the request to {self.name} holds text that is not valid Unicode ({detail})")
         if isinstance(error, MALFORMED):
-            return ModelError(f"{self.name} sent a reply that can't be read ({detail})", True)
-        return ModelError(f"the connection to {self.name} failed ({detail}); check its `base_url`", True)
+            return BrokenOff(f"{self.name} sent a reply that can't be read ({detail})", True)
+        kind = ModelError if type(error).__name__ in _NOT_CONNECTED else BrokenOff
+        return kind(f"the connection to {self.name} failed ({detail}); check its `base_url`", True)
 
     def detail(self, body: Any) -> str:
         """A server's own words, short and without the key."""
@@ -119,7 +128,7 @@ def _retry_after(headers: Mapping[str, str], body: Any) -> float | None:
 
 
 def is_placeholder(key: str) -> bool:
-    """Local servers take any word as a key (`none`, `ollama`). Masking that word would spoil answers."""
+    """Whether a key is just a word, as local servers take (`none`). Masking it would spoil answers."""
     return len(key) < 8 or (key.isalpha() and len(key) < 16)
 
 

@@ -38,7 +38,7 @@ class Booking(NamedTuple):
 
 
 class Gate:
-    """What has been asked of one provider lately."""
+    """Lets requests to one provider through as its limits allow."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -68,7 +68,7 @@ class Gate:
                     self._waiters.pop(left, None)
 
     def leave(self, booking: Booking, tokens: int | None) -> None:
-        """`tokens` is None if they are unknown, and then the guess stands."""
+        """Ends a request. `tokens` is None if they are unknown, and then the guess stands."""
         with self._lock:
             self._under_way -= 1
             if booking.tokens:

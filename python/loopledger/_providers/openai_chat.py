@@ -6,6 +6,7 @@ import json
 from collections.abc import AsyncIterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from .clients import import_extra, kept, sdk_client
@@ -15,6 +16,7 @@ from .protocol import (
     Message,
     ModelReply,
     ModelRequest,
+    NativeKey,
     OnToken,
     is_strict,
     merged,
@@ -25,9 +27,9 @@ from .protocol import (
 from .services import Service
 from .settings import Endpoint, Settings
 
-# DeepSeek, Moonshot and MiniMax want their reasoning back, in all messages of a turn that called tools.
-_REASONING = ("reasoning_content", "reasoning_details")
-_REASONING_TEXTS = ("text", "summary")
+# Models want their reasoning back in the field that it came in, in all messages of a turn that called tools.
+_REASONING_TEXTS = ("reasoning_content", "reasoning")
+_REASONING = (*_REASONING_TEXTS, "reasoning_details")
 
 
 def check(endpoint: Endpoint) -> None:
@@ -43,8 +45,9 @@ async def send(
     on_token: OnToken | None,
 ) -> ModelReply:
     sdk = import_extra("openai", "openai")
+    key = NativeKey.of(settings.service.id, *endpoint.server_of(request.model))
     try:
-        body = _request_body(request, settings.service, json_mode, on_token is not None)
+        body = _request_body(request, settings.service, key, json_mode, on_token is not None)
     except MALFORMED as error:
         raise bad_messages(error) from None
     client = await kept(settings, endpoint, sdk_client)
@@ -73,12 +76,18 @@ async def send(
     with suppress(*MALFORMED):
         if reported := answer.get("error") or answer["choices"][0].get("error"):
             raise failures.within_reply(reported)
-        return _read_reply(answer, settings.service, request.messages[-1]["role"] == "tool")
+        return _read_reply(answer, key, request.messages[-1]["role"] == "tool")
     raise failures.not_a_reply(answer)
 
 
-def _request_body(request: ModelRequest, service: Service, json_mode: str, stream: bool) -> dict[str, Any]:
-    body = {"model": request.model, "messages": list(_messages(request.messages, service)), **service.always}
+def _request_body(
+    request: ModelRequest, service: Service, key: NativeKey, json_mode: str, stream: bool
+) -> dict[str, Any]:
+    body = {
+        "model": request.model,
+        "messages": list(_messages(request.messages, service, key)),
+        **service.always,
+    }
     config = dict(request.config)
     extra = config.pop("extra_body", {})
     if (choice := config.get("tool_choice", "auto")) not in TOOL_MODES:
@@ -97,34 +106,44 @@ def _request_body(request: ModelRequest, service: Service, json_mode: str, strea
     return merged(body, extra)
 
 
-def _messages(messages: list[Message], service: Service) -> Iterator[Message]:
+def _messages(messages: list[Message], service: Service, key: NativeKey) -> Iterator[Message]:
+    """The messages as this server takes them."""
     shown: list[Any] = []  # a tool's message holds only text, so its images follow the round's results
+    blank_reasoning = service.blank_reasoning
     for message in messages:
-        is_result = message["role"] == "tool"
-        if shown and not is_result:
+        role, content = message["role"], message.get("content")
+        if shown and role != "tool":
             yield {"role": "user", "content": shown}
             shown = []
-        sent = message if len(message) == 2 and "content" in message else _without_our_keys(message, service)
-        if is_result and not isinstance(parts := sent["content"], str):
-            sent["content"] = text_of(parts) or "The result follows."
-            if media := [part for part in parts if part["type"] != "text"]:
+        if len(message) == 2 and isinstance(content, str):
+            yield message
+            continue
+        sent = {name: value for name, value in message.items() if not name.startswith("_")}
+        sent.update(key.find(message) or {})
+        if calls := sent.get("tool_calls"):
+            signatures: Iterator[Any] = chain(sent.pop("signatures", [service.blank_signature]), repeat({}))
+            sent["tool_calls"] = [call | extra for call, extra in zip(calls, signatures, strict=False)]
+            # A server that has sent its reasoning in a field may demand that field with every call.
+            blank_reasoning = blank_reasoning or {name: "" for name in _REASONING_TEXTS if name in sent}
+            sent = {**blank_reasoning, **sent}
+        if isinstance(content, list) and service.files_as_images:
+            sent["content"] = content = [*map(_as_image, content)]
+        if role == "tool" and isinstance(content, list):
+            sent["content"] = text_of(content) or "The result follows."
+            if media := [part for part in content if part["type"] != "text"]:
                 shown += [{"type": "text", "text": f"From tool call {sent['tool_call_id']}:"}, *media]
         yield sent
     if shown:
         yield {"role": "user", "content": shown}
 
 
-def _without_our_keys(message: Message, service: Service) -> Message:
-    sent = {name: value for name, value in message.items() if not name.startswith("_")}
-    sent.update(message.get("_native", {}).get(service.id, {}))
-    if signatures := sent.pop("signatures", None):
-        sent["tool_calls"] = [
-            call | extra for call, extra in zip(sent["tool_calls"], signatures, strict=True)
-        ]
-    return sent
+def _as_image(part: Mapping[str, Any]) -> Mapping[str, Any]:
+    if part["type"] != "file":
+        return part
+    return {"type": "image_url", "image_url": {"url": part["file"]["file_data"]}}
 
 
-def _read_reply(body: Any, service: Service, tools_ran: bool) -> ModelReply:
+def _read_reply(body: Any, key: NativeKey, tools_ran: bool) -> ModelReply:
     choice = body["choices"][0]
     message = choice.get("message") or {}  # Gemini leaves it out of a filtered reply
     calls, native = [], {}
@@ -148,9 +167,8 @@ def _read_reply(body: Any, service: Service, tools_ran: bool) -> ModelReply:
     output_tokens = max(
         int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - input_tokens
     )
-    cached = (usage.get("prompt_tokens_details") or usage).get("cached_tokens") or usage.get(
-        "prompt_cache_hit_tokens"
-    )
+    details = usage.get("prompt_tokens_details") or usage
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
     refusal = message.get("refusal")
     text = str(refusal or text_of(message.get("content")))
     return ModelReply(
@@ -159,15 +177,25 @@ def _read_reply(body: Any, service: Service, tools_ran: bool) -> ModelReply:
         input_tokens,
         output_tokens,
         "refusal" if refusal else stop_of(choice.get("finish_reason") or "stop", text, bool(calls)),
-        {service.id: native} if native else None,
+        {key.place: native} if native else None,
         cached_tokens=int(cached or 0),
+        cache_write_tokens=int(details.get("cache_write_tokens") or 0),
         model=body.get("model"),
+        cost=_reported_cost(usage),
     )
 
 
+def _reported_cost(usage: Mapping[str, Any]) -> float | None:
+    """The `cost` that OpenRouter and some gateways add. With the user's own key it is only their fee."""
+    if not isinstance(cost := usage.get("cost"), int | float):
+        return None
+    upstream = usage.get("is_byok") and (usage.get("cost_details") or {}).get("upstream_inference_cost")
+    return float(cost + (upstream or 0))
+
+
 async def _join_stream(chunks: AsyncIterable[Any], on_token: OnToken) -> dict[str, Any] | None:
-    """None if the stream was cut short."""
-    texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
+    """Joins a stream into the body that an unstreamed call would have got. None if it was cut short."""
+    texts: dict[str, list[str]] = {name: [] for name in ("content", "refusal", *_REASONING_TEXTS)}
     details: list[dict[str, Any]] = []
     calls = _Calls()
     finish_reason = usage = model = None
@@ -197,7 +225,7 @@ async def _join_stream(chunks: AsyncIterable[Any], on_token: OnToken) -> dict[st
 
 
 def _add_reasoning(details: list[dict[str, Any]], fragment: Mapping[str, Any]) -> None:
-    """A block's signature comes last, and is valid only beside the block's whole text."""
+    """Joins the fragments of a reasoning block, whose signature is valid only beside its whole text."""
     last = details[-1] if details else {}
     is_same_block = last and all(last.get(name) == fragment.get(name) for name in ("type", "index"))
     if not is_same_block or "data" in fragment or last.get("signature"):
@@ -205,11 +233,14 @@ def _add_reasoning(details: list[dict[str, Any]], fragment: Mapping[str, Any]) -
         return
     for name, value in fragment.items():
         if value:
-            last[name] = (last.get(name) or "") + value if name in _REASONING_TEXTS else value
+            last[name] = (last.get(name) or "") + value if name in ("text", "summary") else value
 
 
 class _Calls:
-    """Some servers give all calls the same index or id, or none; some repeat the name in every piece."""
+    """Joins the pieces of streamed tool calls.
+
+    Some servers give all calls the same index or id, or none; some repeat the name in every piece.
+    """
 
     def __init__(self) -> None:
         self._calls: list[dict[str, Any]] = []

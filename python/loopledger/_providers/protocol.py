@@ -2,12 +2,13 @@
 
 Messages have the shape of OpenAI's chat API, whichever provider they go to. Keys of a message that
 start with `_` are loopledger's own: `_error` marks the result of a tool that failed, and `_native`
-holds what one provider wants back as it sent it, such as signed reasoning. A chat marks what its user has
+holds what one server wants back as it sent it, such as signed reasoning. A chat marks what its user has
 not seen as `_unseen`, and `_waiting` has the ids of the tool calls that are paused.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -29,6 +30,7 @@ class ModelRequest(NamedTuple):
     tools: Sequence[Mapping[str, Any]]  # each has `name`, `description` and `parameters`
     schema: Mapping[str, Any] | None  # the JSON Schema that the answer must fit
     is_correction: bool = False  # the last answer broke the schema
+    cache: bool = False  # the service should cache the prompt, if it needs asking
 
 
 class ModelReply(NamedTuple):
@@ -49,6 +51,7 @@ class ModelReply(NamedTuple):
     model: str | None = None  # the one that answered
     provider: str | None = None  # its id, which the node fills in
     cost: float | None = None  # in US dollars, where the provider knows it better than the price list
+    cache_write_1h_tokens: int = 0  # of `cache_write_tokens`, those that are kept for an hour
 
 
 class ModelError(LoopledgerError):
@@ -72,6 +75,14 @@ class ModelError(LoopledgerError):
         self.too_long = too_long
 
 
+class BrokenOff(ModelError):
+    """A request got no whole reply after the model may have begun on it, so its tokens are unknown."""
+
+
+class AskAgain(ModelError):
+    """The server refused something that the request can do without, and the next one will leave that out."""
+
+
 class Provider(Protocol):
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
         """Answer `request`. If the node streams, give `on_token` each piece of the text as it comes."""
@@ -82,11 +93,29 @@ def to_json(value: object) -> str:
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges two mappings at every depth. `over` wins."""
     both = dict(under)
     for name, value in over.items():
         is_nested = isinstance(value, Mapping) and isinstance(both.get(name), Mapping)
         both[name] = merged(both[name], value) if is_nested else value
     return both
+
+
+class NativeKey(NamedTuple):
+    """The key in a message's `_native` under which one server finds what it sent."""
+
+    kind: str
+    place: str
+
+    @classmethod
+    def of(cls, kind: str, *server: str | None) -> NativeKey:
+        """`server` tells the server from others of its kind. It is hashed, since a URL may be secret."""
+        return cls(kind, f"{kind}@{hashlib.sha256(repr(server).encode()).hexdigest()[:8]}")
+
+    def find(self, message: Message) -> Any:
+        """Messages that were stored in formats 1 and 2 name only the kind."""
+        native = message.get("_native") or {}
+        return native.get(self.place) or native.get(self.kind)
 
 
 def assistant_message(reply: ModelReply) -> Message:
@@ -153,7 +182,7 @@ _PLAIN = {
 
 
 def is_closed(schema: Mapping[str, Any]) -> bool:
-    """Whether it says what each value is. Enforcing an open one would leave its objects empty."""
+    """Whether a JSON Schema says what each value is. Enforcing an open one would leave its objects empty."""
     return all(
         isinstance(part, Mapping)
         and part.keys() & {"type", "enum", "const", "anyOf", "$ref"}
@@ -166,7 +195,7 @@ def is_closed(schema: Mapping[str, Any]) -> bool:
 
 
 def is_strict(schema: Mapping[str, Any]) -> bool:
-    """Whether OpenAI's strict mode takes it as it is."""
+    """Whether OpenAI's strict mode takes a JSON Schema as it is."""
     return is_closed(schema) and all(
         part.keys() <= _PLAIN
         and ("$ref" not in part or len(part) == 1)

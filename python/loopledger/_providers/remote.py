@@ -9,7 +9,7 @@ from types import ModuleType
 
 from . import openai_chat, vendors
 from .failures import Failures, RedactedTokens, is_placeholder, redact
-from .protocol import ModelError, ModelReply, ModelRequest, OnToken, is_closed, to_json
+from .protocol import AskAgain, ModelError, ModelReply, ModelRequest, OnToken, is_closed, to_json
 from .services import JSON_MODES
 from .settings import Endpoint, Settings
 
@@ -22,10 +22,6 @@ _ABOUT_JSON_MODE = re.compile(
 )
 
 
-class AskAgain(Exception):
-    """The server refused a demand for JSON, and the next request will make a weaker one."""
-
-
 class Remote:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -33,7 +29,7 @@ class Remote:
         self._warned_of_usage = False
 
     def check(self) -> None:
-        """Raise now what would make every call fail."""
+        """Raises now what would make every call fail."""
         endpoint = self.settings.endpoint()
         _wire(endpoint).check(endpoint)
         self.settings.default_model()
@@ -53,10 +49,9 @@ class Remote:
         except ModelError as error:
             if mode == "prompt" or error.status not in (400, 422) or not _ABOUT_JSON_MODE.search(str(error)):
                 raise
-        self._json_modes[request.model] = (
-            JSON_MODES[JSON_MODES.index(mode) + 1] if endpoint.api == "chat" else "prompt"
-        )
-        raise AskAgain
+            weaker = JSON_MODES[JSON_MODES.index(mode) + 1] if endpoint.api == "chat" else "prompt"
+            self._json_modes[request.model] = weaker
+            raise AskAgain(*error.args) from None
 
     def _json_mode(self, request: ModelRequest, endpoint: Endpoint) -> str:
         service = self.settings.service
@@ -67,7 +62,7 @@ class Remote:
     async def _complete_in_secret(
         self, request: ModelRequest, endpoint: Endpoint, json_mode: str, on_token: OnToken | None
     ) -> ModelReply:
-        """Nothing leaves here with the key in it, whatever the server echoes."""
+        """Sends the request, and takes the key out of whatever the server sends back."""
         secret = not is_placeholder(endpoint.key)
         tokens = RedactedTokens(on_token, endpoint.key) if on_token and secret else None
         uses_cloud_login = endpoint.at_home and endpoint.region and not endpoint.key
@@ -80,7 +75,7 @@ class Remote:
                 self.settings, endpoint, failures, request, json_mode, tokens or on_token
             )
         except ModelError as error:
-            failure = ModelError(*error.args)
+            failure = type(error)(*error.args)
         else:
             if tokens:
                 tokens.flush()
@@ -104,7 +99,7 @@ def _opening_of_answer(request: ModelRequest) -> str | None:
 
 
 def _with_opening(opening: str, text: str) -> str:
-    """Some servers repeat the opening, and some only go on from it."""
+    """Puts the opening before the reply, unless the server has repeated it."""
     try:
         json.JSONDecoder(strict=False).raw_decode(opening + text)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""How the APIs of the built-in providers differ."""
+"""How the built-in providers differ in their APIs and their prices."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .._definition import COMPATIBLE_KIND, PROVIDER_URLS
-from .protocol import ModelError
+from .protocol import ModelError, ModelReply
+
+Prices = Mapping[str, Mapping[str, float]]  # by model, in US dollars for a million tokens
 
 # How firmly a request can demand JSON, firmest first.
 JSON_MODES = ("json_schema", "json_object", "prompt")
@@ -23,6 +25,10 @@ class Service(NamedTuple):
     region_variables: tuple[str, ...] = ()
     spelling: Mapping[str, Callable[[Any], dict[str, Any]]] = {}  # settings that have another name here
     always: Mapping[str, Any] = {}
+    # These refuse a tool call that comes without its reasoning, as one from another model does.
+    blank_reasoning: Mapping[str, str] = {}
+    blank_signature: Mapping[str, Any] = {}
+    files_as_images: bool = False  # it refuses a `file` part, but reads a PDF in an `image_url`
 
     @property
     def url(self) -> str:
@@ -50,6 +56,7 @@ def _no_effort(budget: int) -> dict[str, Any]:
     return _thinking_switch(budget) if budget else {"reasoning_effort": "none"}
 
 
+_SWITCH_SPELLING = {"thinking_budget": _thinking_switch}
 _OPENAI_SPELLING: Mapping[str, Callable[[Any], dict[str, Any]]] = {
     "max_tokens": lambda count: {"max_completion_tokens": count},
     "enable_search": lambda _: {"web_search_options": {}},
@@ -93,6 +100,10 @@ _UNUSUAL = {
         Service(
             "gemini",
             json_mode="json_schema",
+            blank_signature={
+                "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+            },
+            files_as_images=True,
             spelling={
                 "thinking_budget": lambda count: {
                     "extra_body": {"google": {"thinking_config": {"thinking_budget": count}}}
@@ -117,10 +128,10 @@ _UNUSUAL = {
                 "thinking_budget": _no_effort,
             },
         ),
-        *(
-            Service(id, spelling={"thinking_budget": _thinking_switch})
-            for id in ("deepseek", "zhipu", "moonshot", "huoshan")
-        ),
+        Service("deepseek", spelling=_SWITCH_SPELLING, blank_reasoning={"reasoning_content": ""}),
+        Service("moonshot", spelling=_SWITCH_SPELLING, blank_reasoning={"reasoning_content": " "}),
+        Service("zhipu", spelling=_SWITCH_SPELLING),
+        Service("huoshan", spelling=_SWITCH_SPELLING),
         # Without `reasoning_split` the model's reasoning is part of its answer.
         Service("minimax", json_mode="prompt", always={"reasoning_split": True}),
         Service("ollama", json_mode="json_schema", needs_key=False, spelling={"thinking_budget": _no_effort}),
@@ -130,7 +141,7 @@ _UNUSUAL = {
 SERVICES = {id: _UNUSUAL.get(id) or Service(id) for id in PROVIDER_URLS}
 
 
-# By our ids, those of genai-prices. It has no prices of the other services.
+# The id that genai-prices has for each service. It has no prices of the other services.
 SELLERS = {
     **{id: id for id in ("anthropic", "azure", "deepseek", "minimax", "mistral", "openai", "openrouter")},
     "bedrock": "aws",
@@ -143,6 +154,17 @@ SELLERS = {
 
 
 def seller_at(url: str | None) -> str | None:
-    """Only the origin, since the rest of a URL may be secret. All that have prices speak HTTPS."""
+    """The origin of a URL, for genai-prices to look up. The rest of the URL may be secret."""
     parts = urlsplit(url or "")
     return f"https://{parts.hostname}" if parts.scheme == "https" else None
+
+
+def cost_at(price: Mapping[str, float], reply: ModelReply) -> float:
+    """What a reply costs at one model's `prices`."""
+    plain = max(reply.input_tokens - reply.cached_tokens - reply.cache_write_tokens, 0)
+    return (
+        plain * price["input"]
+        + reply.cached_tokens * price.get("cached_input", price["input"])
+        + reply.cache_write_tokens * price.get("cache_write", price["input"])
+        + reply.output_tokens * price["output"]
+    ) / 1e6

@@ -6,6 +6,7 @@ change this, through the environment or `load(providers=...)`; a file can't.
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -13,10 +14,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from .._definition import PRICE_KEYS
 from .._errors import LoopledgerError
 from .limits import Limits
 from .protocol import ModelError
-from .services import COMPATIBLE, SELLERS, SERVICES, Service, seller_at
+from .services import COMPATIBLE, SELLERS, SERVICES, Prices, Service, seller_at
 
 _TEXT_SETTINGS = ("kind", "api", "base_url", "api_key", "default_model", "region", "project")
 _OPENAI_APIS = ("chat", "responses")
@@ -39,7 +41,7 @@ def provider_secrets_in(text: str) -> set[str]:
 
 
 def expand(text: str, place: str) -> str:
-    """`text` with each `${NAME}` or `${NAME:-default}` replaced. A value is never expanded again."""
+    """Returns `text` with each `${NAME}` or `${NAME:-default}` replaced. A value is never expanded again."""
 
     def value(reference: re.Match[str]) -> str:
         name, default = reference.groups()
@@ -71,6 +73,10 @@ class Endpoint(NamedTuple):
     region: str
     project: str
 
+    def server_of(self, model: str | None) -> tuple[str | None, ...]:
+        """What tells who answers. Behind a gateway's one URL, each model may be another party's."""
+        return (self.address.base,) if self.at_home else (self.address.base, model)
+
     def __repr__(self) -> str:
         return f"<Endpoint {self.address.host}>"
 
@@ -94,13 +100,21 @@ def _address(url: str, api: str) -> Address | None:
     return Address(f"{parts.scheme}://{parts.netloc.lower()}{path}", parts.query, parts.netloc.lower())
 
 
+def _is_price(given: Any) -> bool:
+    return (
+        isinstance(given, Mapping)
+        and {"input", "output"} <= given.keys() <= set(PRICE_KEYS)
+        and all(type(each) in (int, float) and 0 <= each < math.inf for each in given.values())
+    )
+
+
 def _home_url(service: Service, region: str = "") -> str:
     url = service.url.format(region=region).replace("//global-", "//") if region else service.url
     return os.environ.get(service.url_variable) or url
 
 
 class Settings:
-    """The environment is read anew for each call, so a file loads without its keys."""
+    """One provider's settings. The environment is read for each call, so a file loads without its keys."""
 
     def __init__(self, id: str, entry: Mapping[str, Any], override: Mapping[str, Any]) -> None:
         self.id = id
@@ -111,6 +125,7 @@ class Settings:
         self.service = self._choose_service()
         self._check_fit()
         self.limits = Limits.of(self._values)
+        self.prices: Prices = self._values.get("prices", {})
         self.has_default_model = "default_model" in self._values
         for name in ("base_url", "default_model", "region", "project"):
             if name not in self._overridden and (secrets := provider_secrets_in(self._values.get(name, ""))):
@@ -246,15 +261,20 @@ class Settings:
             raise self._bad("api", "must be `chat` or `responses`")
 
     def _check_override(self) -> None:
-        """The file's entry was checked when it was read."""
+        """Checks what was given to `load`. The file's entry was checked when it was read."""
         for name in sorted(self._overridden):
             value = self._values[name]
             if name in Limits._fields:
                 is_whole = name != "requests_per_minute"
                 if type(value) not in (int, int if is_whole else float) or not value > 0:
                     raise self._bad(name, f"must be a {'whole ' * is_whole}number above 0")
+            elif name == "prices":
+                if not (isinstance(value, Mapping) and all(map(_is_price, value.values()))):
+                    example = "{'my-model': {'input': 0.2, 'output': 0.8}}"
+                    raise self._bad(name, f"must be like {example}, in US dollars for a million tokens")
             elif name not in _TEXT_SETTINGS:
-                raise self._bad(name, f"is not a setting: use {', '.join(_TEXT_SETTINGS + Limits._fields)}")
+                known = ", ".join((*_TEXT_SETTINGS, *Limits._fields, "prices"))
+                raise self._bad(name, f"is not a setting: use {known}")
             elif not isinstance(value, str):
                 raise self._bad(name, "must be text")
 

@@ -101,12 +101,12 @@ class Result:
     @cached_property
     def usage(self) -> dict[str, Any]:
         """`input_tokens`, `output_tokens`, `cached_tokens` and `cost`, in all and `by_model`."""
-        return usage_of(self._contents.report)
+        return usage_of(self._contents.report.spendings(False))
 
     @cached_property
     def model_calls(self) -> list[ModelCall]:
-        """What each request to a model was sent and what it cost, in the order in which they ended."""
-        return calls_of(self._contents.report)
+        """What each request to a model was sent and what it cost, in the order in which they began."""
+        return calls_of(self._contents.report.spendings(True))
 
     @cached_property
     def pending(self) -> list[Pause]:

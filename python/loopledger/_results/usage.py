@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypedDict
 
-from .._core import Report, dump_plain_json
+from .._core import dump_plain_json
 
 _RECURRING = ("settings", "system", "tools", "schema")
+_CUT_OFF = "the request was cut off before its reply"
+
+Spending = dict[str, Any]  # as `Report.spendings` gives it
 
 
 class Bill(TypedDict, total=False):
-    """What the journal has of a spending, besides its tokens."""
+    """What the journal has of a spending, besides its tokens.
+
+    A request to a model has two: an open one from before it was sent, and then one for its outcome.
+    """
 
     provider: str
-    model: str  # as the node names it
+    model: str | None  # as the node names it
     answered_by: str  # as the service does
     seller: str  # whose prices hold: an id of genai-prices, or the origin of a URL
     at: int  # in seconds, since prices change with the date and the hour
     cached_tokens: int
     cache_write_tokens: int
+    cache_write_1h_tokens: int
     cost: float
     error: str
+    is_open: bool
+    was_cut_off: bool  # the model may have spent tokens that nobody counted
 
 
 class ModelCall(NamedTuple):
@@ -50,9 +59,30 @@ class ModelCall(NamedTuple):
     messages: Sequence[Mapping[str, Any]]
 
 
-def usage_of(report: Report) -> dict[str, Any]:
-    paid = [spent for spent in report.spendings(False) if "error" not in spent["bill"]]
-    by_model: dict[str, list[dict[str, Any]]] = {}
+def _settled(spendings: Iterable[Spending]) -> list[Spending]:
+    """One spending for each request. A request whose outcome the journal lacks was cut off."""
+    settled: list[Spending] = []
+    waiting: dict[str, Spending] = {}  # by execution, which makes one request at a time
+    for spent in spendings:
+        bill, execution = spent["bill"], spent["execution"]
+        if "is_open" in bill:
+            waiting[execution] = {**spent, "bill": {**bill, "error": _CUT_OFF, "was_cut_off": True}}
+            settled.append(waiting[execution])
+        elif "provider" in bill and (request := waiting.pop(execution, None)):
+            request.update(spent, sent=request.get("sent"))
+        else:
+            settled.append({**spent})
+    return settled
+
+
+def usage_of(spendings: Iterable[Spending]) -> dict[str, Any]:
+    """The tokens and the cost of `spendings`, in all and by model. A request that was refused is free."""
+    paid = [
+        spent
+        for spent in _settled(spendings)
+        if "error" not in spent["bill"] or spent["bill"].get("was_cut_off")
+    ]
+    by_model: dict[str, list[Spending]] = {}
     for spent in paid:
         spent["cost"] = _cost(spent)
         if name := spent["bill"].get("model") or spent["bill"].get("provider"):
@@ -60,7 +90,7 @@ def usage_of(report: Report) -> dict[str, Any]:
     return _sum(paid) | {"by_model": {name: _sum(own) for name, own in by_model.items()}}
 
 
-def _sum(spendings: list[dict[str, Any]]) -> dict[str, Any]:
+def _sum(spendings: list[Spending]) -> dict[str, Any]:
     costs = [spent["cost"] for spent in spendings]
     return {
         "input_tokens": sum(spent["input_tokens"] for spent in spendings),
@@ -70,7 +100,8 @@ def _sum(spendings: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def calls_of(report: Report) -> list[ModelCall]:
+def calls_of(spendings: Iterable[Spending]) -> list[ModelCall]:
+    """The requests to models among `spendings`, which must have what was sent."""
     return [
         ModelCall(
             spent["execution"],
@@ -83,13 +114,13 @@ def calls_of(report: Report) -> list[ModelCall]:
             spent["bill"].get("error"),
             **spent["sent"].read_only(),
         )
-        for spent in report.spendings(True)
+        for spent in _settled(spendings)
         if spent["sent"] is not None
     ]
 
 
 def calls_as_data(calls: Sequence[ModelCall]) -> dict[str, Any]:
-    """What comes again in each call stands once, in `model_call_parts`, and the calls have its index."""
+    """The calls as JSON data. Parts that they share stand once, in `model_call_parts`."""
     indexes: dict[str, int] = {}
     parts: list[Any] = []
     rows = [call._asdict() for call in calls]
@@ -118,6 +149,7 @@ def _cost(spent: Mapping[str, Any]) -> float | None:
                 output_tokens=spent["output_tokens"],
                 cache_read_tokens=bill.get("cached_tokens", 0),
                 cache_write_tokens=bill.get("cache_write_tokens", 0),
+                cache_write_1h_tokens=bill.get("cache_write_1h_tokens", 0),
             )
             then = datetime.fromtimestamp(bill["at"], UTC)
             return float(

@@ -52,6 +52,8 @@ def generate(setup: NodeSetup) -> Callable[..., Awaitable[object]]:
         schema = prompt.schema.json_schema if prompt.schema else None
         request = ModelRequest(None, [], toolbox.fit(prompt.config), toolbox.offered, schema)
         chat = Chat(system, earlier, added, max_messages)
-        return await Conversation(ctx, model, request, chat, toolbox).finish(prompt.schema, max_tool_rounds)
+        return await Conversation(ctx, model.given(variables), request, chat, toolbox).finish(
+            prompt.schema, max_tool_rounds
+        )
 
     return call_model

@@ -89,11 +89,11 @@ class Conversation:
             self._request = self._request._replace(config={**config, "tool_choice": "auto"})
 
     async def _next_reply(self) -> tuple[ModelReply, bool]:
-        _, _, config, tools, schema, _ = self._request
+        config, tools, schema = self._request.config, self._request.tools, self._request.schema
         messages = self._chat.to_send(self._corrections)
         sent: dict[str, Any] = {"settings": config, "tools": self._toolbox.kept_offers, "schema": schema}
         sent |= self._chat.news_in(messages, self._corrections)
-        self._transcript.ask(sent)
+        self._transcript.ask(sent | self._model.chosen)
         while (reply := self._transcript.known_reply()) is not None:
             if self._flaw(self._counted(reply)) is None:
                 return reply, False
@@ -172,7 +172,7 @@ class Conversation:
             {"role": "user", "content": complaint},
         ]
         if is_new:
-            self._ctx.emit({"error": f"the reply broke `output_schema`: {fault}", "delay_ms": 0}, "retry")
+            self._ctx.emit({"error": f"the reply broke `output_schema`: {fault}"}, "retry")
 
 
 def _too_many(rounds: int) -> ModelError:

@@ -7,61 +7,91 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from copy import copy
+from typing import TYPE_CHECKING, Any, TypeGuard
 
-from ..._providers import AskAgain, ModelError, ModelReply, ModelRequest, gate_of
+from ..._core import Attempt
+from ..._providers import AskAgain, BrokenOff, ModelError, ModelReply, ModelRequest, cost_at, gate_of
 from .candidates import Candidate, candidates
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
     from ..._core import Context
-    from ..._results import Bill
     from .spans import Spans
 
 _log = logging.getLogger("loopledger")
 
 _ERROR_CHARACTERS = 500
+_NOT_REPEATED = "The reply is not sent again, since the stream's `kinds` have `token` but not `retry`"
 
 Accept = Callable[[ModelReply], ModelReply]
 """Records a reply, and raises `ModelError` unless it is whole."""
 
 
 class Model:
+    """Asks a node's model, and its fallbacks if that fails."""
+
     def __init__(self, setup: NodeSetup, spans: Spans | None) -> None:
         self._candidates = candidates(setup)
         self._spans = spans
         self._streams = setup.config.get("stream", False)
+        self._caches: bool | None = setup.config.get("cache")
         # A node's own `retry` takes the place of those within an attempt, so that the two don't multiply.
         node = setup.node(setup.id)
         self._has_own_retry = bool(node and node.error_handling.has_retry)
+        self._has_bindings = any(candidate.variable for candidate in self._candidates)
+        self.chosen: dict[str, Any] = {}  # part of each request's digest, since the version lacks it
+
+    def given(self, variables: Mapping[str, Any]) -> Model:
+        """A copy with the models that one execution's bindings name."""
+        if not self._has_bindings:
+            return self
+        own = copy(self)
+        own._candidates = chosen = [candidate.given(variables) for candidate in self._candidates]
+        own.chosen = {"models": [candidate.model() for candidate in chosen]}
+        return own
 
     async def call(
-        self, ctx: Context, request: ModelRequest, sent: Mapping[str, Any], accept: Accept
+        self,
+        ctx: Context,
+        request: ModelRequest,
+        sent: Mapping[str, Any],
+        accept: Accept,
+        *,
+        streams: bool = True,
     ) -> ModelReply:
-        """`sent` is the request as the journal has it.
+        """Gets one whole reply. `sent` is the request as the journal keeps it.
 
-        Nobody waits for a provider while another is yet to be asked.
+        No provider is waited for while another is yet to be asked. With `streams=False` no tokens are sent.
         """
+        attempt = Attempt(ctx)
+        if not attempt.may_repeat():
+            raise ModelError(f"the model's last reply could not be used. {_NOT_REPEATED}")
+        # Writing to a cache costs extra, and pays only if the conversation goes on.
+        goes_on = any(message["role"] == "assistant" for message in request.messages)
+        request = request._replace(cache=goes_on if self._caches is None else self._caches)
         errors: dict[int, Exception] = {}
         waiting = list(range(len(self._candidates)))
         rounds = 0
         while True:
             for number in waiting:
                 candidate = self._candidates[number]
-                outcome = await self._ask(ctx, candidate, request, sent, accept)
+                outcome = await self._ask(ctx, candidate, request, sent, accept, streams and self._streams)
                 if isinstance(outcome, ModelReply):
                     return outcome
+                if not attempt.may_repeat():
+                    raise _with_note(outcome, f". {_NOT_REPEATED}") if _may_pass(outcome) else outcome
                 errors[number] = outcome
                 if number != waiting[-1]:
                     _log.warning(
                         "node `%s` falls back from provider `%s`: %s", ctx.node, candidate.id, outcome
                     )
-                    ctx.emit({"error": str(outcome), "delay_ms": 0}, "retry")
+                    ctx.emit({"error": str(outcome)}, "retry")
             rounds += 1
             failure = self._joined(errors)
             if self._has_own_retry or not isinstance(failure, ModelError):
                 raise failure
-            if (delay := ctx._retry_delay(failure, rounds)) is None:
+            if (delay := attempt.retry_delay(failure, rounds)) is None:
                 raise _with_advice(failure) from failure.__cause__
             await asyncio.sleep(delay)
             waiting = [number for number in waiting if _is_due(errors[number], delay)]
@@ -73,11 +103,10 @@ class Model:
         request: ModelRequest,
         sent: Mapping[str, Any],
         accept: Accept,
+        streams: bool,
     ) -> ModelReply | Exception:
-        """What the provider did wrong is returned. A spent budget is raised."""
-        request = ModelRequest(candidate.model(), *request[1:])
-        on_token = (lambda token: ctx.emit(token, "token")) if self._streams else None
-        complete = self._spans.around_model(candidate) if self._spans else candidate.provider.complete
+        """Asks one model, within its limits. Its failure is returned, and a spent budget is raised."""
+        request = request._replace(model=candidate.model())
         while True:
             ctx.check_budget()
             gate = booking = tokens = None
@@ -87,62 +116,98 @@ class Model:
             try:
                 if gate:
                     ctx.check_budget()
-                try:
-                    reply = await complete(request, on_token)
-                except AskAgain:
+                outcome = await self._send(ctx, candidate, request, sent, streams)
+                if isinstance(outcome, ModelReply):
+                    tokens = outcome.input_tokens + outcome.output_tokens or None
+                elif isinstance(outcome, ModelError) and outcome.status:
                     tokens = 0
-                    continue
-                except asyncio.CancelledError as error:
-                    _note_failure(ctx, candidate, sent, error)
-                    raise
-                except Exception as error:
-                    _note_failure(ctx, candidate, sent, error)
-                    tokens = 0 if isinstance(error, ModelError) and error.status else None
-                    return error
-                if not isinstance(reply, ModelReply):
-                    return ModelError(
-                        f"provider `{candidate.id}` returned a {type(reply).__name__}, not a `ModelReply`"
-                    )
-                tokens = reply.input_tokens + reply.output_tokens or None
             finally:
                 if gate and booking:
                     gate.leave(booking, tokens)
-            _note_reply(ctx, candidate, sent, reply)
-            if reply.stop == "too_long":
-                return ModelError("the request fills the model's context window", too_long=True)
-            try:
-                return accept(reply._replace(provider=candidate.id, model=reply.model or request.model))
-            except ModelError as error:
-                return error
+            if not isinstance(outcome, AskAgain):
+                break
+        if isinstance(outcome, Exception):
+            return outcome
+        if outcome.stop == "too_long":
+            return ModelError("the request fills the model's context window", too_long=True)
+        if streams and _leads_to_a_round(outcome):
+            Attempt(ctx).accept_tokens()
+        try:
+            return accept(outcome._replace(provider=candidate.id, model=outcome.model or request.model))
+        except ModelError as error:
+            return error
+
+    async def _send(
+        self,
+        ctx: Context,
+        candidate: Candidate,
+        request: ModelRequest,
+        sent: Mapping[str, Any],
+        streams: bool,
+    ) -> ModelReply | Exception:
+        """Makes one request. The journal has it beforehand, so it is known even if it is cut off."""
+        attempt, has_begun = Attempt(ctx), False
+
+        def on_token(token: str) -> None:
+            nonlocal has_begun
+            has_begun = True
+            ctx.emit(token, "token")
+
+        complete = self._spans.around_model(candidate) if self._spans else candidate.provider.complete
+        asked = {"provider": candidate.id, "model": request.model}
+        attempt.open_request({**asked, "is_open": True}, sent)
+        try:
+            reply = await complete(request, on_token if streams else None)
+            if not isinstance(reply, ModelReply):
+                raise ModelError(
+                    f"provider `{candidate.id}` returned a {type(reply).__name__}, not a `ModelReply`"
+                )
+        except Exception as error:
+            # Only our own errors are known to hold no key.
+            text = str(error)[:_ERROR_CHARACTERS] if isinstance(error, ModelError) else type(error).__name__
+            was_cut_off = has_begun or isinstance(error, BrokenOff | TimeoutError)
+            attempt.close_request(0, 0, {**asked, "error": text, "was_cut_off": was_cut_off})
+            return error
+        attempt.close_request(reply.input_tokens, reply.output_tokens, _bill(candidate, request, reply))
+        return reply
 
     def _joined(self, errors: dict[int, Exception]) -> Exception:
         if len(errors) == 1:
             return errors[0]
         reasons = "; ".join(f"`{self._candidates[number].id}`: {error}" for number, error in errors.items())
-        waits = [
-            error.retry_after or 0
-            for error in errors.values()
-            if isinstance(error, ModelError) and error.retryable
-        ]
+        waits = [error.retry_after or 0 for error in errors.values() if _may_pass(error)]
         too_long = any(isinstance(error, ModelError) and error.too_long for error in errors.values())
         wait = min(waits, default=0) or None
         return ModelError(f"every model failed. {reasons}", bool(waits), wait, too_long=too_long)
 
 
+def _may_pass(error: Exception) -> TypeGuard[ModelError]:
+    return isinstance(error, ModelError) and error.retryable
+
+
 def _is_due(error: Exception, waited: float) -> bool:
-    # The engine's delays are rounded.
-    return isinstance(error, ModelError) and error.retryable and (error.retry_after or 0) <= waited + 0.01
+    return _may_pass(error) and (error.retry_after or 0) <= waited + 0.01  # the engine's delays are rounded
+
+
+def _leads_to_a_round(reply: ModelReply) -> bool:
+    """Whether the conversation will go on from this reply, and keep its text."""
+    has_calls = reply.stop == "end" and reply.tool_calls
+    return bool(has_calls or reply.stop == "pause") and all(call.get("name") for call in reply.tool_calls)
 
 
 def _with_advice(error: ModelError) -> ModelError:
     if not (error.retryable and error.retry_after and error.retry_after >= 1):
         return error
-    message = f"{error} (it asks for a wait of {error.retry_after:.0f} s: resume the run then)"
-    return ModelError(message, True, error.retry_after, error.status, error.too_long)
+    return _with_note(error, f" (it asks for a wait of {error.retry_after:.0f} s: resume the run then)")
 
 
-def _note_reply(ctx: Context, candidate: Candidate, sent: Mapping[str, Any], reply: ModelReply) -> None:
-    model = candidate.model() or reply.model
+def _with_note(error: ModelError, note: str) -> ModelError:
+    return ModelError(f"{error}{note}", error.retryable, error.retry_after, error.status, error.too_long)
+
+
+def _bill(candidate: Candidate, request: ModelRequest, reply: ModelReply) -> dict[str, Any]:
+    """What decides a reply's price, as the `Bill` in `_results/usage.py`."""
+    model = request.model or reply.model
     bill: dict[str, Any] = {
         "provider": candidate.id,
         "model": model,
@@ -151,17 +216,12 @@ def _note_reply(ctx: Context, candidate: Candidate, sent: Mapping[str, Any], rep
         "at": int(time.time()),
         "cached_tokens": reply.cached_tokens,
         "cache_write_tokens": reply.cache_write_tokens,
+        "cache_write_1h_tokens": reply.cache_write_1h_tokens,
     }
     bill = {name: value for name, value in bill.items() if value}
+    price = candidate.prices.get(model or "") or candidate.prices.get(reply.model or "")
     if reply.cost is not None and 0 <= reply.cost < math.inf:
         bill["cost"] = float(reply.cost)
-    ctx._add_call(reply.input_tokens, reply.output_tokens, bill, sent)
-
-
-def _note_failure(ctx: Context, candidate: Candidate, sent: Mapping[str, Any], error: BaseException) -> None:
-    # Only our own errors are known to hold no key.
-    text = str(error)[:_ERROR_CHARACTERS] if isinstance(error, ModelError) else type(error).__name__
-    bill: Bill = {"provider": candidate.id, "error": text}
-    if model := candidate.model():
-        bill["model"] = model
-    ctx._add_call(0, 0, bill, sent)
+    elif price and (reply.input_tokens or reply.output_tokens or not any(price.values())):
+        bill["cost"] = cost_at(price, reply)
+    return bill

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from ..._core import digest
+from ..._core import Attempt, digest
 from ..._providers.protocol import ModelError, ModelReply
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Transcript:
     def __init__(self, ctx: Context, history_digest: str) -> None:
         self.length = 0
         self._ctx = ctx
+        self._attempt = Attempt(ctx)
         self._sum = history_digest
         self._sent: Mapping[str, Any] = {}
         self._is_as_before = False  # the reused run got the last reply too
@@ -32,13 +33,13 @@ class Transcript:
         """Tools may have paid or sent something, so their conversation outlasts other variables."""
         first = None
         for number in count():
-            if (found := self._ctx._recall_regardless(f"reply {number}")) is None:
+            if (found := self._attempt.recall_regardless(f"reply {number}")) is None:
                 return
             fingerprint, memo = found
             if fingerprint != (first := first or fingerprint):
                 return
             if memo["tool_calls"]:
-                return self._ctx._adopt_memos(fingerprint)
+                return self._attempt.adopt_memos(fingerprint)
 
     def ask(self, sent: Mapping[str, Any]) -> None:
         """`sent` is the next request, with only the messages that are new."""
@@ -47,7 +48,7 @@ class Transcript:
     def known_reply(self) -> ModelReply | None:
         """To the last request. None if the model must be asked."""
         ctx, key = self._ctx, f"reply {self.length}"
-        own, earlier = ctx.recall(key), ctx._earlier(key)
+        own, earlier = ctx.recall(key), self._attempt.earlier(key)
         is_fitting = earlier is not None and earlier.get(_SUM) == self._sum
         if own is None and is_fitting:
             ctx.remember(key, own := earlier)
@@ -56,7 +57,7 @@ class Transcript:
             self._stop_if_offline(self._sent, earlier and {name: earlier.get(name) for name in self._sent})
             return None
         if own.get(_SUM) != self._sum:
-            ctx._mark_mixed()
+            self._attempt.mark_mixed()
         self.length += 1
         return ModelReply(**{name: own[name] for name in ModelReply._fields if name in own})
 
@@ -66,21 +67,21 @@ class Transcript:
 
     def take_over_input(self, key: str) -> None:
         """What a tool's defaults and validators made of the same call in the reused run."""
-        input = self._ctx._earlier(key, needs_version=True) if self._is_as_before else None
+        input = self._attempt.earlier(key, needs_version=True) if self._is_as_before else None
         if input is not None and self._ctx.recall(key) is None:
             self._ctx.remember(key, input)
 
     def known_result(self, key: str, request: Mapping[str, Any]) -> dict[str, Any] | None:
         """Of a call to an MCP server. None if it must be made."""
         result: dict[str, Any] | None = self._ctx.recall(key)
-        earlier = self._ctx._earlier(key) if result is None and self._is_as_before else None
-        if earlier and ("_error" not in earlier or self._ctx._is_offline()):
+        earlier = self._attempt.earlier(key) if result is None and self._is_as_before else None
+        if earlier and ("_error" not in earlier or self._attempt.is_offline()):
             self._ctx.remember(key, result := earlier)
         if result is None:
             self._stop_if_offline(request, None)
         return result
 
     def _stop_if_offline(self, request: Mapping[str, Any], recorded: Mapping[str, Any] | None) -> None:
-        if self._ctx._is_offline():
-            self._ctx._diverge({"@request": request, "@recorded": recorded})
+        if self._attempt.is_offline():
+            self._attempt.diverge({"@request": request, "@recorded": recorded})
             raise ModelError("the recording has no reply to this request")

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..clients import import_extra, kept
 from ..failures import Failures
 from ..protocol import ModelReply, ModelRequest, OnToken, Provider
 from ..settings import Endpoint, Settings
-
-if TYPE_CHECKING:
-    from .adapter import Adapter
 
 # By API: pydantic-ai's module, and our extra.
 _NEEDS = {
@@ -39,18 +35,14 @@ async def send(
     json_mode: str,
     on_token: OnToken | None,
 ) -> ModelReply:
-    adapter_for = await kept(settings, endpoint, _connect)
-    return await adapter_for(request.model, failures).send(request, json_mode == "json_schema", on_token)
-
-
-async def _connect(settings: Settings, endpoint: Endpoint) -> Callable[[str | None, Failures], Adapter]:
     from .connecting import connect
 
-    return await connect(settings, endpoint)
+    connection = await kept(settings, endpoint, connect)
+    return await connection.send(failures, request, json_mode == "json_schema", on_token)
 
 
 def is_model(given: Any) -> bool:
-    """Whether it is a pydantic-ai `Model`."""
+    """Whether an object is a pydantic-ai `Model`. This does not import the library."""
     models = sys.modules.get("pydantic_ai.models")
     return models is not None and isinstance(given, models.Model)
 
@@ -58,4 +50,4 @@ def is_model(given: Any) -> bool:
 def adapter_of(id: str, model: Any) -> Provider:
     from .adapter import Adapter
 
-    return Adapter(model, Failures(f"provider `{id}`"))
+    return Adapter(model, Failures(f"provider `{id}`"), (model.base_url, model.model_name))

@@ -16,7 +16,16 @@ from pydantic_ai.tools import ToolDefinition
 
 from ..._core import thaw
 from ..failures import MALFORMED, Failures, bad_messages
-from ..protocol import ModelError, ModelReply, ModelRequest, OnToken, is_closed, is_strict
+from ..protocol import (
+    BrokenOff,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    NativeKey,
+    OnToken,
+    is_closed,
+    is_strict,
+)
 from .messages import Translator, reply_of
 from .spelling import api_of, profile_of, refuse_dropped, spell
 
@@ -24,12 +33,21 @@ _NO_LOGIN = ("NoCredentialsError", "DefaultCredentialsError")  # of botocore and
 
 
 class Adapter:
-    def __init__(self, model: Model, failures: Failures, headers: Mapping[str, Any] | None = None) -> None:
+    """A pydantic-ai `Model` as a provider. `server` tells who answers, as `Endpoint.server_of` does."""
+
+    def __init__(
+        self,
+        model: Model,
+        failures: Failures,
+        server: tuple[str | None, ...],
+        headers: Mapping[str, Any] | None = None,
+    ) -> None:
         self.model = model
         self._api = api_of(model)
         self._failures = failures
         self._headers = headers
-        self._translator = Translator(model.system, downloads_images=self._api in ("bedrock", "google"))
+        self._key = NativeKey.of(f"pydantic_ai:{model.system}", *server)
+        self._translator = Translator(self._key, downloads_images=self._api in ("bedrock", "google"))
         self._accepted: set[str] = set()  # the configs of which nothing is dropped
 
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
@@ -45,6 +63,10 @@ class Adapter:
         parameters = self._parameters(request, demands_json)
         try:
             settings = self._settings(request.config, parameters)
+            if request.cache and "cache" not in (self.model.settings or {}):
+                settings["cache"] = True
+            # This fits the ids of other models' calls, and replaces a tool's files that the model can't read.
+            messages = self.model.prepare_messages(messages, parameters)
             # Its spans would hold the content. We make our own.
             options: dict[str, Any] = {
                 "model_settings": settings,
@@ -60,7 +82,7 @@ class Adapter:
         except Exception as error:
             raise self._explain(error) from None
         # Models that are no service, such as `TestModel`, give no reason for stopping.
-        reply = reply_of(response, self._translator.native_key, needs_reason=bool(on_token and self._api))
+        reply = reply_of(response, self._key, needs_reason=bool(on_token and self._api))
         if reply is None:
             raise self._failures.cut_short()
         return reply
@@ -129,7 +151,7 @@ class Adapter:
                 | exceptions.ModelInvalidResponseError()
                 | exceptions.UnexpectedModelBehavior()
             ):
-                return ModelError(
+                return BrokenOff(
                     f"{failures.name} sent a reply that can't be read: {failures.detail(str(error))}", True
                 )
             case exceptions.ModelAPIError() if (
@@ -149,4 +171,5 @@ class Adapter:
         )
         wait = error.retry_after if failure.retry_after is None else failure.retry_after
         too_long = failure.too_long or isinstance(error, exceptions.ModelContextWindowExceededError)
-        return ModelError(str(failure), failure.retryable and not is_lasting, wait, failure.status, too_long)
+        kind = BrokenOff if error.in_stream and not is_lasting else type(failure)
+        return kind(str(failure), failure.retryable and not is_lasting, wait, failure.status, too_long)

@@ -1,9 +1,13 @@
-"""pydantic-ai's models on our own clients: its providers would send the environment's key to any URL."""
+"""pydantic-ai's models on our own clients: its providers would send the environment's key to any URL.
+
+Each vendor's SDK is an extra of its own, so it is imported where its client is made.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -13,7 +17,7 @@ from pydantic_ai.models import Model
 
 from ..clients import connections, sdk_client
 from ..failures import Failures
-from ..protocol import ModelError
+from ..protocol import AskAgain, ModelError, ModelReply, ModelRequest, OnToken
 from ..settings import Endpoint, Settings
 from .adapter import Adapter
 
@@ -27,13 +31,51 @@ _SEND_SAMPLING = {  # the server decides
     "anthropic_disallows_temperature_with_top_p": False,
     "anthropic_restricts_sampling_with_thinking": False,
 }
-_RESPONSES_JSON = ("model", "input", "tools", "include", "store", "max_output_tokens")
+_ABOUT_REASONING = re.compile(r"encrypted[ _]content|\binclude\b", re.I)
 _NO_TAGS = ("\0<think>", "\0</think>")  # or it would take `<think>` out of answers
 
 
-async def connect(settings: Settings, endpoint: Endpoint) -> Callable[[str | None, Failures], Adapter]:
+class Connection:
+    """The models at one endpoint, on one event loop."""
+
+    def __init__(self, endpoint: Endpoint, service: str, make: MakeModel, headers: dict[str, Any]) -> None:
+        self._endpoint, self._make, self._headers = endpoint, make, headers
+        self._has_own_names = service == "azure" or not endpoint.at_home
+        self._without_reasoning: set[str | None] = set()
+        self._adapter = lru_cache(maxsize=64)(self._new_adapter)
+
+    async def send(
+        self, failures: Failures, request: ModelRequest, demands_json: bool, on_token: OnToken | None
+    ) -> ModelReply:
+        # The library goes by a model's name. Where that is the user's own, the server must say if it reasons.
+        may_reason = (
+            self._endpoint.api == "responses"
+            and self._has_own_names
+            and request.model not in self._without_reasoning
+        )
+        adapter = self._adapter(request.model, failures, may_reason)
+        try:
+            return await adapter.send(request, demands_json, on_token)
+        except ModelError as error:
+            if not (may_reason and error.status in (400, 422) and _ABOUT_REASONING.search(str(error))):
+                raise
+            self._without_reasoning.add(request.model)
+            raise AskAgain(*error.args) from None
+
+    def _new_adapter(self, name: str | None, failures: Failures, may_reason: bool) -> Adapter:
+        endpoint = self._endpoint
+        profile: dict[str, Any] = {"thinking_tags": _NO_TAGS}
+        if endpoint.api == "anthropic":
+            profile.update(anthropic_binds_thinking_blocks=True, **_SEND_SAMPLING)
+        if endpoint.api == "responses" or (endpoint.api == "anthropic" and not endpoint.at_home):
+            profile["supports_json_schema_output"] = True
+        if may_reason:
+            profile.update(openai_supports_encrypted_reasoning_content=True, openai_supports_phase=True)
+        return Adapter(self._make(name, profile=profile), failures, endpoint.server_of(name), self._headers)
+
+
+async def connect(settings: Settings, endpoint: Endpoint) -> Connection:
     headers: dict[str, Any] = {}
-    profile: dict[str, Any] = {"thinking_tags": _NO_TAGS}
     if endpoint.api in ("responses", "openrouter", "anthropic"):
         client, headers = await sdk_client(settings, endpoint)
         make = _on_client(settings.service.id, endpoint.api, client)
@@ -47,17 +89,7 @@ async def connect(settings: Settings, endpoint: Endpoint) -> Callable[[str | Non
             make = await asyncio.to_thread(cloud, endpoint)  # looking for credentials may block
         except Exception as error:
             raise ModelError(f"provider `{settings.id}` can't be set up: {error}") from None
-    # The library goes by a model's name, which behind a gateway or in Azure is the user's own.
-    if endpoint.api == "anthropic":
-        profile.update(anthropic_binds_thinking_blocks=True, **_SEND_SAMPLING)
-    if endpoint.api == "responses" or (endpoint.api == "anthropic" and not endpoint.at_home):
-        profile["supports_json_schema_output"] = True
-
-    @lru_cache(maxsize=64)
-    def adapter_for(name: str | None, failures: Failures) -> Adapter:
-        return Adapter(make(name, profile=profile), failures, headers)
-
-    return adapter_for
+    return Connection(endpoint, settings.service.id, make, headers)
 
 
 def _on_client(service: str, api: str, client: Any) -> MakeModel:
@@ -65,40 +97,20 @@ def _on_client(service: str, api: str, client: Any) -> MakeModel:
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        _spare_the_walk(client.beta.messages, {"messages": []})
         return partial(AnthropicModel, provider=AnthropicProvider(anthropic_client=client))
     if api == "openrouter":
         from pydantic_ai.models.openrouter import OpenRouterModel
         from pydantic_ai.providers.openrouter import OpenRouterProvider
 
         return partial(OpenRouterModel, provider=OpenRouterProvider(openai_client=client))
-    from openai import omit
     from pydantic_ai.models.openai import OpenAIResponsesModel
     from pydantic_ai.providers.azure import AzureProvider
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    _spare_the_walk(client.responses, dict.fromkeys(_RESPONSES_JSON, omit))
     provider = (
         AzureProvider(openai_client=client) if service == "azure" else OpenAIProvider(openai_client=client)
     )
     return partial(OpenAIResponsesModel, provider=provider)
-
-
-def _spare_the_walk(resource: Any, stand_ins: dict[str, Any]) -> None:
-    """An SDK's `create` walks through its parameters, which for a long chat is much of a request's time.
-
-    Those that have stand-ins are JSON already. They go as `extra_body`, which overrides the stand-ins.
-    """
-    create = resource.create
-
-    def call(*, extra_body: Any = None, **parameters: Any) -> Any:
-        body = {}
-        for name, stand_in in stand_ins.items():
-            if type(parameters.get(name)) in (list, str, int, bool):
-                body[name], parameters[name] = parameters[name], stand_in
-        return create(**parameters, extra_body=body | dict(extra_body or {}))
-
-    resource.create = call
 
 
 def _mistral(endpoint: Endpoint, http: Any) -> MakeModel:

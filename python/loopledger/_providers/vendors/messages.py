@@ -1,6 +1,6 @@
 """Our messages as pydantic-ai's, and its responses as our replies.
 
-`_native` keeps a response without its text and its calls' names and arguments, which the message has.
+`_native` keeps a response without its answer and its calls' names and arguments, which the message has.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -17,80 +18,46 @@ from pydantic import TypeAdapter
 from pydantic_ai import messages as ai
 
 from ..._core import thaw
-from ..._per_run import run_local
-from ..protocol import Message, ModelError, ModelReply, stop_of, text_of, to_json
-from .plain_messages import answer, question, request
+from ..protocol import Message, ModelError, ModelReply, NativeKey, stop_of, text_of, to_json
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _KEPT_FIELDS = {"parts", "model_name", "provider_name", "canonical_system"}
-_SPARE_TRANSLATIONS = 4096
 
 
 class Translator:
-    def __init__(self, system: str, downloads_images: bool) -> None:
-        self._system = system
+    """Turns our messages into pydantic-ai's, for one model."""
+
+    def __init__(self, key: NativeKey, downloads_images: bool) -> None:
+        self._key = key
         self._downloads_images = downloads_images
-        self.native_key = f"pydantic_ai:{system}"
 
     def translate(self, messages: list[Message]) -> list[ai.ModelMessage]:
-        # By identity: a chat that grows within a run keeps its message objects.
-        known: dict[int, tuple[Message, Any]] = run_local(self, dict)
-        if len(known) > 4 * len(messages) + _SPARE_TRANSLATIONS:
-            known.clear()
-        # The last request, up to its last reply, is often how this one begins.
-        last: list[tuple[list[Message], list[ai.ModelMessage]]] = run_local(
-            (self, "last"), lambda: [([], [])]
-        )
-        begun, translated = last[0]
-        start, translated = (len(begun), translated.copy()) if messages[: len(begun)] == begun else (0, [])
-        parts: list[Any] | None = None  # of the request under way
-        for message in messages[start:]:
-            role, content = message["role"], message.get("content")
-            # Most messages are plain text, and a chat's are all new to the run.
-            if role == "user" and type(content) is str:
-                made: Any = question(content)
-            elif role == "assistant" and content and type(content) is str and len(message) == 2:
-                made = answer(content)
-            elif entry := known.get(id(message)):
-                made = entry[1]
-            else:
-                made = self._translate_one(message, translated)
-                known[id(message)] = message, made
-            if role == "assistant":
-                translated.append(made)
-                parts = None
-            elif parts is None:
-                parts = [made]
-                translated.append(request(parts))
-            else:
-                parts.append(made)
-        unanswered = len(parts or ())
-        last[0] = messages[: len(messages) - unanswered], translated[: len(translated) - bool(unanswered)]
+        translated: list[ai.ModelMessage] = []
+        tool_names: dict[str, str] = {}  # by the id of the call
+        for is_reply, run in groupby(messages, lambda message: message["role"] == "assistant"):
+            if not is_reply:
+                translated.append(ai.ModelRequest([self._request_part(each, tool_names) for each in run]))
+                continue
+            for message in run:
+                translated.append(self._response(message))
+                for call in message.get("tool_calls") or ():
+                    tool_names[call["id"]] = call["function"]["name"]
         return translated
 
-    def _translate_one(self, message: Message, before: list[ai.ModelMessage]) -> Any:
-        role, content = message["role"], message.get("content")
-        if role == "assistant":
-            return self._response(message)
+    def _request_part(self, message: Message, tool_names: Mapping[str, str]) -> ai.ModelRequestPart:
+        role, content = message["role"], message["content"]
         if role in ("system", "developer"):
             return ai.SystemPromptPart(text_of(content))
         if not isinstance(content, str):
-            content = [self._content(part) for part in message["content"]]
+            content = [self._content(part) for part in content]
         if role == "user":
             return ai.UserPromptPart(content)
         id = message["tool_call_id"]
-        names = (
-            call.tool_name
-            for earlier in reversed(before)
-            if isinstance(earlier, ai.ModelResponse)
-            for call in earlier.tool_calls
-            if call.tool_call_id == id
-        )
-        if (name := next(names, None)) is None:
+        if id not in tool_names:
             raise ModelError(f"`messages` has a result of the tool call `{id}`, but not that call")
         if message.get("_error"):
-            return ai.ToolReturnPart(name, _bare_error(content), id, outcome="failed")
-        return ai.ToolReturnPart(name, content, id)
+            return ai.ToolReturnPart(tool_names[id], _bare_error(content), id, outcome="failed")
+        return ai.ToolReturnPart(tool_names[id], content, id)
 
     def _content(self, part: Mapping[str, Any]) -> Any:
         match part["type"]:
@@ -116,19 +83,19 @@ class Translator:
             ai.ToolCallPart(call["function"]["name"], call["function"]["arguments"], call["id"])
             for call in message.get("tool_calls") or ()
         ]
-        native = message.get("_native") or {}
-        if kept := native.get(self.native_key):
+        if kept := self._key.find(message):
             response = _RESPONSE.validate_json(to_json(kept["response"]))
             # Unless the message has been edited since.
             if sum(kept["text_lengths"]) == len(text) and len(response.tool_calls) == len(calls):
                 return replace(response, parts=list(_refilled(response, text, kept["text_lengths"], calls)))
-        if self._system == "anthropic" and (blocks := native.get("anthropic")):
+        blocks = (message.get("_native") or {}).get("anthropic")
+        if blocks and self._key.kind == "pydantic_ai:anthropic":
             return ai.ModelResponse(list(_format1_parts(thaw(blocks), calls)), provider_name="anthropic")
         return ai.ModelResponse([ai.TextPart(text), *calls] if text else calls)
 
 
 def _bare_error(content: Any) -> Any:
-    """The library marks a failure in each service's own way, which for most is another `{"error": ...}`."""
+    """Unwraps our `{"error": ...}`, since the library marks a failure in each service's own way."""
     with suppress(ValueError, TypeError, RecursionError):
         match json.loads(content):
             case {"error": str(text), **rest} if not rest:
@@ -147,7 +114,7 @@ def _refilled(
 ) -> Iterator[Any]:
     next_length, next_call, start = iter(lengths).__next__, iter(calls).__next__, 0
     for part in response.parts:
-        if isinstance(part, ai.TextPart):
+        if isinstance(part, ai.TextPart) and not part.content:
             part.content = text[start : (start := start + next_length())]
         elif isinstance(part, ai.ToolCallPart):
             call = next_call()
@@ -156,7 +123,7 @@ def _refilled(
 
 
 def _format1_parts(blocks: list[dict[str, Any]], calls: list[ai.ToolCallPart]) -> Iterator[Any]:
-    """Runs and chats of format 1 hold Anthropic's own blocks."""
+    """Reads Anthropic's own blocks, which runs and chats of format 1 hold."""
     own: dict[str, Any] = {"provider_name": "anthropic"}
     for block in blocks:
         match block["type"]:
@@ -174,10 +141,12 @@ def _format1_parts(blocks: list[dict[str, Any]], calls: list[ai.ToolCallPart]) -
                 yield calls.pop(0)
 
 
-def reply_of(response: ai.ModelResponse, native_key: str, needs_reason: bool) -> ModelReply | None:
-    """None if the response was cut short. The library's own verdict passes filtered and aborted ones."""
+def reply_of(response: ai.ModelResponse, key: NativeKey, needs_reason: bool) -> ModelReply | None:
+    """Reads a response. None if it was cut short."""
     details = response.provider_details or {}
-    texts = [part.content for part in response.parts if isinstance(part, ai.TextPart)]
+    reason = details.get("finish_reason")  # the library's own passes filtered and aborted responses
+    answer = _answer_parts(response, is_last=reason != "pause_turn")
+    text = "".join(part.content for part in answer)
     calls = [
         {
             "id": call.tool_call_id,
@@ -186,27 +155,42 @@ def reply_of(response: ai.ModelResponse, native_key: str, needs_reason: bool) ->
         }
         for call in response.tool_calls
     ]
-    reason = details.get("finish_reason")
     if response.finish_reason == "content_filter":
         stop = "refusal"
     elif (reason is None and needs_reason) or response.state == "interrupted":
         return None
     else:
-        stop = stop_of(str(reason or response.finish_reason or "stop"), "".join(texts), bool(calls))
+        stop = stop_of(str(reason or response.finish_reason or "stop"), text, bool(calls))
     usage = response.usage
     return ModelReply(
-        "".join(texts) or str(details.get("refusal") or ""),
+        text or str(details.get("refusal") or ""),
         calls,
         usage.input_tokens,
         usage.output_tokens,
         stop,
-        {native_key: {"response": _skeleton(response), "text_lengths": [*map(len, texts)]}}
-        if _has_more(response)
-        else None,
+        {key.place: _native(response, answer)} if _has_more(response) else None,
         usage.cache_read_tokens,
         usage.cache_write_tokens,
         response.model_name,
+        cost=None if usage.cost is None else float(usage.cost),
+        cache_write_1h_tokens=usage.cache_write_1h_tokens,
     )
+
+
+def _answer_parts(response: ai.ModelResponse, is_last: bool) -> list[ai.TextPart]:
+    """The text parts that are the answer: not those marked as commentary, or said before a web search.
+
+    If no text follows, the last of those is the answer after all. Gemini lists its searches after its text.
+    """
+    answer: list[ai.TextPart] = []
+    aside: list[ai.TextPart] = []
+    for part in response.parts:
+        if isinstance(part, ai.NativeToolCallPart):
+            answer, aside = [], answer or aside
+        elif isinstance(part, ai.TextPart) and part.content:
+            is_commentary = (part.provider_details or {}).get("phase") == "commentary"
+            (aside if is_commentary else answer).append(part)
+    return answer or (aside if is_last else [])
 
 
 def _has_more(response: ai.ModelResponse) -> bool:
@@ -217,17 +201,20 @@ def _has_more(response: ai.ModelResponse) -> bool:
     )
 
 
-def _skeleton(response: ai.ModelResponse) -> dict[str, Any]:
+def _native(response: ai.ModelResponse, answer: list[ai.TextPart]) -> dict[str, Any]:
+    """What `_native` keeps of a response. The answer's parts are left empty, and `_refilled` fills them."""
     kept: dict[str, Any] = _RESPONSE.dump_python(
         response, mode="json", include=_KEPT_FIELDS, exclude_none=True
     )
-    for part in kept["parts"]:
-        part.pop("timestamp", None)
-        if part["part_kind"] == "text":
-            part["content"] = ""
-        elif part["part_kind"] == "tool-call":
-            part.update(tool_name="", args=None, tool_call_id="")
+    lengths, in_answer = [], set(map(id, answer))
+    for part, dumped in zip(response.parts, kept["parts"], strict=True):
+        dumped.pop("timestamp", None)
+        if isinstance(part, ai.TextPart) and (id(part) in in_answer or not part.content):
+            dumped["content"] = ""
+            lengths.append(len(part.content))
+        elif isinstance(part, ai.ToolCallPart):
+            dumped.update(tool_name="", args=None, tool_call_id="")
     # This says that Claude has dropped stale thinking, so the next request asks for that at once.
     if dropped := (response.provider_details or {}).get("input_transformations"):
         kept["provider_details"] = {"input_transformations": dropped}
-    return kept
+    return {"response": kept, "text_lengths": lengths}

@@ -82,7 +82,7 @@ def _not_taken(model: Model, name: str, advice: str = "remove it from the templa
 
 
 def _add_to_body(settings: Settings, model: Model, fields: Settings, key: str = "extra_body") -> None:
-    """Under the template's `extra_body`, and over that of a model which the user made."""
+    """Adds fields to the request. The template's `extra_body` wins, and that of the user's model loses."""
     own: Mapping[str, Any] = model.settings or {}
     if body := merged(merged(own.get(key, {}), fields), settings.pop("extra_body", {})):
         settings[key] = body

@@ -19,7 +19,7 @@ use crate::callee::CalleeSpec;
 use crate::hooks::LoopledgerError;
 use crate::program::Program;
 use crate::raw::{Exact, Lock, Obj, thread_safe};
-use crate::values::{Builder, Freezer, Kept, PyValue, Refusal, none};
+use crate::values::{Builder, Freezer, Kept, PyValue, Refusal};
 
 #[derive(Default)]
 struct Held {
@@ -79,6 +79,17 @@ impl Context {
     fn freeze(&self, object: &Obj) -> Result<PyValue, Box<Refusal>> {
         let run = self.run.get();
         Freezer::new(object.py(), run.classes.get(), Some(&run.lender)).freeze(object)
+    }
+
+    fn freeze_request(&self, part: &Obj) -> PyResult<PyValue> {
+        self.freeze(part).map_err(|refusal| refusal.into_error("the request"))
+    }
+
+    /// Counts tokens, even if the call is over.
+    fn spend(&self, py: Python<'_>, input_tokens: u32, output_tokens: u32, bill: &Obj) -> PyResult<()> {
+        let usage = Usage { input_tokens: input_tokens.into(), output_tokens: output_tokens.into() };
+        let (bill, key) = (self.freeze_request(bill)?, self.execution_key(py));
+        Run::update(self.run.bind(py), |machine| machine.add_usage(&key, usage, &bill))
     }
 
     fn builder<'py>(&self, py: Python<'py>) -> PyResult<Builder<'_, 'py>> {
@@ -241,13 +252,6 @@ impl Context {
         Children::new(this, children, concurrency, fail_fast, _discreet, _kept)
     }
 
-    /// A variable as the callee would have got it, had it been the node's own.
-    fn _argument(&self, py: Python<'_>, callee: CalleeSpec, name: &str, value: &Kept) -> PyResult<Obj> {
-        let name = Value::key(name.as_bytes());
-        let argument = callee.argument(&name, value.value(py), &self.builder(py)?, &self.run.get().classes);
-        self.hold(argument?)
-    }
-
     fn remember(&self, py: Python<'_>, key: &str, value: Obj) -> PyResult<()> {
         let value = self.freeze(&value).map_err(|refusal| refusal.into_error("the value to remember"))?;
         guard::check_if_stored(self.run.bind(py), self.ticket)?;
@@ -279,29 +283,89 @@ impl Context {
         let bill = PyDict::new(py);
         model.map_or(Ok(()), |model| bill.set_item("model", model))?;
         cost.map_or(Ok(()), |cost| bill.set_item("cost", cost))?;
-        self._add_call(py, input_tokens, output_tokens, bill.into(), none(py))
+        self.spend(py, input_tokens, output_tokens, &bill.into())
     }
 
-    /// `bill` and `sent` are as in `_results/usage.py`.
-    fn _add_call(
+    fn check_budget(&self, py: Python<'_>) -> PyResult<()> {
+        let refusal = self.update(py, |machine, _| machine.check_budget(true))?;
+        refusal.map_or(Ok(()), |message| Err(LoopledgerError::new_err((message,))))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.program)?;
+        visit.call(&self.run)
+    }
+}
+
+/// What the built-in node types ask of the run, beyond what `ctx` offers to every executor.
+#[pyclass(frozen, module = "loopledger._core")]
+pub struct Attempt(Py<Context>);
+
+impl Attempt {
+    fn update<T>(
+        &self,
+        py: Python<'_>,
+        change: impl FnOnce(&mut Machine<PythonHost>, Ticket) -> T,
+    ) -> PyResult<T> {
+        self.0.get().update(py, change)
+    }
+}
+
+#[pymethods]
+impl Attempt {
+    #[new]
+    fn new(ctx: Py<Context>) -> Self {
+        Attempt(ctx)
+    }
+
+    /// A variable as the callee would have got it, had it been the node's own.
+    fn argument(&self, py: Python<'_>, callee: CalleeSpec, name: &str, value: &Kept) -> PyResult<Obj> {
+        let (ctx, name) = (self.0.get(), Value::key(name.as_bytes()));
+        ctx.hold(callee.argument(&name, value.value(py), &ctx.builder(py)?, &ctx.run.get().classes)?)
+    }
+
+    /// Journals a request to a model before it is sent. `bill` and `sent` are as in `_results/usage.py`.
+    fn open_request(&self, py: Python<'_>, bill: Obj, sent: Obj) -> PyResult<()> {
+        let ctx = self.0.get();
+        let (bill, sent) = (ctx.freeze_request(&bill)?, ctx.freeze_request(&sent)?);
+        self.update(py, |machine, ticket| machine.open_request(ticket, &bill, &sent))?;
+        ctx.run.get().commit(py)
+    }
+
+    /// Journals what came of the open request.
+    fn close_request(
         &self,
         py: Python<'_>,
         input_tokens: u32,
         output_tokens: u32,
         bill: Obj,
-        sent: Obj,
     ) -> PyResult<()> {
-        let usage = Usage { input_tokens: input_tokens.into(), output_tokens: output_tokens.into() };
-        let freeze = |part| self.freeze(part).map_err(|refusal| refusal.into_error("the request"));
-        let (bill, sent, key) = (freeze(&bill)?, freeze(&sent)?, self.execution_key(py));
-        Run::update(self.run.bind(py), |machine| machine.add_usage(&key, usage, &bill, &sent))
+        self.0.get().spend(py, input_tokens, output_tokens, &bill)
+    }
+
+    /// The tokens of the last reply stand once it is remembered, although the node goes on.
+    fn accept_tokens(&self, py: Python<'_>) -> PyResult<()> {
+        let ctx = self.0.get();
+        Run::update(ctx.run.bind(py), |machine| machine.accept_draft(ctx.ticket))
+    }
+
+    /// False if the reader has a part of the reply, and can't be told to discard it.
+    fn may_repeat(&self, py: Python<'_>) -> PyResult<bool> {
+        self.update(py, |machine, ticket| machine.may_repeat(ticket))
+    }
+
+    /// The seconds to wait before a request that has failed this often is made again, if it should be.
+    fn retry_delay(&self, py: Python<'_>, error: Bound<'_, PyAny>, failures: u32) -> PyResult<Option<f64>> {
+        let failure = attempt_failure(py, PyErr::from_value(error));
+        let delay = self.update(py, |machine, ticket| machine.retry_within(ticket, failures, &failure))?;
+        Ok(delay.map(|delay| delay.as_secs_f64()))
     }
 
     /// What the same execution remembered in the run that this one reuses.
     #[pyo3(signature = (key, needs_version = false))]
-    fn _earlier(&self, py: Python<'_>, key: &str, needs_version: bool) -> PyResult<Option<Obj>> {
+    fn earlier(&self, py: Python<'_>, key: &str, needs_version: bool) -> PyResult<Option<Obj>> {
         let memo = self.update(py, |machine, ticket| machine.earlier_memo(ticket, key, needs_version, 0))?;
-        memo.map(|memo| self.lend(py, &memo)).transpose()
+        memo.map(|memo| self.0.get().lend(py, &memo)).transpose()
     }
 
     /// What the same execution remembered in the runs from before the one that is reused.
@@ -310,53 +374,42 @@ impl Context {
             let count = machine.reuse.as_ref().map_or(0, |reuse| reuse.older.len());
             (1..=count).filter_map(|run| machine.earlier_memo(ticket, key, false, run)).collect()
         })?;
-        memos.iter().map(|memo| self.lend(py, memo)).collect()
+        memos.iter().map(|memo| self.0.get().lend(py, memo)).collect()
     }
 
-    /// The fingerprint of its variables then, and the memo.
-    fn _recall_regardless(&self, py: Python<'_>, key: &str) -> PyResult<Option<(u64, Obj)>> {
+    /// A memo of an earlier attempt, whatever its variables were, and the fingerprint of those.
+    fn recall_regardless(&self, py: Python<'_>, key: &str) -> PyResult<Option<(u64, Obj)>> {
         let memo = self.update(py, |machine, ticket| machine.recall_regardless(ticket, key))?;
-        memo.map(|(fingerprint, memo)| Ok((fingerprint, self.lend(py, &memo)?))).transpose()
+        memo.map(|(fingerprint, memo)| Ok((fingerprint, self.0.get().lend(py, &memo)?))).transpose()
     }
 
-    fn _adopt_memos(&self, py: Python<'_>, fingerprint: u64) -> PyResult<()> {
+    /// Goes on from the memos that were made for the variables with this fingerprint.
+    fn adopt_memos(&self, py: Python<'_>, fingerprint: u64) -> PyResult<()> {
         self.update(py, |machine, ticket| machine.adopt_memos(ticket, fingerprint))
     }
 
-    /// Its outputs rest on work that was done for other variables or by another version.
-    fn _mark_mixed(&self, py: Python<'_>) -> PyResult<()> {
+    /// Notes that the outputs rest on work that was done for other variables or by another version.
+    fn mark_mixed(&self, py: Python<'_>) -> PyResult<()> {
         self.update(py, |machine, ticket| machine.mark(ticket, Mark::MIXED))
     }
 
     /// Whether this is a replay, in which the call may reach no model or server.
-    fn _is_offline(&self, py: Python<'_>) -> PyResult<bool> {
+    fn is_offline(&self, py: Python<'_>) -> PyResult<bool> {
         self.update(py, |machine, ticket| machine.is_offline(ticket))
     }
 
     /// Ends a replay here.
-    fn _diverge(&self, py: Python<'_>, details: Obj) -> PyResult<()> {
-        let details = self.freeze(&details).map_err(|refusal| refusal.into_error("the request"))?;
+    fn diverge(&self, py: Python<'_>, details: Obj) -> PyResult<()> {
+        let details = self.0.get().freeze_request(&details)?;
         self.update(py, |machine, ticket| machine.diverge(ticket, details))
     }
 
-    fn _children_fell_short(&self, py: Python<'_>) -> PyResult<bool> {
+    /// Whether one of the call's children has ended as `Partial`.
+    fn children_fell_short(&self, py: Python<'_>) -> PyResult<bool> {
         self.update(py, |machine, ticket| machine.children_fell_short(ticket))
     }
 
-    fn check_budget(&self, py: Python<'_>) -> PyResult<()> {
-        let refusal = self.update(py, |machine, _| machine.check_budget(true))?;
-        refusal.map_or(Ok(()), |message| Err(LoopledgerError::new_err((message,))))
-    }
-
-    /// The seconds to wait before a request that has failed this often is made again, if it should be.
-    fn _retry_delay(&self, py: Python<'_>, error: Bound<'_, PyAny>, failures: u32) -> PyResult<Option<f64>> {
-        let failure = attempt_failure(py, PyErr::from_value(error));
-        let delay = self.update(py, |machine, ticket| machine.retry_within(ticket, failures, &failure))?;
-        Ok(delay.map(|delay| delay.as_secs_f64()))
-    }
-
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.program)?;
-        visit.call(&self.run)
+        visit.call(&self.0)
     }
 }

@@ -294,7 +294,7 @@ impl Run {
         let py = taken.py();
         let mut engine = self.lock(py)?;
         let machine = &mut engine.machine;
-        let events = machine.stream.as_mut().and_then(|stream| stream.take_copies());
+        let events = machine.take_copies();
         if events.is_some() {
             machine.journal.ask_for_commit();
         }

@@ -27,7 +27,7 @@ use std::sync::atomic::AtomicBool;
 
 pub use alarms::{fire_alarms, forget_parents_runs};
 pub use children::Children;
-pub use context::{Context, frame_of};
+pub use context::{Attempt, Context, frame_of};
 pub use event::{Event, EventReader};
 pub use files::{Call, current_calls, listen_for_files};
 use loopledger_core::run::{Host, Machine, Now, Stream, Ticket};

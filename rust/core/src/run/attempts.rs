@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::calls::Phase;
 use super::ending::{Cause, Failure};
+use super::events::Audience;
 use super::{
     Action, Effect, EventKind, Host, Lane, Machine, Replies, Request, Retry, Status, Ticket, Worker,
 };
@@ -207,7 +208,10 @@ impl<H: Host> Machine<H> {
     pub(super) fn fail_attempt(&mut self, slot: usize, mut failure: Box<AttemptFailure<H>>) {
         let (policy, call) = (self.policy(slot), &self.calls[slot]);
         let (frame, node, attempt) = (call.frame, call.node, call.attempt);
-        let may_retry = failure.is_retryable && policy.retry.allows(attempt) && !self.must_fail;
+        let may_retry = failure.is_retryable
+            && policy.retry.allows(attempt)
+            && !self.must_fail
+            && self.may_repeat(self.ticket(slot));
         if may_retry && self.frames[frame].failure.is_none() {
             self.retry(slot, &failure);
         } else if policy.continues && !may_retry && !self.must_fail {
@@ -252,12 +256,7 @@ impl<H: Host> Machine<H> {
     ) -> Duration {
         let jitter = fingerprint(&self.new_token().to_le_bytes(), self.jitter_seed);
         let delay = retry.delay(failures, failure.retry_after, jitter);
-        let data = Value::map(vec![
-            (Value::key(b"error"), Value::text(failure.message.as_bytes())),
-            (Value::key(b"delay_ms"), Value::Int(delay.as_millis() as i64)),
-        ]);
-        let call = &self.calls[slot];
-        self.announce(EventKind::Retry, call.frame, call.node, call.attempt, Some(&data));
+        self.announce_retry(slot, &failure.message, delay.as_millis() as i64, Audience::All);
         delay
     }
 }

@@ -1,10 +1,14 @@
 //! Events, and the bounded buffer between a run and its reader.
 
+use rustc_hash::FxHashMap;
 use strum::{EnumCount, EnumString, IntoStaticStr, VariantNames};
 
-use super::{Effect, Host, Machine};
-use crate::journal::write_event;
+use super::{Effect, Host, Machine, Ticket, execution_key};
+use crate::journal::{Fact, write_event};
 use crate::value::{Leaf, Value};
+
+/// The memo in which an execution keeps [`Draft::stored`], for the process that resumes it.
+const DRAFT_MEMO: &str = "characters streamed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumString, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "snake_case")]
@@ -44,6 +48,20 @@ pub struct Stream<L> {
     reader_is_waiting: bool,
     /// Of every kind, for a store that keeps the run's events.
     copies: Option<Copies>,
+    /// By execution.
+    drafts: FxHashMap<String, Draft>,
+}
+
+/// How many characters of a reply have been sent as tokens, and must be discarded if it is asked for again.
+#[derive(Default)]
+struct Draft {
+    read: usize,
+    /// More than `read` if an earlier process had sent some.
+    stored: usize,
+    /// What the journal has as `stored`.
+    noted: usize,
+    /// The reply is whole, and stands as soon as it is remembered.
+    is_accepted: bool,
 }
 
 #[derive(Default)]
@@ -54,8 +72,14 @@ pub struct Copies {
 
 impl<L> Default for Stream<L> {
     fn default() -> Self {
-        let wanted = [false; EventKind::COUNT];
-        Stream { wanted, events: Vec::new(), limit: usize::MAX, reader_is_waiting: false, copies: None }
+        Stream {
+            wanted: [false; EventKind::COUNT],
+            events: Vec::new(),
+            limit: usize::MAX,
+            reader_is_waiting: false,
+            copies: None,
+            drafts: FxHashMap::default(),
+        }
     }
 }
 
@@ -67,11 +91,6 @@ impl<L> Stream<L> {
 
     pub fn keep_copies(&mut self) {
         self.copies.get_or_insert_default();
-    }
-
-    /// They belong in the same commit as the facts so far.
-    pub fn take_copies(&mut self) -> Option<Copies> {
-        self.copies.as_mut().filter(|copies| copies.count > 0).map(std::mem::take)
     }
 
     /// The unread events. If there are none, the next gives an [`Effect::WakeReader`].
@@ -99,6 +118,90 @@ pub(super) enum Audience {
 }
 
 impl<H: Host> Machine<H> {
+    /// The events for the store. They belong in the same commit as the facts so far.
+    pub fn take_copies(&mut self) -> Option<Copies> {
+        let stream = self.stream.as_deref_mut()?;
+        let copies = stream.copies.as_mut()?;
+        for (key, draft) in stream.drafts.iter_mut().filter(|(_, draft)| draft.noted != draft.stored) {
+            draft.noted = draft.stored;
+            let value = &Value::Int(draft.stored as i64);
+            self.journal.note(&Fact::Memo { name: DRAFT_MEMO, fingerprint: 0, value }, key);
+        }
+        (copies.count > 0).then(|| std::mem::take(copies))
+    }
+
+    fn draft(&mut self, slot: usize) -> Option<&mut Draft> {
+        self.stream.as_ref().filter(|stream| !stream.drafts.is_empty())?;
+        let key = self.execution_key(self.ticket(slot));
+        self.stream.as_mut()?.drafts.get_mut(&key)
+    }
+
+    /// Call before a request to a model. Readers that have a part of its reply already are told to discard that.
+    pub(super) fn begin_draft(&mut self, ticket: Ticket) {
+        let Some(stream) = &self.stream else { return };
+        let key = self.execution_key(ticket);
+        if !stream.drafts.contains_key(&key) {
+            let noted = stream.copies.is_some().then(|| self.journal.recall(&key, DRAFT_MEMO, 0)).flatten();
+            let stored = noted.and_then(|count| count.as_int()).unwrap_or(0) as usize;
+            let draft = Draft { stored, noted: stored, ..Draft::default() };
+            self.stream.get_or_insert_default().drafts.insert(key, draft);
+        }
+        if let Some(&mut Draft { read, stored: 1.., .. }) = self.draft(ticket.slot) {
+            let audience = if read > 0 { Audience::All } else { Audience::Store };
+            self.announce_retry(ticket.slot, "the reply was cut off", 0, audience);
+        }
+    }
+
+    pub(super) fn extend_draft(&mut self, slot: usize, token: &Value<H::Leaf>) {
+        if let Some(draft) = self.draft(slot) {
+            let characters = token.to_lossy_string().chars().count();
+            (draft.read, draft.stored) = (draft.read + characters, draft.stored + characters);
+        }
+    }
+
+    /// The reply will not be asked for again once the attempt has remembered it. The ticket may be stale.
+    pub fn accept_draft(&mut self, ticket: Ticket) {
+        if let Some(draft) = self.is_current(ticket).then(|| self.draft(ticket.slot)).flatten() {
+            draft.is_accepted = true;
+        }
+    }
+
+    /// Call with each memo, so that no commit has an accepted reply without this, or this without the reply.
+    pub(super) fn settle_draft(&mut self, slot: usize) {
+        if let Some(draft) = self.draft(slot).filter(|draft| draft.is_accepted) {
+            *draft = Draft { noted: draft.noted, ..Draft::default() };
+        }
+    }
+
+    /// False if the reader has a part of the call's reply, and takes no `retry` event that would say so.
+    pub fn may_repeat(&mut self, ticket: Ticket) -> bool {
+        let wanted = |kind| self.stream.as_ref().is_some_and(|stream| stream.wanted[kind as usize]);
+        let is_deaf = wanted(EventKind::Token) && !wanted(EventKind::Retry);
+        !(is_deaf && self.draft(ticket.slot).is_some_and(|draft| draft.read > 0))
+    }
+
+    /// Tells of a retry, and how many characters to discard.
+    pub(super) fn announce_retry(&mut self, slot: usize, error: &str, delay_ms: i64, audience: Audience) {
+        let is_told = self.may_repeat(self.ticket(slot));
+        let (read, stored) = self.draft(slot).filter(|_| is_told).map_or((0, 0), |draft| {
+            let counts = (draft.read, draft.stored);
+            *draft = Draft { noted: draft.noted, ..Draft::default() };
+            counts
+        });
+        let call = &self.calls[slot];
+        let (frame, node, attempt) = (call.frame, call.node, call.attempt);
+        for (to, discard) in [(Audience::Reader, read), (Audience::Store, stored)] {
+            if self.stream.is_some() && (audience == to || audience == Audience::All) {
+                let data = Value::map(vec![
+                    (Value::key(b"error"), Value::text(error.as_bytes())),
+                    (Value::key(b"delay_ms"), Value::Int(delay_ms)),
+                    (Value::key(b"discard"), Value::Int(discard as i64)),
+                ]);
+                self.push_event(EventKind::Retry, frame, node, attempt, Some(&data), to);
+            }
+        }
+    }
+
     #[inline]
     pub fn is_stream_full(&self) -> bool {
         self.stream.as_ref().is_some_and(|stream| stream.room() == 0 && self.ending.is_none())
@@ -141,6 +244,12 @@ impl<H: Host> Machine<H> {
         audience: Audience,
     ) {
         let Some(stream) = self.stream.as_deref_mut() else { return };
+        if kind == EventKind::Finished && !stream.drafts.is_empty() {
+            let frame = &self.frames[frame];
+            let (id, index) =
+                (&frame.program.plan.nodes[node].id, frame.frame.ledger.history(node).len() - 1);
+            stream.drafts.remove(&execution_key(frame.key(), id, index));
+        }
         let is_read = stream.wanted[kind as usize] && audience != Audience::Store;
         let copies = stream.copies.as_mut().filter(|_| audience != Audience::Reader);
         if !is_read && copies.is_none() {

@@ -28,7 +28,13 @@ impl<H: Host> Machine<H> {
         call.holdings().has_emitted = true;
         let (frame, node, attempt, may_block) =
             (call.frame, call.node, call.attempt, call.phase.is_on_thread());
-        if stand_in.is_some() {
+        if kind == EventKind::Token {
+            self.extend_draft(ticket.slot, data);
+        }
+        if kind == EventKind::Retry {
+            let error = data.get(&Value::key(b"error")).map(Value::to_lossy_string).unwrap_or_default();
+            self.announce_retry(ticket.slot, &error, 0, Audience::All);
+        } else if stand_in.is_some() {
             self.push_event(kind, frame, node, attempt, Some(data), Audience::Reader);
             self.push_event(kind, frame, node, attempt, stand_in, Audience::Store);
         } else {
@@ -46,6 +52,7 @@ impl<H: Host> Machine<H> {
 
     pub fn remember(&mut self, ticket: Ticket, name: &str, value: &Value<H::Leaf>) {
         self.leave_marks(ticket);
+        self.settle_draft(ticket.slot);
         let memo = Fact::Memo { name, fingerprint: self.fingerprint_variables(ticket), value };
         self.journal.note(&memo, &self.execution_key(ticket));
         self.calls[ticket.slot].holdings().awaits_commit = true;
@@ -84,14 +91,16 @@ impl<H: Host> Machine<H> {
         self.journal.fingerprint("", values.iter())
     }
 
+    /// Notes a request to a model before it is sent, so that the journal has it if no reply ever comes.
+    pub fn open_request(&mut self, ticket: Ticket, bill: &Value<H::Leaf>, sent: &Value<H::Leaf>) {
+        self.begin_draft(ticket);
+        self.journal.note_usage(&self.execution_key(ticket), Usage::default(), bill, sent);
+        self.calls[ticket.slot].holdings().awaits_commit = true;
+    }
+
     /// Tokens count even if the call has been given up, since they were paid for.
-    pub fn add_usage(
-        &mut self,
-        execution_key: &str,
-        usage: Usage,
-        bill: &Value<H::Leaf>,
-        sent: &Value<H::Leaf>,
-    ) {
+    pub fn add_usage(&mut self, execution_key: &str, usage: Usage, bill: &Value<H::Leaf>) {
+        let sent = &Value::Null;
         if self.ending.is_none() {
             self.journal.note_usage(execution_key, usage, bill, sent);
             self.check_budget(false);
