@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ._core import Kept
+from ._driving import blocking_context
 from ._errors import InputError
 from ._results import (
     FINISHED,
@@ -17,8 +18,9 @@ from ._results import (
     differences,
     recorded,
 )
+from ._runs import Position, Replay, RunRequest, make_job
 from ._views.changes import changed_fields, changed_parts
-from ._workflow import Workflow
+from ._workflow import Workflow, compiled_of
 
 _ANOTHER_WAY = "the run takes another way"
 _AFTER_ALL = 2**64
@@ -45,10 +47,13 @@ def replay(
     earlier = recorded(recording, "recording")
     if not contents_of(earlier).header.starts or contents_of(earlier).header.starts[0][0] > 0:
         raise InputError("this run began in format 1, which noted too little to replay it. Record it again")
-    job = workflow._jobs.replaying(earlier, live, deps)
+    request = RunRequest(blocking_context(), deps=deps, replay=Replay(earlier, live))
+    job = make_job(compiled_of(workflow), request)
     result = job.drive(False)
     first = min(
-        _departures(workflow, earlier, result, job.run.halts()), key=lambda each: each[:2], default=None
+        _departures(workflow, earlier, result, job.run.report.halts()),
+        key=lambda each: each[:2],
+        default=None,
     )
     if first is None:
         return result
@@ -62,7 +67,7 @@ def _departures(
 ) -> Iterator[_Departure]:
     then, now = Steps(earlier), Steps(result)
     is_finished = earlier.status in FINISHED
-    unfinished = () if is_finished else workflow._jobs.due_in(earlier)
+    unfinished = () if is_finished else Position(compiled_of(workflow), contents_of(earlier)).due()
     was_cut_short = False
     for key, number, given in halts:
         request = given.fields().get("@request")

@@ -8,15 +8,16 @@ from __future__ import annotations
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._core import Context, frame_of
 from ._errors import DefinitionError
 from ._executors import Callee
-from ._per_run import give_belongings, run_local
+from ._per_run import Belongings, run_local
 from ._results import WENT_WELL, Result
+from ._runs import Hook, Job
 
 try:
     from opentelemetry import context as otel_context
@@ -26,12 +27,9 @@ except ImportError as error:
         "`tracing` needs the package opentelemetry-api: install the extra `tracing`"
     ) from error
 
-if TYPE_CHECKING:
-    from ._runs import Job
-
 
 def tracer_of(provider: Any) -> trace.Tracer:
-    """`provider` is a tracer provider, or True for the global one."""
+    """Returns loopledger's tracer. `provider` is a tracer provider, or True for the global one."""
     return trace.get_tracer("loopledger", tracer_provider=None if provider is True else provider)
 
 
@@ -65,31 +63,20 @@ class FrameSpan:
 
 
 def frame_spans() -> dict[str, FrameSpan]:
-    """Those of the current run, by frame."""
+    """Returns the spans of the current run's child frames, by the frame's key."""
     return run_local(FrameSpan, dict)
 
 
 class Tracing:
+    """Puts spans around one workflow's runs and calls."""
+
     def __init__(self, provider: Any) -> None:
         self._tracer = tracer_of(provider)
         # By run and execution: the spans of the calls that are open, which child frames' steps belong to.
         self._open: dict[str, trace.Span] = {}
 
-    def around_run(self, job: Job) -> None:
-        give_belongings(job)
-        attributes = {"loopledger.workflow": job.compiled.name, "loopledger.run_id": job.run.id}
-        span = job.context.run(self._tracer.start_span, f"run {job.compiled.name}", attributes=attributes)
-        job.context.run(lambda: otel_context.attach(trace.set_span_in_context(span)))
-
-        def end(result: Result, raised: BaseException | None) -> None:
-            # Under `gen_ai` they would be counted twice, since each model call has its own.
-            usage = {f"loopledger.usage.{name}": count for name, count in job.run.progress()["usage"].items()}
-            span.set_attributes({"loopledger.status": result.status.value, **usage})
-            if raised or result.status not in WENT_WELL:
-                span.set_status(trace.StatusCode.ERROR, repr(raised) if raised else result.error)
-            span.end()
-
-        job.observers += (end,)
+    def hooks(self) -> list[Callable[[], Hook]]:
+        return [Belongings, partial(_RunSpan, self._tracer)]
 
     def around_calls(self, callee: Callee) -> Callee:
         def call(ctx: Context, /, **variables: Any) -> Any:
@@ -101,6 +88,27 @@ class Tracing:
                 return span.go_on(span.generating(outcome)) if inspect.isgenerator(outcome) else outcome
 
         return callee._replace(function=call, wants_context=True, context_is_first=True, positional=())
+
+
+class _RunSpan(Hook):
+    """The span around a run."""
+
+    def __init__(self, tracer: trace.Tracer) -> None:
+        self._tracer = tracer
+
+    def begin(self, job: Job) -> None:
+        name = job.compiled.name
+        attributes = {"loopledger.workflow": name, "loopledger.run_id": job.run.id}
+        self._span = job.context.run(self._tracer.start_span, f"run {name}", attributes=attributes)
+        job.context.run(lambda: otel_context.attach(trace.set_span_in_context(self._span)))
+
+    def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
+        # Under `gen_ai` the tokens would be counted twice, since each model call has its own.
+        usage = {f"loopledger.usage.{name}": n for name, n in job.run.report.progress()["usage"].items()}
+        self._span.set_attributes({"loopledger.status": result.status.value, **usage})
+        if raised or result.status not in WENT_WELL:
+            self._span.set_status(trace.StatusCode.ERROR, repr(raised) if raised else result.error)
+        self._span.end()
 
 
 class _CallSpan:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 from ._driving import asyncio_part, blocking_context
 from ._errors import GraphChanged, InputError, LoopledgerError, ResumeError, RunCalledOff, StoreError
 from ._results import RunHeader, StoredContents, contents_of, graph_changes
-from ._runs import Job, Where
+from ._runs import Job, Resume, RunRequest, Where, make_job, obstacles_to, queue_of
 from ._stores import Damaged, Found, Queue, RunInfo, StoredRun, Writer, open_store
 from ._workflow import Workflow
 
@@ -78,7 +78,9 @@ class Worker:
             )
         self._workflows, self._deps = _by_fit(workflows), deps
         if deps is not None:
-            self._workflows |= {each._jobs.fit(has_deps=True): each for each in self._workflows.values()}
+            self._workflows |= {
+                queue_of(each._compiled, has_deps=True): each for each in self._workflows.values()
+            }
         self._store = open_store(store, connect=False)
         self._concurrency, self._max_recoveries = concurrency, max_recoveries
         self._upgrade = upgrade
@@ -131,7 +133,7 @@ class Worker:
 
     def _open_queue(self) -> Queue:
         for workflow in self._workflows.values():
-            workflow._jobs.check_settings()
+            workflow._compiled.check_settings()
         return self._store._queue(self._workflows)
 
     def _start(self, queue: Queue, loop: asyncio.AbstractEventLoop, context: Context) -> None:
@@ -215,7 +217,7 @@ class Worker:
                 return workflow
         why = f"the workflow's graph has changed since the run began: {changes}"
         for workflow in dict.fromkeys(named) if self._upgrade else ():
-            if not (obstacles := workflow._jobs.obstacles(stored)):
+            if not (obstacles := obstacles_to(workflow._compiled, StoredContents(stored))):
                 return workflow
             why = f"it can't be upgraded: {'; '.join(obstacles)}"
         raise GraphChanged(why if named else "no workflow has its name")
@@ -241,10 +243,18 @@ class Worker:
 
     def _prepare(self, writer: Writer, stored: StoredRun) -> None:
         workflow = self._workflow_for(stored)
-        job = workflow._jobs.taken(
-            self._store, writer, stored, self._context.copy(), self._deps_for(stored), self._upgrade
+        resume, terms = Resume(stored.run_id, upgrade=self._upgrade, taken=(writer, stored)), stored.terms
+        request = RunRequest(
+            self._context.copy(),
+            resume=resume,
+            store=self._store,
+            timeout=terms.timeout,
+            token_budget=terms.token_budget,
+            tags=terms.tags,
+            deps=self._deps_for(stored),
         )
-        counter = job.run.counter
+        job = make_job(workflow._compiled, request)
+        counter = job.run.report.counter
         interruptions = writer.interruptions(counter)
         if interruptions >= self._max_recoveries:
             raise LoopledgerError(
@@ -266,7 +276,9 @@ class Worker:
 
     def _try_suspects(self) -> None:
         """Each is alone in the process until it has made a step, so that it takes no others with it."""
-        if (alone := self._alone) and (alone.job not in self._jobs or alone.job.run.counter > alone.counter):
+        if (alone := self._alone) and (
+            alone.job not in self._jobs or alone.job.run.report.counter > alone.counter
+        ):
             self._alone = None
         if self._alone or not self._suspects:
             return
@@ -341,7 +353,7 @@ def _by_fit(workflows: Workflow | Iterable[Workflow]) -> dict[tuple[str, int], W
         raise InputError("`workflows` must be a loaded workflow, or a list of one or more")
     by_fit: dict[tuple[str, int], Workflow] = {}
     for workflow in given:
-        if by_fit.setdefault(workflow._jobs.fit(), workflow) is not workflow:
+        if by_fit.setdefault(queue_of(workflow._compiled), workflow) is not workflow:
             raise InputError(
                 f"two workflows are named `{workflow.name}` and have the same graph, so a run would fit both"
             )

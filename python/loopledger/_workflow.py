@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextvars import copy_context
-from functools import cached_property, partial
+from contextvars import Context, copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
-from ._compile import LoadOptions, Options, compile_workflow
+from ._compile import Compiled, LoadOptions, Options, compile_workflow
 from ._definition import Source, whole_number
-from ._driving import MAX_THREADS, blocking_context
+from ._driving import MAX_THREADS, asyncio_part, blocking_context
+from ._errors import InputError
 from ._executors import Executors
-from ._results.result import Result
-from ._runs.bare import arun_bare, run_bare
-from ._runs.options import (
-    RESUME_OPTIONS,
+from ._results import Journals, Result
+from ._runs import (
     RUN_OPTIONS,
+    AsyncStream,
     Origin,
     ResumeOptions,
     RunOptions,
+    RunRequest,
+    Stream,
     Where,
+    amake_job,
+    arun_bare,
     check_options,
     check_tags_are_kept,
-    store_in,
+    make_job,
+    obstacles_of,
+    queue_of,
+    queued_run,
+    resume_request,
+    run_bare,
+    run_request,
+    store_at,
 )
 from ._types import CodecPairs, Deps
 
@@ -32,8 +43,6 @@ if TYPE_CHECKING:
 
     from ._agent import Agent
     from ._batch import Batch
-    from ._runs.jobs import Jobs
-    from ._runs.streams import AsyncStream, Stream
 
 
 def load(path: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> Workflow:
@@ -89,10 +98,7 @@ class Workflow(Generic[Deps]):
             from ._tracing import Tracing
 
             spans = Tracing(tracing)
-        decorate = spans.around_calls if spans else None
-        self._compiled = compile_workflow(self._source, executors, options, decorate)
-        if spans:
-            self._compiled.preparations.append(spans.around_run)
+        self._compiled = compile_workflow(self._source, executors, options, spans)
         self._definition = self._compiled.definition
 
     @property
@@ -103,7 +109,7 @@ class Workflow(Generic[Deps]):
         """Runs to the end or to a pause. With `check`, any other ending raises `RunFailed`."""
         compiled = self._compiled
         if options or not compiled.is_bare:
-            return self._jobs.new(input, blocking_context(), options).drive(check)
+            return make_job(compiled, run_request(blocking_context(), input, options)).drive(check)
         return run_bare(compiled, input, check)
 
     async def arun(
@@ -112,20 +118,36 @@ class Workflow(Generic[Deps]):
         compiled = self._compiled
         if not options and compiled.is_bare:
             return await arun_bare(compiled, input, check)
-        if options.get("reuse") is not None:
-            return await (await self._jobs.areusing(input, copy_context(), options)).adrive(check)
-        return await self._jobs.new(input, copy_context(), options).adrive(check)
+        job = await amake_job(compiled, run_request(copy_context(), input, options))
+        return await job.adrive(check)
 
     def start(self, input: Any = None, **options: Unpack[RunOptions[Deps]]) -> str:
         """Checks the input, stores the run as `Queued` for a `Worker`, and returns its id."""
-        return self._jobs.starting(input, options)()
+        request, store = self._to_start(input, options)
+        return store._enqueue(queued_run(self._compiled, request))
 
     async def astart(self, input: Any = None, **options: Unpack[RunOptions[Deps]]) -> str:
-        from ._driving.tasks import on_store_thread
+        """`start` for a task."""
+        request, store = self._to_start(input, options)
+        # The input is read before the first `await`, unless a run to reuse must come from the store.
+        new = queued_run(self._compiled, request) if request.reuse is None else None
+        run_id: str = await asyncio_part().on_store_thread(
+            lambda: store._enqueue(new or queued_run(self._compiled, request))
+        )
+        return run_id
 
-        if options.get("reuse") is not None:  # it may have to be read from the store
-            return await on_store_thread(lambda: self._jobs.starting(input, options)())
-        return await on_store_thread(self._jobs.starting(input, options))
+    def _to_start(self, input: Any, options: RunOptions[Deps]) -> tuple[RunRequest, Journals]:
+        if options.get("store") is None:
+            check_options(options, RUN_OPTIONS)
+            raise InputError("`start` needs the `store` from which a worker will take the run")
+        request = run_request(Context(), input, options)
+        if request.deps is not None:
+            raise InputError(
+                "`start` takes no `deps`, since they are never stored. Give them to the `Worker`"
+            )
+        queue_of(self._compiled)
+        assert request.store
+        return request, request.store
 
     def resume(
         self,
@@ -136,7 +158,9 @@ class Workflow(Generic[Deps]):
         **options: Unpack[ResumeOptions[Deps]],
     ) -> Result:
         """Goes on from a checkpoint or, with `store`, from a run's id. `answer` is for one pause."""
-        return self._jobs.resumed(checkpoint, answer, blocking_context(), options).drive(check)
+        return make_job(
+            self._compiled, resume_request(blocking_context(), checkpoint, answer, options)
+        ).drive(check)
 
     async def aresume(
         self,
@@ -146,14 +170,12 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[ResumeOptions[Deps]],
     ) -> Result:
-        job = await self._jobs.aresumed(checkpoint, answer, copy_context(), options)
+        job = await amake_job(self._compiled, resume_request(copy_context(), checkpoint, answer, options))
         return await job.adrive(check)
 
     def obstacles(self, run: Origin, *, store: Where = None, restart: Collection[str] = ()) -> list[str]:
         """Why `resume(run, upgrade=True)` would be refused; empty if it would not. Nothing runs."""
-        from ._runs.resuming import obstacles_of
-
-        return obstacles_of(self._compiled, run, store_in({"store": store}), restart)
+        return obstacles_of(self._compiled, run, store_at(store), restart)
 
     def stream(
         self,
@@ -164,10 +186,8 @@ class Workflow(Generic[Deps]):
         **options: Unpack[RunOptions[Deps]],
     ) -> Stream:
         """The run's events, or only those of some `kinds`, and then its `result`."""
-        from ._runs.streams import Stream
-
-        check_options(options, RUN_OPTIONS)
-        return Stream(partial(self._jobs.new, input, blocking_context(), options), kinds, check)
+        request = run_request(blocking_context(), input, options)
+        return Stream(partial(make_job, self._compiled, request), kinds, check)
 
     def astream(
         self,
@@ -177,11 +197,9 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[RunOptions[Deps]],
     ) -> AsyncStream:
-        from ._runs.streams import AsyncStream
-
-        check_options(options, RUN_OPTIONS)
-        make_job = self._jobs.new if options.get("reuse") is None else self._jobs.areusing
-        return AsyncStream(partial(make_job, input, copy_context(), options), kinds, check)
+        """`stream` for a task."""
+        request = run_request(copy_context(), input, options)
+        return AsyncStream(partial(amake_job, self._compiled, request), kinds, check)
 
     def stream_resume(
         self,
@@ -192,12 +210,9 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[ResumeOptions[Deps]],
     ) -> Stream:
-        from ._runs.streams import Stream
-
-        check_options(options, RESUME_OPTIONS)
-        return Stream(
-            partial(self._jobs.resumed, checkpoint, answer, blocking_context(), options), kinds, check
-        )
+        """Resumes a run as `resume` does, and gives its events as `stream` does."""
+        request = resume_request(blocking_context(), checkpoint, answer, options)
+        return Stream(partial(make_job, self._compiled, request), kinds, check)
 
     def astream_resume(
         self,
@@ -208,12 +223,9 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[ResumeOptions[Deps]],
     ) -> AsyncStream:
-        from ._runs.streams import AsyncStream
-
-        check_options(options, RESUME_OPTIONS)
-        return AsyncStream(
-            partial(self._jobs.aresumed, checkpoint, answer, copy_context(), options), kinds, check
-        )
+        """`stream_resume` for a task."""
+        request = resume_request(copy_context(), checkpoint, answer, options)
+        return AsyncStream(partial(amake_job, self._compiled, request), kinds, check)
 
     def map(
         self,
@@ -235,7 +247,7 @@ class Workflow(Generic[Deps]):
 
         limits: dict[str, Any] = {"timeout": timeout, "token_budget": token_budget, "tags": tags}
         check_options(limits, RUN_OPTIONS)
-        check_tags_are_kept(limits, store)
+        check_tags_are_kept(tags, store)
         return map_inputs(
             self,
             inputs,
@@ -264,30 +276,19 @@ class Workflow(Generic[Deps]):
         return diagram(self._definition)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (*self._to_load(), self._launch, self._compiled.versions_now().code.assignments)
+        return _unpickle, (*self._to_load(), self._compiled.versions.now().code.assignments)
 
     def _to_load(self) -> tuple[Source, dict[str, Any]]:
         """Its definition, and the options that load it again."""
         return self._source, {**self._compiled.options._asdict(), "executors": self._compiled.roster.used()}
 
-    @property
-    def _launch(self) -> Any:
-        return self._compiled.launch
 
-    @_launch.setter
-    def _launch(self, launch: Any) -> None:
-        self._compiled.launch = launch
-
-    @cached_property
-    def _jobs(self) -> Jobs:
-        """A plain `run` needs none, and so is spared the import of all that stores and resumes."""
-        from ._runs.jobs import Jobs
-
-        return Jobs(self._compiled)
+def compiled_of(workflow: Workflow) -> Compiled:
+    """Returns what a workflow was compiled to, for the parts of the package that stand on the kernel."""
+    return workflow._compiled
 
 
-def _unpickle(source: Source, options: LoadOptions, launch: Any, assignments: Mapping[str, str]) -> Workflow:
+def _unpickle(source: Source, options: LoadOptions, assignments: Mapping[str, str]) -> Workflow:
     workflow = Workflow(source, **options)
-    workflow._launch = launch
-    workflow._compiled.assignments = assignments
+    workflow._compiled.versions.assignments = assignments
     return workflow

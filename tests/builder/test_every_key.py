@@ -160,4 +160,4 @@ def test_the_yaml_of_all_that_loads_to_the_same_workflow():
     built, loaded = graph.build(), from_yaml(graph)
     assert built._definition == loaded._definition
     assert versions(built) == versions(loaded)
-    assert built._compiled.graph_digest == loaded._compiled.graph_digest
+    assert built._compiled.versions.wiring.digest == loaded._compiled.versions.wiring.digest

@@ -151,34 +151,6 @@ def test_a_ctrl_c_between_runs_stops_none_and_a_programs_handler_keeps_its_own()
     assert heard == ["once"]
 
 
-def test_a_ctrl_c_while_the_first_arun_imports_its_job_stops_the_run():
-    code = """
-import asyncio, signal, sys, threading, loopledger
-signal.signal(signal.SIGINT, signal.default_int_handler)
-contexts, has_begun, may_return = [], threading.Event(), threading.Event()
-
-def step(ctx):
-    contexts.append(ctx)
-    has_begun.set()
-    may_return.wait()
-
-class Press:
-    def find_spec(self, name, path=None, target=None):
-        if name == "loopledger._runs.job":
-            has_begun.wait()
-            signal.raise_signal(signal.SIGINT)
-
-workflow = loopledger.loads("nodes: [{id: a, type: step}]", executors=[step])
-sys.meta_path.insert(0, Press())
-try:
-    asyncio.new_event_loop().run_until_complete(workflow.arun())
-except KeyboardInterrupt:
-    print(contexts[0].cancelled)
-may_return.set()
-"""
-    assert python(code).stdout == "True\n"
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="faulthandler can't register there")
 def test_a_run_leaves_a_handler_of_sigint_that_was_set_from_c():
     code = """

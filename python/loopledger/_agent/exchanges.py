@@ -142,5 +142,4 @@ def _nodes_in_chat(workflow: Workflow, graph: str) -> dict[str, Any]:
 
 
 def _children(workflow: Workflow, graph: str, id: str) -> Iterable[str]:
-    built = workflow._compiled.built
-    return built[graph, id].children if (graph, id) in built else ()
+    return workflow._compiled.children.get((graph, id), ())

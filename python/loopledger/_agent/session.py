@@ -16,13 +16,14 @@ from .._runs import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
     AsyncStream,
+    Hook,
     Job,
     ResumeOptions,
     RunOptions,
     Stream,
     Where,
     check_options,
-    made_elsewhere,
+    made_on_thread,
 )
 from .._workflow import Workflow
 from .chat import Chat, is_users
@@ -34,6 +35,14 @@ if TYPE_CHECKING:
     from .stored import Hold, StoredChat
 
 Begin = Callable[[TurnUnderWay], Job]
+
+
+class _TurnEnd(Hook):
+    def __init__(self, end: Callable[[Result, BaseException | None], None], blocks: bool) -> None:
+        self._end, self.blocks = end, blocks
+
+    def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
+        self._end(result, raised)
 
 
 class Agent:
@@ -166,7 +175,7 @@ class Session:
         make = partial(self._next_job, begin, context, options)
         if not (self._place or (self._chat and self._chat.waiting) or options.get("reuse")):
             return make()
-        while (job := await made_elsewhere(make, options.get("timeout"))) is self._earlier_job:
+        while (job := await made_on_thread(make, options.get("timeout"))) is self._earlier_job:
             await job.adrive(False)
         return job
 
@@ -191,10 +200,8 @@ class Session:
             job = begin(turn)
             undo.pop_all()
         job.is_patient, self._earlier_job = True, job if turn.comes_first else None
-        if hold:
-            job.conclude = partial(self._end_stored_turn, turn, hold)
-        else:
-            job.observers += (partial(self._end_turn, turn),)
+        end = partial(self._end_stored_turn, turn, hold) if hold else partial(self._end_turn, turn)
+        job.add_hook(_TurnEnd(end, blocks=hold is not None))
         return job
 
     def _end_turn(self, turn: TurnUnderWay, result: Result, raised: BaseException | None) -> None:

@@ -12,6 +12,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from contextvars import Context
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from .._results import (
     contents_of,
     stored_result,
 )
-from .._runs import Where, checked_tags, store_paused
+from .._runs import RunRequest, Where, checked_tags, queued_run, store_paused
 from .._stores import CHAT_TAG, TURN_TAG, WORKFLOW_PREFIX, RunMissing, RunTaken, StoredRun, Writer, open_store
 from .._workflow import Workflow
 from .chat import Chat, Waiting
@@ -112,7 +113,9 @@ class StoredChat:
         if self.store._status_of(self.id, self._turns.name):
             with suppress(RunMissing):  # another process has just deleted it
                 return self.store._take_over(self.id)
-        new = self._turns._jobs.new_run(None, {"run_id": self.id, "tags": self.tags}, self.store)
+        new = queued_run(
+            self._turns._compiled, RunRequest(Context(), store=self.store, run_id=self.id, tags=self.tags)
+        )
         # Without an input of its own, it has its history as `input.messages`.
         return self.store._begin(new._replace(facts=b"")), None
 

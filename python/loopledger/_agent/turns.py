@@ -10,9 +10,10 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from .._core import keep
+from .._definition import whole_number
 from .._errors import AnswerRefused, InputError, ResumeError, RunCalledOff, RunMovedOn
-from .._results import WENT_WELL, Checkpoint, History, Result, Status, contents_of
-from .._runs import Job
+from .._results import WENT_WELL, Checkpoint, History, Result, Status, Terms, contents_of
+from .._runs import Job, make_job, resume_request, run_request
 from .._workflow import Workflow
 from .chat import Chat, Waiting
 from .lookup import checkpoint_of, result_of, stored_of
@@ -101,7 +102,8 @@ class TurnUnderWay:
                 self.chat = hold.save(self.chat)
             options = options | hold.options_of_new_run()
         messages = [*self.chat.messages, *self.chat.undecided(), {"role": "user", "content": message}]
-        job = self._workflow._jobs.new({"message": message, "messages": messages}, self._context, options)
+        request = run_request(self._context, {"message": message, "messages": messages}, options)
+        job = make_job(self._workflow._compiled, request)
         self._share_history(job, len(self.chat.messages))
         return job
 
@@ -113,7 +115,7 @@ class TurnUnderWay:
             job.recorder.history = self._hold.history(self.chat.messages)
             return
         # As the run has them: the class of the input may have made them objects.
-        given = job.run.input.fields().get("messages")
+        given = job.run.report.input().fields().get("messages")
         if given and (earlier := (given.items() or [])[:count]):
             job.recorder.history = History(keep(earlier))
 
@@ -191,7 +193,8 @@ class TurnUnderWay:
         if self._hold:
             options = options | {"store": self._store}
         try:
-            job = self._workflow._jobs.resumed(origin, answer, self._context.copy(), options, revives=False)
+            request = resume_request(self._context.copy(), origin, answer, options, revives=False)
+            job = make_job(self._workflow._compiled, request)
         except RunTaken as error:
             raise (self._hold.busy() if self._hold else error) from None
         self._resumed = run
@@ -219,7 +222,10 @@ class TurnUnderWay:
             ended = ended if self._message is None else ended._replace(message=self._message)
             hold.save(self.chat.without(self._workflow, ended, result), stored.run_id)
         elif run and run.checkpoint and self._message is not None and stored.status != Status.Paused:
-            spare = hold.keep_copy(run.checkpoint, self._workflow._jobs.terms(self._options))
+            spare = hold.keep_copy(
+                run.checkpoint,
+                Terms(None, self._options.get("timeout"), whole_number(self._options.get("token_budget"))),
+            )
             hold.save(self.chat.with_run(run, run._replace(message=self._message, spare=spare)))
         return None
 

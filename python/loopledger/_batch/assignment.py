@@ -6,18 +6,17 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .._driving import StopSignal, blocking_context
 from .._errors import InputError, LoopledgerError, ResumeError, StoreError
 from .._once import shared_property
 from .._results import FINISHED, Result, contents_of, refused_result, stored_result
+from .._runs import make_job, resume_request, run_request
 from .._stores import RunTaken, Store, StoredRun
+from .._workflow import Workflow, compiled_of
 from .staleness import INPUT_SUM, Judge, StaleRun, other_input, other_workflow
 from .usage import NOTHING, Usage, combined, tokens_in
-
-if TYPE_CHECKING:
-    from .._workflow import Workflow
 
 Changed = Literal["keep", "redo"] | None
 
@@ -53,7 +52,7 @@ class Assignment:
     def __init__(
         self, workflow: Workflow, store: Store | None, changed: Changed, options: dict[str, Any]
     ) -> None:
-        self._workflow = workflow
+        self._workflow, self._compiled = workflow, compiled_of(workflow)
         self._store = store
         self._changed = changed
         self._options = options
@@ -148,15 +147,30 @@ class Assignment:
             return None
         return self._run(item, earlier.usage, resume=True)
 
-    def _run(self, item: Item, spent_before: Usage = NOTHING, **how: Any) -> ItemOutcome:
+    def _run(
+        self,
+        item: Item,
+        spent_before: Usage = NOTHING,
+        resume: bool = False,
+        reuse: str | None = None,
+        **own: Any,
+    ) -> ItemOutcome:
         options = self._options
         if item.tokens_left is not None:
             _require_tokens(item)
             budgets = options["token_budget"], tokens_in(spent_before) + item.tokens_left
             options = options | {"token_budget": min(each for each in budgets if each is not None)}
-        result = self._workflow._jobs.run_queued(
-            item.input, stop=self._stop, store=self._store, run_id=item.run_id, **how, **options
-        )
+        context, options = blocking_context(), options | {"store": self._store, "run_id": item.run_id}
+        if resume:
+            request = resume_request(context, item.run_id, None, options, revives=False, is_patient=True)
+        else:
+            request = run_request(context, item.input, options | {"reuse": reuse}, is_patient=True, **own)
+        job = make_job(self._compiled, request)
+        self._stop.add(job.run)
+        try:
+            result = job.drive(False)
+        finally:
+            self._stop.remove(job.run)
         spent = result.usage if spent_before or contents_of(result).may_have_spent() else NOTHING
         return ItemOutcome(result, combined(spent, spent_before, -1) if spent_before else spent)
 

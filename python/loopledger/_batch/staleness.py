@@ -52,7 +52,7 @@ def other_workflow(run_id: str, changes: list[str]) -> StaleRun:
 class Judge:
     def __init__(self, workflow: Workflow) -> None:
         self._compiled = workflow._compiled
-        self._noted = self._compiled.versions_now().text
+        self._noted = self._compiled.versions.now().text
 
     def checked(self, input: Any) -> Kept:
         return self._compiled.checked_input(input)

@@ -11,6 +11,7 @@ import shlex
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -90,14 +91,14 @@ class Launch(NamedTuple):
             "providers": _laid_over(options.get("providers"), providers),
             "mcp_servers": _laid_over(options.get("mcp_servers"), servers),
         }
+        source = copy(source)  # a `Workflow` in the user's module may have it too
+        source.launch = self._to_json()
         try:
-            workflow = Workflow(source, **options)
+            return Workflow(source, **options)
         except DefinitionError as error:
             if not self.modules and "no executor" in str(error) and "-x" not in str(error):
                 error.add_note("Name the Python file that has the executors, as in: -x steps.py")
             raise
-        workflow._launch = self._to_json()
-        return workflow
 
     def _read(self, text: str | None) -> tuple[Source, dict[str, Any]]:
         if text is not None and not self.module:

@@ -12,7 +12,7 @@ from .._definition import Faults
 from .._definition.model import Graph, Location
 from .._executors import WAYS_OUT, Roster, Tenancy, keeps_state
 from .._results.shape import ROOT
-from .compiled import Compiled
+from .scope import Load
 
 
 def report_plan_faults(found: list[_core.PlanFault], graph: Graph, faults: Faults) -> None:
@@ -46,15 +46,15 @@ def _places_of_reads(graph: Graph) -> dict[tuple[str, str], tuple[Location, str 
     return places
 
 
-def check_pauses_keep_state(compiled: Compiled, faults: Faults) -> None:
+def check_pauses_keep_state(load: Load, faults: Faults) -> None:
     """Refuses an executor whose state every resume from some pause would need, and could never have."""
-    seats = enumerate(compiled.roster.seats)
+    seats = enumerate(load.roster.seats)
     forgetful = [
         (number, seat) for number, seat in seats if seat.kind and not keeps_state(seat.instance or seat.kind)
     ]
-    if not (forgetful and compiled.pause_fields):
+    if not (forgetful and load.pause_fields):
         return
-    part = compiled.parts[ROOT]
+    part = load.parts[ROOT]
     nodes = part.graph.nodes
     after, before = defaultdict(list), defaultdict(list)
     for edge in part.graph.edges:
@@ -63,7 +63,7 @@ def check_pauses_keep_state(compiled: Compiled, faults: Faults) -> None:
     entries = part.program.entries()
     for number, seat in forgetful:
         users = {node for node, used in part.seats_by_node.items() if number in used}
-        callers = {node.id for node in nodes if node.id in users and node.type in compiled.roster.registered}
+        callers = {node.id for node in nodes if node.id in users and node.type in load.roster.registered}
         reached_without = _reach(entries, after, callers)
         lead_to_it = _reach(users, before, ())
         for node in nodes:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._definition import Faults, Source, parse
 from .._definition.model import ErrorHandling, Graph, Location, Node
+from .._driving import MAX_THREADS, executor_threads
 from .._errors import DefinitionError
 from .._executors import Callee, Executors, Leased, Roster
 from .._results.shape import ROOT, EdgeSpec, NodeSpec
@@ -28,20 +29,28 @@ MAX_NESTING = 32
 _STEM = r"[^/\\\0:]+"
 
 
+class Instruments(Protocol):
+    """Watches a workflow's runs and calls, as tracing does."""
+
+    def around_calls(self, callee: Callee) -> Callee: ...
+    def hooks(self) -> Iterable[Callable[[], Any]]: ...
+
+
 def compile_workflow(
-    source: Source, executors: Executors | None, options: Options, decorate: Callable[[Callee], Callee] | None
+    source: Source, executors: Executors | None, options: Options, instruments: Instruments | None
 ) -> Compiled:
-    """`decorate` is put around every executor."""
-    compiled = Compiled(source, Roster(executors, decorate), options)
-    file = FileCompiler(Load(compiled), source, ROOT)
-    compiled.definition = file.definition
-    compiled.input_class = file.input_class
+    """Compiles a definition with its executors. Raises `DefinitionError` with every fault."""
+    load = Load(source, Roster(executors, instruments.around_calls if instruments else None), options)
+    load.hooks += instruments.hooks() if instruments else ()
+    if options.max_threads > MAX_THREADS:
+        executor_threads.grow_to(options.max_threads)
+    file = FileCompiler(load, source, ROOT)
+    load.definition = file.definition
     file.compile()
-    check_pauses_keep_state(compiled, file.faults)
+    check_pauses_keep_state(load, file.faults)
     file.faults.raise_if_any()
-    warn_of_single_use(compiled.roster)
-    compiled.ingredients = compiled.take_ingredients()
-    return compiled
+    warn_of_single_use(load.roster)
+    return load.finish(file.input_class)
 
 
 def bindings_plan(source: Source, user_types: frozenset[str]) -> _core.Plan:
@@ -61,15 +70,13 @@ class FileCompiler:
         self.load = load
         self.name = name
         self.faults = Faults(source)
-        self.definition = parse(
-            source, self.faults, frozenset(load.compiled.roster.registered.keys() - ENGINE_TYPES)
-        )
+        self.definition = parse(source, self.faults, frozenset(load.roster.registered.keys() - ENGINE_TYPES))
         self.input_class = None
         if schema := self.definition.input_schema:
             from .input_class import input_class
 
-            fields, schemas = self.definition.input_fields, load.compiled.options.schemas or {}
-            self.input_class = input_class(schema, schemas, fields, load.compiled.classes, self.faults)
+            fields, schemas = self.definition.input_fields, load.options.schemas or {}
+            self.input_class = input_class(schema, schemas, fields, load.classes, self.faults)
 
     def compile(self) -> Part | None:
         self.load.open.append(self.name)
@@ -101,8 +108,8 @@ class FileCompiler:
         return self._child(name, at, make)
 
     def child_workflow(self, stem: str, at: Location) -> Child | None:
-        root, name = self.load.compiled.source, f"workflow `{stem}`"
-        inline = self.load.compiled.definition.workflows
+        root, name = self.load.source, f"workflow `{stem}`"
+        inline = self.load.definition.workflows
         endings = (".yaml", ".yml") if re.fullmatch(_STEM, stem) else ()
         paths = [self.load.directory / f"{stem}{end}" for end in endings]
         if stem in inline:
@@ -131,7 +138,7 @@ class FileCompiler:
         return self._child(name, at, make)
 
     def tool(self, name: str, at: Location) -> Child | None:
-        roster = self.load.compiled.roster
+        roster = self.load.roster
         if name not in roster.registered:
             known = [*roster.registered, *self.definition.subgraphs]
             self._no_such("subgraph or executor", name, known, at, "add it to `executors` or `subgraphs`")
@@ -145,11 +152,11 @@ class FileCompiler:
                 return None
             graph = Graph((Node(name, name, None, {}, None, (), ErrorHandling(), {}, at),), (), {}, at)
             spec = NodeSpec(name, "tool", executor=entry.executor, config={})
-            program = _core.Program(f"tool `{name}`", [spec], [], 0, False, self.load.compiled.classes)
+            program = _core.Program(f"tool `{name}`", [spec], [], 0, False, self.load.classes)
             seats = {name: {entry.executor.seat}} if isinstance(entry.executor, Leased) else {}
             part = Part(f"tool `{name}`", program, graph, {}, seats, 0, [spec], [])
-            self.load.compiled.tools[part.name] = part
-            self.load.compiled.hashed_executors.add(name)
+            self.load.tools[part.name] = part
+            self.load.hashed_executors.add(name)
             return Child(part, function=entry.function)
 
         return self._child(f"tool `{name}`", at, make)
@@ -180,7 +187,7 @@ class FileCompiler:
 
 
 def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
-    compiled, scope = file.load.compiled, GraphScope(file, graph, name)
+    load, scope = file.load, GraphScope(file, graph, name)
     nodes = NodeCompiler(scope)
     specs = [nodes.spec(node) for node in graph.nodes]
     if nodes.annotated:
@@ -189,7 +196,7 @@ def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
         check_reads(scope, nodes.annotated)
     if not graph.has_all_edges or len(scope.nodes) < len(specs):
         return None
-    options, edges = compiled.options, _edge_specs(graph)
+    options, edges = load.options, _edge_specs(graph)
     try:
         program = _core.Program(
             name,
@@ -197,14 +204,14 @@ def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
             edges,
             options.max_iterations,
             options.history == "window",
-            compiled.classes,
-            list(compiled.secrets.values()) if name == ROOT else (),
+            load.classes,
+            list(load.secrets.values()) if name == ROOT else (),
         )
     except ValueError as error:
         report_plan_faults(error.args[0], graph, file.faults)
         return None
     aliases = {spec.id: list(spec.alias) for spec in specs if spec.alias}
-    part = compiled.parts[name] = Part(
+    part = load.parts[name] = Part(
         name, program, graph, aliases, nodes.seats_by_node, nodes.height, specs, edges
     )
     return part

@@ -44,8 +44,8 @@ class NodeCompiler:
     def __init__(self, graph: GraphScope) -> None:
         self._graph = graph
         self._faults = graph.file.faults
-        self._compiled = graph.file.load.compiled
-        self._roster = self._compiled.roster
+        self._load = graph.file.load
+        self._roster = self._load.roster
         self.seats_by_node: dict[str, set[int]] = {}
         self.annotated: dict[str, Shape] = {}  # by node
         self.height = 0
@@ -54,7 +54,7 @@ class NodeCompiler:
         spec = self._spec(node)
         for binding in spec.bindings or ():
             if binding.has_default and without_secrets(binding.name, binding.default) is not binding.default:
-                self._compiled.secrets[self._graph.name, node.id, binding.name] = binding.default
+                self._load.secrets[self._graph.name, node.id, binding.name] = binding.default
         if node.reuse is not None:
             self._check_reuse(node, spec)
         return spec
@@ -85,7 +85,7 @@ class NodeCompiler:
         if declared is None and node.type == "wait":
             return NodeSpec(node.id, node.type, bindings)
         if declared is not None and node.version is None:
-            self._compiled.hashed_executors.add(node.type)
+            self._load.hashed_executors.add(node.type)
         if declared is None and node.type in _MODULES:
             declared = getattr(import_module(f".._nodes.{_MODULES[node.type]}", __package__), node.type)
         entry, alias = None, None
@@ -98,7 +98,7 @@ class NodeCompiler:
             bindings, alias = [*(bindings or ()), *setup._bindings], setup._alias
             if setup._children and node.type in self._roster.registered:
                 # One that awaits its children may cancel them. The built-in types never do.
-                self._compiled.may_give_up_calls |= not (entry and entry.shape and entry.shape.is_generator)
+                self._load.may_give_up_calls |= not (entry and entry.shape and entry.shape.is_generator)
             for child in setup._children:
                 self.height = max(self.height, child._part.height + 1)
                 seats.update(*child._part.seats_by_node.values())
@@ -140,7 +140,7 @@ class NodeCompiler:
             )
             self._faults.add((*node.at, "type"), message, suggestion="rename the executor")
         if node.type == "checkpoint":
-            self._compiled.pause_fields[self._graph.name, node.id] = node.fields
+            self._load.pause_fields[self._graph.name, node.id] = node.fields
             if schema := node.config.get("answer_schema"):
                 self._add_answer_schema(node, schema)
             if node.error_handling.timeout_ms is not None:
@@ -154,7 +154,7 @@ class NodeCompiler:
             schema_checker(schema, broken=ValueError)
         except ValueError as error:
             self._faults.add((*node.at, "config", "answer_schema"), f"this is no valid JSON Schema: {error}")
-        self._compiled.answer_schemas[self._graph.name, node.id] = schema
+        self._load.answer_schemas[self._graph.name, node.id] = schema
 
     def _registered(self, node: Node) -> Entry | None:
         try:
@@ -168,7 +168,7 @@ class NodeCompiler:
         executor = declared.build(setup)
         if len(self._faults) > faults_before:
             return None
-        self._compiled.built[self._graph.name, node.id] = setup._built
+        self._load.built[self._graph.name, node.id] = setup._built
         if node.type in self._roster.registered and node.version is None:
             setup._built.executor = executor
         try:
@@ -215,5 +215,5 @@ class NodeCompiler:
             )
 
     def _policy(self, node: Node) -> ErrorHandling | None:
-        self._compiled.may_give_up_calls |= node.error_handling.timeout_ms is not None
+        self._load.may_give_up_calls |= node.error_handling.timeout_ms is not None
         return None if node.error_handling == _NO_HANDLING else node.error_handling

@@ -20,7 +20,7 @@ _MOST_LISTED = 12
 
 def check_reads(scope: GraphScope, shapes: Mapping[str, Shape]) -> None:
     """`shapes` are those of the nodes whose executors have a return annotation."""
-    codecs = scope.file.load.compiled.codecs
+    codecs = scope.file.load.codecs
     has_codec: Callable[[type], object] = codecs.of if codecs else lambda _: False
     known: dict[tuple[Shape, tuple[Access, ...]], Misread | None] = {}
     for text, source, start, at in _reads(scope):

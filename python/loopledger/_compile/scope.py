@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
-from .._definition import Faults, field_changes
+from .._definition import Faults, Source, field_changes
 from .._definition.model import Binding, Definition, Field, Graph, Location
-from .compiled import Compiled
+from .._executors import Roster
+from .._values import Codecs
+from .compiled import Compiled, NodeKey
+from .ingredients import Built
+from .options import Options
 from .part import Part
+from .versions import Versioner
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from .input_class import InputClass
 
 
@@ -46,19 +50,55 @@ class Child:
 
 
 class Load:
-    """What all the files of one workflow share while it is loaded."""
+    """What the compiler gathers from all the files of one workflow. It becomes a `Compiled`."""
 
-    def __init__(self, compiled: Compiled) -> None:
-        self.compiled = compiled
-        self.shared: dict[Any, Any] = {}
-        self.children: dict[str, Child | None] = {}
+    definition: Definition  # of the file that is loaded
+
+    def __init__(self, source: Source, roster: Roster, options: Options) -> None:
+        self.source = source
+        self.roster = roster
+        self.options = options
+        self.codecs = None if options.codecs is None else Codecs(options.codecs)
+        self.classes = None if self.codecs is None else _core.Classes(self.codecs)
+        self.parts: dict[str, Part] = {}
+        self.tools: dict[str, Part] = {}
+        self.pause_fields: dict[NodeKey, tuple[Field, ...]] = {}
+        self.answer_schemas: dict[NodeKey, Mapping[str, Any]] = {}
+        self.secrets: dict[tuple[str, str, str], Any] = {}
+        self.checks: list[Callable[[], object]] = []
+        self.hooks: list[Callable[[], Any]] = []
+        self.may_give_up_calls = False
+        self.built: dict[NodeKey, Built] = {}
+        self.hashed_executors: set[str] = set()  # the names of those whose code counts in a version
+        self.shared: dict[Any, Any] = {}  # for node types
+        self.children: dict[str, Child | None] = {}  # by the graph's name
         self.open: list[str] = []  # the graphs being compiled, outermost first
 
     @property
     def directory(self) -> Path:
-        from pathlib import Path  # it takes longer to import than a small workflow to load
+        return Path(self.source.directory)
 
-        return Path(self.compiled.source.directory)
+    def finish(self, input_class: InputClass | None) -> Compiled:
+        graphs = self.parts | self.tools
+        return Compiled(
+            source=self.source,
+            options=self.options,
+            definition=self.definition,
+            roster=self.roster,
+            codecs=self.codecs,
+            classes=self.classes,
+            input_class=input_class,
+            parts=self.parts,
+            tools=self.tools,
+            children={node: built.children for node, built in self.built.items()},
+            pause_fields=self.pause_fields,
+            answer_schemas=self.answer_schemas,
+            secrets=self.secrets,
+            checks=self.checks,
+            hooks=self.hooks,
+            may_give_up_calls=self.may_give_up_calls,
+            versions=Versioner(self.roster, graphs, self.built, self.hashed_executors, self.classes),
+        )
 
 
 class FileScope(Protocol):

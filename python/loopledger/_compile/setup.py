@@ -26,7 +26,7 @@ class NodeSetup:
         self._children: list[Child] = []
         self._alias: Alias | None = None
         self._built = Built()
-        options = file.load.compiled.options
+        options = file.load.options
         self.id = node.id
         self.config: Mapping[str, Any] = node.config
         self.variables: Collection[str] = node.variables.keys()
@@ -37,7 +37,7 @@ class NodeSetup:
         self.transforms: Mapping[str, str] = file.definition.transforms
         self.schemas: Mapping[str, Any] = options.schemas or {}
         self._tracing = options.tracing
-        self._classes = file.load.compiled.classes
+        self._classes = file.load.classes
         self.shared: dict[Any, Any] = file.load.shared
 
     @property
@@ -88,12 +88,12 @@ class NodeSetup:
 
     def before_run(self, check: Callable[[], object]) -> None:
         """`check` is called before each run and resume, and may refuse it by raising."""
-        if check not in self._file.load.compiled.checks:
-            self._file.load.compiled.checks.append(check)
+        if check not in self._file.load.checks:
+            self._file.load.checks.append(check)
 
-    def _prepare_runs(self, prepare: Callable[[Any], None]) -> None:
-        if prepare not in self._file.load.compiled.preparations:
-            self._file.load.compiled.preparations.append(prepare)
+    def _prepare_runs(self, make_hook: Callable[[], Any]) -> None:
+        if make_hook not in self._file.load.hooks:
+            self._file.load.hooks.append(make_hook)
 
     def has_subgraph(self, id: str) -> bool:
         return id in self._file.definition.subgraphs

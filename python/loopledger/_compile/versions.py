@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from functools import cached_property, partial
+from threading import RLock
 from typing import Any
 
+from .. import _core
 from .._definition.model import Binding, Graph, Location, Node
+from .._executors import Roster
+from .._results.stages import layout_of
 from .._results.starts import NodeVersion, Noted, NotedGraph, bindings_of
 from .._versions.code import Code
 from .._versions.hashing import Hashed
 from .._versions.spelling import digest, spell
 from .ingredients import Built, Ingredients, Key
+from .part import Part
 
 _NOT_BUILT = Built()
 _VERSION_DIGITS = 16
@@ -113,6 +119,48 @@ class Versions:
         return NodeVersion(
             version=version, model=model, parts=marks, code=list(code), children=built.children
         )
+
+
+class Versioner:
+    """Works out a workflow's versions when they are first needed, and again when its code has changed."""
+
+    assignments: Mapping[str, str] = {}  # from the process that pickled the workflow
+    last_rules: tuple[object, _core.Rules] | None = None  # of reuse, with what they were made for
+    _loaded: Versions | None = None
+    _current: Versions | None = None
+
+    def __init__(
+        self,
+        roster: Roster,
+        parts: Mapping[str, Part],
+        built: Mapping[tuple[str, str], Built],
+        hashed_executors: set[str],
+        classes: _core.Classes | None,
+    ) -> None:
+        self._parts, self._built, self._classes = parts, built, classes
+        self.take_ingredients = partial(Ingredients, roster, hashed_executors, built)
+        self._ingredients = self.take_ingredients()
+        self._hashing = RLock()
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        parts = self._parts
+        shapes = {name: part.shape() for name, part in parts.items()}
+        layouts = {name: layout_of(part.nodes, part.edges, self._classes) for name, part in parts.items()}
+        return Wiring({name: part.graph for name, part in parts.items()}, shapes, self._built, layouts)
+
+    def at_load(self) -> Versions:
+        with self._hashing:
+            self._loaded = self._loaded or Versions(self.wiring, self._ingredients, self.assignments)
+            return self._loaded
+
+    def now(self) -> Versions:
+        """Returns the versions of the load, unless a global that the code reads has been assigned since."""
+        with self._hashing:
+            self._current = self._current or self.at_load()
+            if self._current.code.is_outdated():
+                self._current = Versions(self.wiring, self.take_ingredients(), self.assignments)
+            return self._current
 
 
 def _marks_of(hashed: Hashed) -> dict[str, dict[str, str]]:

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from pydantic_core import from_json
 
 from .._definition import did_you_mean
-from .._per_run import close_with_run, give_belongings, run_local
+from .._per_run import Belongings, close_with_run, run_local
 from .._providers import expand, is_placeholder, provider_secrets_in, redact
 from .mcp_session import McpError, Session, over_http, over_stdio
 from .overrides import refuse_misspelt_override
@@ -61,7 +61,7 @@ class McpServer:
         servers: dict[tuple[str, str], McpServer] = setup.shared.setdefault(cls, {})
         server = servers.setdefault((server_id, repr(entry)), cls(server_id, entry))
         setup.before_run(server._check)
-        setup._prepare_runs(give_belongings)
+        setup._prepare_runs(Belongings)
         return server
 
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

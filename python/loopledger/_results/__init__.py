@@ -32,8 +32,8 @@ from .result import (
     stored_result,
 )
 from .shape import digest_of, graph_changes
-from .stages import whole_lineages
-from .starts import read_noted, record_number, text_at, what_changed
+from .stages import before_upgrades, whole_lineages
+from .starts import read_noted, record_number, text_at, what_changed, with_start
 from .usage import Bill, ModelCall
 
 __all__ = [
@@ -70,6 +70,7 @@ __all__ = [
     "Terms",
     "Upgrade",
     "Verdict",
+    "before_upgrades",
     "contents_of",
     "diff",
     "differences",
@@ -88,4 +89,5 @@ __all__ = [
     "text_at",
     "what_changed",
     "whole_lineages",
+    "with_start",
 ]

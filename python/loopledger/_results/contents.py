@@ -7,7 +7,7 @@ is worked out when it is first asked for.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from .. import _core
 from .._core import Kept, Status
@@ -176,7 +176,7 @@ class Loaded(Protocol):
     def pause_fields(self) -> Mapping[tuple[str, str], tuple[Field, ...]]: ...
     @property
     def header(self) -> RunHeader: ...
-    def header_at_load(self, key_scope: int | None, has_deps: bool) -> RunHeader: ...
+    def header_at_load(self, has_deps: bool) -> RunHeader: ...
 
 
 class Reused(Protocol):
@@ -190,12 +190,13 @@ class LiveContents(RunContents):
     """The contents of a run that has ended in this process."""
 
     last_commit = b""  # the checksum of its journal in `store`
+    has_deps = False
     notes: Mapping[str, Any] | None = None  # for the summary
     reused: Reused | None = None  # set only if the run can be resumed
 
     def __init__(self, run: _core.Run, workflow: Loaded) -> None:
         self.run = run
-        self.report = run.report
+        self.report: _core.LiveReport = run.report
         self.workflow = workflow
 
     @property
@@ -209,7 +210,7 @@ class LiveContents(RunContents):
     @shared_property
     def header(self) -> RunHeader:  # type: ignore[override]
         """A job that has made a header assigns it. Any other run has the versions of the load."""
-        return self.workflow.header_at_load(self.run.key_scope, self.run.has_deps)
+        return self.workflow.header_at_load(self.has_deps)
 
     @property
     def workflow_header(self) -> RunHeader:
@@ -217,16 +218,16 @@ class LiveContents(RunContents):
 
     @property
     def states(self) -> States:  # type: ignore[override]
-        return self.workflow.roster.states(self.run.seats())
+        return self.workflow.roster.states(self.report.seats())
 
     @shared_property
     def summary(self) -> RunSummary:  # type: ignore[override]
-        summary = self.run.summary()
-        if pending := summary["pending"]:
-            fields = self.workflow.pause_fields
-            pauses = (SavedPause(**each, fields=fields[each["graph"], each["node"]]) for each in pending)
-            summary["pending"] = sorted(pauses, key=_in_order_of_ids)
-        return RunSummary(**summary, notes=self.notes)
+        summary = RunSummary(*self.report.summary(), self.notes)
+        if not summary.pending:
+            return summary
+        fields, pending = self.workflow.pause_fields, cast("list[Any]", summary.pending)
+        pauses = (SavedPause(**each, fields=fields[each["graph"], each["node"]]) for each in pending)
+        return summary._replace(pending=sorted(pauses, key=_in_order_of_ids))
 
     def overrule(self, error: str) -> None:
         """Gives the run this error after it has ended."""

@@ -126,6 +126,7 @@ class NewRun(NamedTuple):
     counter: int = 0
     terms: Terms = Terms()
     history: History | None = None
+    arrival: Any = None  # for the run's chat
 
 
 class Journals(Protocol):

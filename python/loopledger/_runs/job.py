@@ -1,4 +1,4 @@
-"""A run with all that surrounds it: its limits, its executors' lease and its store.
+"""A job is a run with all that surrounds it: its timeout, its executors' lease, its store and its hooks.
 
 What comes before and after the run is written once, as generators of what there is to wait for. `drive` and
 `adrive` differ only in how they wait.
@@ -6,17 +6,25 @@ What comes before and after the run is written once, as generators of what there
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, cast
 
 from .._compile import Compiled
 from .._core import Run
-from .._definition import whole_number
-from .._driving import Blocking, Until, Waiting, asyncio_part, block_for, finish_async, finish_blocking
+from .._driving import (
+    Blocking,
+    Until,
+    Waiting,
+    asyncio_part,
+    block_for,
+    blocking_context,
+    finish_async,
+    finish_blocking,
+)
 from .._errors import LoopledgerError
 from .._executors import Lease, Party
 from .._results import (
@@ -38,29 +46,52 @@ if TYPE_CHECKING:
 _SUCCESS = Status.Success
 
 
+class Hook:
+    """Does something before and after a run. Each object serves one job.
+
+    A workflow's `hooks` make one for each of its jobs, and whoever made a job can add more.
+    """
+
+    blocks = False  # whether `end` may wait, so that an event loop must leave it to a thread
+
+    def begin(self, job: Job) -> None:
+        """Called when the hook is added, before the run starts."""
+
+    def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
+        """Called once, after the run's ending is stored, or when the job is discarded.
+
+        `raised` is what the caller will raise in place of returning `result`. If it is None and this method
+        raises, the caller raises that. The hook that began last ends first.
+        """
+
+
 class Job:
     recorder: Recorder | None = None
     lease: Lease | None = None
-    notes: Mapping[str, Any] | None = None  # for the stored summary
     header: RunHeader | None = None  # None stands for one start, with the versions of the load
     reusing: Reusing | None = None
-    snapshots: Mapping[int, Any] | None = None
-    observers: tuple[Callable[[Result, BaseException | None], None], ...] = ()  # told how it ended
-    release: Callable[[bool], None] | None = None  # lets go of what node types keep, and waits if told to
-    conclude: Callable[[Result, BaseException | None], None] | None = None  # the last work, which may block
+    notes: Mapping[str, Any] | None = None  # for the stored summary
+    snapshots: Mapping[int, Any] | None = None  # of the stateful executors, by seat
     is_patient = False  # it queues for shared executors instead of failing
-    has_timeout = has_started = False
+    is_abandoned = False  # it was discarded, so nothing should wait for long
+    has_deps = has_timeout = has_started = False
+    _hooks: tuple[Hook, ...] = ()
 
     def __init__(self, compiled: Compiled, run: Run, context: Context) -> None:
         self.compiled = compiled
         self.run = run
         self.context = context
 
-    def limit(self, timeout: float | None, token_budget: int | None) -> None:
-        self.has_timeout = timeout is not None
-        self.run.set_limits(timeout, whole_number(token_budget))
+    def start_timeout(self, seconds: float) -> None:
+        self.has_timeout = True
+        self.run.start_timeout(seconds)
+
+    def add_hook(self, hook: Hook) -> None:
+        hook.begin(self)
+        self._hooks += (hook,)
 
     def drive(self, check: bool) -> Result:
+        """Runs to the end or to a pause, on this thread. With `check`, any other ending raises."""
         run, compiled = self.run, self.compiled
         try:
             if self.recorder or compiled.roster.seats:
@@ -76,29 +107,31 @@ class Job:
         return self.finish(check)
 
     def begin(self) -> None:
+        """Does what comes before the run, on this thread."""
         finish_blocking(self._beginning(), partial(block_for, self.run))
 
     def interrupt(self, error: BaseException) -> None:
+        """Stops the run because of an exception in its caller, such as Ctrl-C, and waits for it."""
         self.run.abort(error, True)
         with suppress(KeyboardInterrupt):  # a second one: the user won't wait for calls to unwind
             self.run.driver.wait()
 
     def finish(self, check: bool) -> Result:
+        """Does what comes after the run, on this thread, and returns its result."""
         try:
             result, raised = self._close()
-            if self.lease or self.recorder or self.release or self.conclude:
+            if self.lease or self.recorder or self._hooks:
                 raised = finish_blocking(self._ending(result, raised))
         except BaseException:  # Ctrl-C in the middle of this must not leave anything owned
             self.discard()
             raise
-        if result.status is _SUCCESS and not raised and not self.observers:
-            return result
-        return self._hand_over(result, raised, check)
+        return _hand_over(result, raised, check)
 
     async def adrive(self, check: bool, is_under_way: bool = False) -> Result:
+        """`drive` for a task."""
         run = self.run
         try:
-            run.set_loop(asyncio_part().running_loop())
+            run.move_to_loop(asyncio_part().running_loop())
             driver = cast("LoopDriver", run.driver)
             if self.recorder:
                 self.recorder.move_to_loop()
@@ -117,16 +150,16 @@ class Job:
                 run.abort(error, True)
                 await driver.surely(driver.perform(Until(bool)))
             result, raised = self._close()
-            if self.lease or self.recorder or self.release or self.conclude:
+            if self.lease or self.recorder or self._hooks:
                 raised = await finish_async(self._ending(result, raised), driver.perform)
         except BaseException:
             self.discard()
             raise
         with driver:
-            return self._hand_over(result, raised, check)
+            return _hand_over(result, raised, check)
 
     def discard(self) -> None:
-        """For a job that will not be driven to its end."""
+        """Gives up what the job holds, for one that will not be driven to its end."""
         finish_blocking(self._discarding(waits=not (self.recorder and self.recorder.is_on_loop)))
 
     async def adiscard(self) -> None:
@@ -137,10 +170,8 @@ class Job:
 
     def _discarding(self, waits: bool) -> Waiting[None]:
         self.run.cancel("the run was abandoned", False)
-        result, raised = self._close()
-        yield from self._ending(result, raised, True, waits)
-        for observer in self.observers:
-            observer(result, raised)
+        self.is_abandoned = True
+        yield from self._ending(*self._close(), waits)
 
     def claim(self, loop_thread: int | None = None) -> None:
         """Takes ownership of the shared executors, or joins their queue, or raises."""
@@ -150,7 +181,7 @@ class Job:
             party = Party(self.context)
             party.uses_background_loop = compiled.roster.has_async
             self.lease = Lease(compiled.roster, self.run, snapshots, party, self.is_patient)
-            self.run.set_lease(self.lease)
+            self.run.lease_from(self.lease)
             self.lease.make_claim(loop_thread)
         if self.lease and self.lease.claim.refusal:
             raise self.lease.claim.refusal
@@ -173,6 +204,7 @@ class Job:
         status, contents = run.close(), LiveContents(run, self.compiled)
         if self.header:
             contents.header, contents.notes = self.header, self.notes
+        contents.has_deps = self.has_deps
         if status is not _SUCCESS:
             contents.cause = run.take_cause()
             # A finished run lets go of the one it reused, or each of a chain would keep all before it.
@@ -180,11 +212,9 @@ class Job:
         return Result(status, contents), run.take_raised()
 
     def _ending(
-        self, result: Result, raised: BaseException | None, is_abandoned: bool = False, waits: bool = True
+        self, result: Result, raised: BaseException | None, waits: bool = True
     ) -> Waiting[BaseException | None]:
-        """Releases the executors, and stores how the run ended. Returns what the caller should raise."""
-        if self.release:
-            yield Blocking(partial(self.release, not is_abandoned))
+        """Releases the executors, stores how the run ended, and ends the hooks. Returns what to raise."""
         if self.lease:
             contents = contents_of(result)
             failure = None if result.status in WENT_WELL else contents.cause or LoopledgerError(result.error)
@@ -195,21 +225,51 @@ class Job:
                 result.status = Status.Error
                 self.run.overrule(f"the executor `{name}` could not be closed: {contents.cause!r}")
         if self.recorder:
-            to_store = result if self.has_started and not is_abandoned else None
+            to_store = result if self.has_started and not self.is_abandoned else None
             raised = yield from self.recorder.finish(to_store, raised, waits=waits)
-        if conclude := self.conclude:
-            self.conclude = None
+        while self._hooks:
+            hook, self._hooks = self._hooks[-1], self._hooks[:-1]
             try:
-                yield Blocking(partial(conclude, result, raised))
+                if hook.blocks:
+                    yield Blocking(partial(hook.end, self, result, raised))
+                else:
+                    hook.end(self, result, raised)
             except Exception as error:
-                return raised or error
+                raised = raised or error
         return raised
 
-    def _hand_over(self, result: Result, raised: BaseException | None, check: bool) -> Result:
-        for observer in self.observers:
-            observer(result, raised)
-        if raised:
-            raise raised
-        if check:
-            raise_if_failed(result)
-        return result
+
+def _hand_over(result: Result, raised: BaseException | None, check: bool) -> Result:
+    if raised:
+        raise raised
+    if check and result.status is not _SUCCESS:
+        raise_if_failed(result)
+    return result
+
+
+def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
+    """Runs a workflow that nothing surrounds. A job is made only if it does not succeed on this thread."""
+    context = blocking_context()
+    given = compiled.checked_input(input) if compiled.checks_input else input
+    run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
+    try:
+        if run.succeed_here(context):
+            return Result(_SUCCESS, LiveContents(run, compiled))
+        if not run.is_done:
+            run.driver.wait()
+    except BaseException as error:
+        Job(compiled, run, context).interrupt(error)
+    return Job(compiled, run, context).finish(check)
+
+
+async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
+    """`run_bare` for a task. A job is made only if the run must wait, or does not succeed."""
+    context, loop = copy_context(), asyncio_part().running_loop()
+    given = compiled.checked_input(input) if compiled.checks_input else input
+    run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
+    try:
+        if run.succeed_in_task(context, loop):
+            return Result(_SUCCESS, LiveContents(run, compiled))
+    except BaseException as error:
+        run.abort(error, True)
+    return await Job(compiled, run, context).adrive(check, is_under_way=True)

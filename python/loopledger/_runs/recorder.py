@@ -32,18 +32,11 @@ from .._results.journals import Extras, History, Journals, JournalWriter, NewRun
 from .stored_pauses import StoredPauses, ms_until
 
 if TYPE_CHECKING:
-    from .._core import SeatState, Unsaved
+    from .._core import Outbox, SeatState, Unsaved
 
 States = list[tuple[str, str]]
 
 _SMALL_OUTPUT = 16 * 1024
-
-
-def new_run(
-    compiled: Compiled, run: Run, header: RunHeader, terms: Terms, history: History | None = None
-) -> NewRun:
-    definition, facts = compiled.source.redacted_text(), run.facts_so_far(history and history.messages)
-    return NewRun(run.id, compiled.name, header.to_json(), definition, facts, run.counter, terms, history)
 
 
 def _live(result: Result) -> LiveContents:
@@ -54,6 +47,8 @@ class Recorder:
     is_on_loop = False  # the run's caller is a task
     hands_on = False  # a run that is stopped here goes on under another worker
     history: History | None = None  # of a chat's run
+    arrival: Any = None  # likewise
+    _outbox: Outbox
     _writer: JournalWriter | None = None
     _beginning: Promise | None = None
 
@@ -85,7 +80,7 @@ class Recorder:
         self._deadline = None if terms.timeout is None else time.monotonic() + terms.timeout
         self._shares = terms.timeout is not None or compiled.roster.has_async
         if writer:
-            writer.note_resume(run.counter, compiled.source.redacted_text(), header.to_json(), terms)
+            writer.note_resume(run.report.counter, compiled.source.redacted_text(), header.to_json(), terms)
             self._attach(writer)
             self.pauses.take(writer.verdicts)
 
@@ -99,13 +94,22 @@ class Recorder:
             self.pauses.take([Verdict(pause.id, 0, None)])
         self.pauses.claim(pause.id)
 
+    def new_run(self) -> NewRun:
+        """Returns the run as it is entered in a store."""
+        compiled, history, report = self._compiled, self.history, self._run.report
+        texts = self._header.to_json(), compiled.source.redacted_text()
+        facts = report.facts(history and history.messages)
+        return NewRun(
+            self._run.id, compiled.name, *texts, facts, report.counter, self._terms, history, self.arrival
+        )
+
     def move_to_loop(self) -> None:
         self.is_on_loop = self._shares = True
 
     def begin(self) -> Waiting[None]:
         """It ends early if the run does."""
         if self._writer is None:
-            new = new_run(self._compiled, self._run, self._header, self._terms, self.history)
+            new = self.new_run()
             if not self._shares:
                 self._attach(self._store._begin(new))
             else:
@@ -120,7 +124,7 @@ class Recorder:
                 if isinstance(beginning.outcome, Exception):
                     raise beginning.outcome
                 self._attach(beginning.outcome)
-            if self._compiled.roster.seats and (states := self._states(self._run.seats())):
+            if self._compiled.roster.seats and (states := self._states(self._run.report.seats())):
                 self._append(b"", states, None)
                 self._writes += 1
         if self._writer:
@@ -128,10 +132,8 @@ class Recorder:
 
     def _attach(self, writer: JournalWriter) -> None:
         self._writer, self._writes = writer, writer.writes
-        self._run.set_recorder(self)
-        if writer.keeps_events:
-            self._shares = True
-            self._run.keep_events()
+        self._outbox = self._run.record_to(self, writer.keeps_events)
+        self._shares |= writer.keeps_events
 
     def take(self, verdicts: Sequence[Verdict]) -> None:
         self.pauses.take(verdicts)
@@ -149,7 +151,7 @@ class Recorder:
             writer, unsaved = self._writer, self._unsaved
             if writer is None or not self._is_open:
                 return None
-            self._run.take_facts(unsaved)
+            self._outbox.take(unsaved)
             while unsaved:
                 each = unsaved[0]
                 if writer.writes == self._writes:  # or else Ctrl-C came just after it was written
@@ -164,7 +166,7 @@ class Recorder:
                             self.stop(error)
                     self._bytes_written += len(facts)
                 if not self._shares:
-                    self._run.committed(each.mark)
+                    self._outbox.committed(each.mark)
                 del unsaved[:1]  # it is gone already if `stop` led to another flush
                 self._writes = writer.writes
             last = self._last_commit
@@ -214,7 +216,7 @@ class Recorder:
 
     def _appended(self, commit: Promise, mark: int, error: Exception | None) -> None:
         try:
-            self.stop(error) if error else self._run.committed(mark)
+            self.stop(error) if error else self._outbox.committed(mark)
         finally:
             commit.keep(error)
 

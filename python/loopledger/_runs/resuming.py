@@ -1,9 +1,8 @@
-"""From a checkpoint or a stored run to a job that goes on with it. Every check comes before anything runs."""
+"""Finds the run that a resume goes on with, and checks that it can go on as the caller asks."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Mapping, Sequence
-from contextvars import Context
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from .. import _core
 from .._compile import Compiled
 from .._definition import did_you_mean, field_changes
 from .._definition.model import Field
-from .._driving import GRACE_SECONDS
 from .._errors import InputError, ResumeError, RunMovedOn
 from .._results import (
     Checkpoint,
@@ -21,190 +19,40 @@ from .._results import (
     LiveContents,
     Result,
     RunContents,
+    RunHeader,
     SavedContents,
     SavedPause,
     States,
     Status,
     StoredContents,
-    Terms,
-    Upgrade,
+    before_upgrades,
     contents_of,
+    with_start,
 )
-from .._results.stages import before_upgrades
-from .._results.starts import with_start
+from .._values import schema_checker
 from .job import Job
-from .options import names_in
-from .recorder import Recorder
-from .reusing import resumed_reusing, take_steps_from
+from .requests import Origin, Resume, RunRequest, names_in
 from .rules import node_ids
 from .upgrading import Position, obstacles_to, upgrades_after_resume
 
 
-class Changes(NamedTuple):
-    """What a resume brings to the run."""
-
-    answer: Any = None
-    pause: Any = None  # its id, or an object that has it
-    input: Any = None
-    fresh: Collection[str] = ()
-    answers: Mapping[str, Any] | None = None
-    revives: bool = True  # a run that `store.cancel` has ended
-    deps: Any = None
-    upgrade: bool = False
-    restart: Collection[str] = ()
-    reuse: object = None  # None keeps what the run reuses
-    rerun: object = None
+def with_own_store(request: RunRequest, resume: Resume) -> RunRequest:
+    """Gives a request the store that its run came from, which would otherwise keep offering the pause."""
+    if resume.keeps_store and isinstance(resume.origin, Result | Checkpoint):
+        return request._replace(store=contents_of(resume.origin).store)
+    return request
 
 
-class _Destination(NamedTuple):
-    """Where a run goes on. It has a `writer` if the store has it already."""
-
-    store: Journals
-    terms: Terms
-    writer: JournalWriter | None = None
-
-
-def resumed_job(
-    compiled: Compiled,
-    origin: object,
-    changes: Changes,
-    store: Journals | None,
-    run_id: str | None,
-    terms: Terms,
-    context: Context,
-) -> Job:
-    at_hand = _at_hand(compiled, origin, changes)
-    if isinstance(origin, str):
-        if origin.lstrip().startswith("{"):
-            raise ResumeError("this is a checkpoint's text; pass `Checkpoint.from_json(text)`")
-        if store is None:
-            raise ResumeError(f"to resume the run `{origin}` by its id, pass the `store` that it is in")
-        if run_id not in (None, origin):
-            raise ResumeError("a stored run keeps its id; leave `run_id` out")
-        run_id = origin
-    else:
-        contents = at_hand or _contents(origin)
-        own_id = contents.run_id
-        if not (store and run_id is None and own_id and store._status_of(own_id, compiled.name)):
-            return _job(
-                compiled, contents, changes, context, run_id, _Destination(store, terms) if store else None
-            )
-        run_id = own_id
-
-    def rehearse(stored: JournaledRun) -> None:
-        run = _job(compiled, _agreed(stored, origin), changes._replace(reuse=False, rerun=None), context).run
-        run.try_answers()
-        if refusal := run.take_raised():
-            raise refusal
-
-    patience = None if terms.timeout is None else terms.timeout + GRACE_SECONDS / 2
-    writer, stored = store._take_over(run_id, revives=changes.revives, patience=patience, rehearse=rehearse)
-    try:
-        if not (at_hand and writer.follows(at_hand.last_commit)):
-            at_hand = None
-        return _job(
-            compiled,
-            at_hand or _agreed(stored, origin),
-            changes,
-            context,
-            None,
-            _Destination(store, terms, writer),
-        )
-    except BaseException:
-        writer.release()
-        raise
-
-
-def taken_job(
-    compiled: Compiled,
-    store: Journals,
-    writer: JournalWriter,
-    stored: JournaledRun,
-    context: Context,
-    deps: Any,
-    upgrade: bool,
-) -> Job:
-    """For a worker, which has taken the run over."""
-    place = _Destination(store, stored.terms._replace(graph=compiled.fit(deps is not None)), writer)
-    job = _job(compiled, StoredContents(stored), Changes(deps=deps, upgrade=upgrade), context, None, place)
-    assert job.recorder
-    job.recorder.hands_on = job.is_patient = True
-    job.run.pause_for_waits()
-    job.run.fail_for_dropped_answers()
-    job.limit(stored.terms.timeout, stored.terms.token_budget)
-    return job
-
-
-def obstacles_of(compiled: Compiled, origin: object, store: Journals | None, restart: object) -> list[str]:
-    if not isinstance(origin, str):
-        contents = _contents(origin)
-    elif store is None:
-        raise ResumeError(f"to look at the run `{origin}` by its id, pass the `store` that it is in")
-    elif (stored := store._load_if_there(origin)) is None:
-        raise ResumeError(f"the store has no run `{origin}`")
-    else:
-        contents = StoredContents(stored)
-    return obstacles_to(compiled, contents, node_ids(compiled, restart, "restart"))
-
-
-def _job(
-    compiled: Compiled,
-    past: RunContents,
-    changes: Changes,
-    context: Context,
-    run_id: str | None = None,
-    place: _Destination | None = None,
-) -> Job:
-    saved = past.run if isinstance(past, LiveContents) else past.saved
-    if type(changes.upgrade) is not bool:
-        raise InputError(f"`upgrade` must be True or False, not {changes.upgrade!r}")
-    restart = node_ids(compiled, changes.restart, "restart")
-    upgrades, restarted = past.header.upgrades, []
-    if isinstance(saved, _core.Saved):
-        upgrades = upgrades_after_resume(compiled, past, changes.upgrade, restart)
-    job = _replayed(compiled, saved, past, upgrades, changes.fresh, context)
-    if restart and isinstance(saved, _core.Saved):
-        restarted = Position(compiled, past).unfinished(restart)
-    if changes.deps is not None:
-        job.run.set_deps(changes.deps)
-    elif past.header.has_deps:
-        raise ResumeError("the run was given `deps`, which are never stored. Pass `deps=` again to resume it")
-    job.notes = past.summary.notes
-    noted = compiled.versions_now().text
-    reusing = resumed_reusing(compiled, past, changes.reuse, changes.rerun, place and place.store)
-    job.reusing = reusing
-    if reusing:
-        take_steps_from(compiled, job.run, reusing, noted)
-    if run_id := run_id or past.run_id:
-        job.run.set_id(run_id)
-    job.header = header = replace(
-        compiled.header,
-        launch=compiled.launch or past.header.launch,
-        key_scope=past.header.key_scope,
-        has_deps=changes.deps is not None,
-        starts=with_start(past.header.starts, saved.counter, noted),
-        upgrades=upgrades,
-        reuse=reusing.note(job.run.id, place.store) if reusing and place else None,
-    )
-    if place:
-        job.recorder = Recorder(compiled, job.run, place.store, header, place.terms, place.writer)
-        kept = compiled.roster.states(job.run.seats())
-        job.recorder.dropped_states = [(name, "null") for name in past.states if name not in kept]
-    for execution in restarted:
-        job.run.restart(execution)
-    _change(job, saved, past.summary.pending, changes, restarted)
-    return job
-
-
-def _at_hand(compiled: Compiled, origin: object, changes: Changes) -> LiveContents | None:
-    """A pause in this very workflow needs no checkpoint, which takes time for each record."""
-    if not isinstance(origin, Result) or origin.status is not Status.Paused or changes.restart:
+def at_hand(compiled: Compiled, resume: Resume) -> LiveContents | None:
+    """Returns the run if it paused in this very workflow. It can then be copied, which beats a replay."""
+    if not isinstance(resume.origin, Result) or resume.origin.status is not Status.Paused or resume.restart:
         return None
-    past = contents_of(origin)
+    past = contents_of(resume.origin)
     return past if isinstance(past, LiveContents) and past.workflow is compiled and not past.reused else None
 
 
-def _contents(origin: object) -> RunContents:
+def checkpoint_contents(origin: object) -> RunContents:
+    """Returns the contents of a checkpoint, or of a result's."""
     if isinstance(origin, Result):
         origin = origin.checkpoint
     if origin is None:
@@ -214,11 +62,34 @@ def _contents(origin: object) -> RunContents:
     return contents_of(origin)
 
 
-def _agreed(stored: JournaledRun, origin: object) -> RunContents:
+def stored_id(
+    compiled: Compiled, request: RunRequest, origin: Origin, recent: RunContents | None
+) -> str | None:
+    """Returns the id of the stored run that a resume must take over, or None if no store has the run."""
+    store = request.store
+    if not isinstance(origin, str):
+        run_id = (recent or checkpoint_contents(origin)).run_id
+        is_stored = store and request.run_id is None and run_id and store._status_of(run_id, compiled.name)
+        return run_id if is_stored else None
+    if origin.lstrip().startswith("{"):
+        raise ResumeError("this is a checkpoint's text; pass `Checkpoint.from_json(text)`")
+    if store is None:
+        raise ResumeError(f"to resume the run `{origin}` by its id, pass the `store` that it is in")
+    if request.run_id not in (None, origin):
+        raise ResumeError("a stored run keeps its id; leave `run_id` out")
+    return origin
+
+
+def stored_contents(
+    stored: JournaledRun, writer: JournalWriter | None, recent: LiveContents | None, origin: Origin
+) -> RunContents:
+    """Returns the contents of a run that was taken over. Raises if it is not where the checkpoint is."""
+    if recent and writer and writer.follows(recent.last_commit):
+        return recent
     own = StoredContents(stored)
     if isinstance(origin, str):
         return own
-    given = _contents(origin)
+    given = checkpoint_contents(origin)
     if not own.saved.is_same_as(given.saved):
         raise RunMovedOn(
             f"the store's run `{stored.run_id}` is not where this checkpoint is. Resume it by its id, or "
@@ -228,44 +99,116 @@ def _agreed(stored: JournaledRun, origin: object) -> RunContents:
     return SavedContents(own.saved, given.run_id, given.header, given.summary, given.states)
 
 
-def _replayed(
-    compiled: Compiled,
-    saved: _core.Saved | _core.Run,
-    past: RunContents,
-    upgrades: Sequence[Upgrade],
-    fresh: Collection[str],
-    context: Context,
-) -> Job:
-    job = Job(
-        compiled,
-        _core.Run(compiled.program, saved.input, context, compiled.max_threads, past.header.key_scope),
-        context,
-    )
-    states = _states_by_seat(compiled, past.states, fresh)
-    job.run.replay(
-        saved,
-        [
+def obstacles_of(compiled: Compiled, origin: object, store: Journals | None, restart: object) -> list[str]:
+    """Returns the reasons why a run could not be upgraded to this workflow."""
+    if not isinstance(origin, str):
+        past = checkpoint_contents(origin)
+    elif store is None:
+        raise ResumeError(f"to look at the run `{origin}` by its id, pass the `store` that it is in")
+    elif (stored := store._load_if_there(origin)) is None:
+        raise ResumeError(f"the store has no run `{origin}`")
+    else:
+        past = StoredContents(stored)
+    return obstacles_to(compiled, past, node_ids(compiled, restart, "restart"))
+
+
+class Past(NamedTuple):
+    """The run that another goes on from, as `_core.Run` takes it."""
+
+    source: _core.Saved | _core.Run
+    seats: list[dict[str, Any]]
+    upgrades: _core.Lineages | None
+
+
+class Resumption:
+    """Brings a new run to where an earlier one stood. Its methods are called in the order written here."""
+
+    def __init__(self, compiled: Compiled, past: RunContents, resume: Resume, has_deps: bool) -> None:
+        if type(resume.upgrade) is not bool:
+            raise InputError(f"`upgrade` must be True or False, not {resume.upgrade!r}")
+        self._compiled, self._earlier, self._resume = compiled, past, resume
+        restart = node_ids(compiled, resume.restart, "restart")
+        source: _core.Run | _core.Saved
+        if isinstance(past, LiveContents):
+            source, self.input, self._counter = past.run, past.report.input(), past.report.counter
+            self._upgrades = past.header.upgrades
+        else:
+            source, self.input, self._counter = past.saved, past.saved.input, past.saved.counter
+            self._upgrades = upgrades_after_resume(compiled, past, resume.upgrade, restart)
+        self._states = _states_by_seat(compiled, past.states, resume.fresh)
+        self._restarted = Position(compiled, past).unfinished(restart) if restart else []
+        if past.header.has_deps and not has_deps:
+            raise ResumeError(
+                "the run was given `deps`, which are never stored. Pass `deps=` again to resume it"
+            )
+        seats = [
             {
                 "seat": seat,
                 "first_record": first,
                 "last_record": last,
                 "snapshot": _core.keep(kept) if kept else None,
             }
-            for seat, (first, last, kept) in states.items()
-        ],
-        before_upgrades(upgrades) if upgrades else None,
-    )
-    job.snapshots = {seat: kept[0] for seat, (_, _, kept) in states.items() if kept}
-    if lost := states.keys() - job.snapshots.keys():
-        lost &= compiled.seats_used_by(job.run.report.live_nodes())
-    if lost:
-        names = [compiled.roster.seats[seat].name for seat in sorted(lost)]
-        raise ResumeError(
-            f"the executor `{names[0]}` holds state and may be called again, but no snapshot of it matches "
-            "this point of the run. Give it `snapshot()` and `restore(data)`, "
-            f"or pass fresh={names} to let it start empty"
-        )
-    return job
+            for seat, (first, last, kept) in self._states.items()
+        ]
+        self.past = Past(source, seats, before_upgrades(self._upgrades) if self._upgrades else None)
+
+    def header(self, new: RunHeader, noted: str) -> RunHeader:
+        """Returns the resumed run's header, given that of a new run with today's versions."""
+        earlier = self._earlier.header
+        starts, launch = with_start(earlier.starts, self._counter, noted), new.launch or earlier.launch
+        if len(starts) == 1 and starts[0][0] == 0 and not self._upgrades and launch is new.launch:
+            return new  # its JSON is known already
+        return replace(new, launch=launch, starts=starts, upgrades=self._upgrades)
+
+    def snapshots(self, run: _core.Run) -> dict[int, Any]:
+        """Returns the stateful executors' snapshots by seat. Raises if one that may be called has none."""
+        snapshots = {seat: kept[0] for seat, (_, _, kept) in self._states.items() if kept}
+        if lost := self._states.keys() - snapshots.keys():
+            lost &= self._compiled.seats_used_by(run.report.live_nodes())
+        if lost:
+            names = [self._compiled.roster.seats[seat].name for seat in sorted(lost)]
+            raise ResumeError(
+                f"the executor `{names[0]}` holds state and may be called again, but no snapshot of it "
+                "matches this point of the run. Give it `snapshot()` and `restore(data)`, "
+                f"or pass fresh={names} to let it start empty"
+            )
+        return snapshots
+
+    def amend(self, job: Job, input_changes: object) -> None:
+        """Gives the run its restarts, answers and input. Its recorder must be there, to store them."""
+        compiled, recorder, resume = self._compiled, job.recorder, self._resume
+        pending = self._earlier.summary.pending
+        if recorder:
+            if states := self._earlier.states:
+                kept = compiled.roster.states(job.run.report.seats())
+                recorder.dropped_states = [(name, "null") for name in states if name not in kept]
+            if not pending and (resume.answer is not None or resume.answers):
+                pending = recorder.pauses.waiting()  # it was stopped before it could come to rest
+        answers, void = [], tuple(f"{execution}/" for execution in self._restarted)
+        for pause, answer in _answers(pending, resume):
+            if not pause.id.startswith(void):
+                if recorder:
+                    recorder.claim(pause)
+                node = pause.graph, pause.node
+                fields, schema = compiled.pause_fields[node], compiled.answer_schemas.get(node)
+                answers.append(
+                    (pause.id, checked_answer(fields, pause.output, answer, compiled.classes, schema))
+                )
+        job.run.amend(self._restarted, answers, self._checked(input_changes))
+
+    def _checked(self, input_changes: object) -> object:
+        """Returns the fields to change in the input, with any defaults that are new, or None."""
+        compiled = self._compiled
+        fields, before = compiled.definition.input_fields, self.input.outline()
+        given = _core.keep_mapping(input_changes, "the input", compiled.classes)
+        outline = given.outline()
+        if compiled.input_class:
+            is_changed = outline or any(field.name not in before for field in fields)
+            return compiled.input_class.changed(self.input, given.fields()) if is_changed else None
+        if outline:
+            return given.updated(field_changes(fields, before | outline, "input"))
+        new = [field for field in fields if _lacks(before, field)]
+        return field_changes(new, before, "input") if new else None
 
 
 def _states_by_seat(compiled: Compiled, states: States, fresh: Collection[str]) -> dict[int, Any]:
@@ -279,52 +222,23 @@ def _states_by_seat(compiled: Compiled, states: States, fresh: Collection[str]) 
     return {seat: state for seat, state in seats if seat is not None and seat not in left_out}
 
 
-def _change(
-    job: Job,
-    saved: _core.Saved | _core.Run,
-    pending: Sequence[SavedPause],
-    changes: Changes,
-    restarted: list[str],
-) -> None:
-    compiled = job.compiled
-    if job.recorder and not pending and (changes.answer is not None or changes.answers):
-        pending = job.recorder.pauses.waiting()  # it was stopped before it could come to rest
-    for pause, answer in _answers(pending, changes):
-        if pause.id.startswith(tuple(f"{execution}/" for execution in restarted)):
-            continue  # its question is void
-        if job.recorder:
-            job.recorder.claim(pause)
-        node = pause.graph, pause.node
-        fields, schema = compiled.pause_fields[node], compiled.answer_schemas.get(node)
-        job.run.answer(pause.id, checked_answer(fields, pause.output, answer, compiled.classes, schema))
-    fields, before = compiled.definition.input_fields, saved.input.outline()
-    given = _core.keep_mapping(changes.input, "the input", compiled.classes)
-    if compiled.input_class:
-        if given.outline() or any(field.name not in before for field in fields):
-            job.run.change_input(compiled.input_class.changed(saved.input, given.fields()))
-    elif outline := given.outline():
-        job.run.change_input(given.updated(field_changes(fields, before | outline, "input")))
-    elif new := [field for field in fields if _lacks(before, field)]:
-        job.run.change_input(field_changes(new, before, "input"))
-
-
 def _lacks(input: Mapping[str, Any], field: Field) -> bool:
     return field.name not in input or (input[field.name] is None and field.default is not None)
 
 
-def _answers(pending: Sequence[SavedPause], changes: Changes) -> list[tuple[SavedPause, Any]]:
-    """Each with its pause."""
+def _answers(pending: Sequence[SavedPause], resume: Resume) -> list[tuple[SavedPause, Any]]:
+    """Pairs each of a resume's answers with its pause."""
     by_id = {pause.id: pause for pause in pending}
-    if changes.answer is not None or changes.pause is not None:
-        if changes.answers is not None:
+    if resume.answer is not None or resume.pause is not None:
+        if resume.answers is not None:
             raise InputError("give `answers`, or one answer with its `pause`, but not both")
-        pause = _chosen(by_id, changes.pause)
-        if changes.answer is None:
+        pause = _chosen(by_id, resume.pause)
+        if resume.answer is None:
             raise InputError("`pause` is given, but no answer to it; `{}` is an empty one")
-        return [(pause, changes.answer)]
-    if not isinstance(changes.answers, Mapping | None):
-        raise InputError(f"`answers` maps pauses' ids to answers, and is no {type(changes.answers).__name__}")
-    return [(_chosen(by_id, str(id)), answer) for id, answer in (changes.answers or {}).items()]
+        return [(pause, resume.answer)]
+    if not isinstance(resume.answers, Mapping | None):
+        raise InputError(f"`answers` maps pauses' ids to answers, and is no {type(resume.answers).__name__}")
+    return [(_chosen(by_id, str(id)), answer) for id, answer in (resume.answers or {}).items()]
 
 
 def _chosen(pending: Mapping[str, SavedPause], wanted: str | None) -> SavedPause:
@@ -350,13 +264,12 @@ def checked_answer(
     classes: _core.Classes | None = None,
     schema: Mapping[str, Any] | None = None,
 ) -> _core.Kept:
+    """Returns an answer with its defaults, or raises `InputError` if the pause does not accept it."""
     if answer is None:
         raise InputError("the answer must be a mapping, not None; `{}` is an empty one")
     given = _core.keep_mapping(answer, "the answer", classes)
     changes = field_changes(fields, given.outline(), "answer", closed=bool(fields))
     if schema:
-        from .._values import schema_checker
-
         present = {name: value for name, value in _core.strict(given.plain()).items() if value is not None}
         if problem := schema_checker(schema, broken=InputError)(present):
             raise InputError(f"the answer is refused: {problem}")

@@ -105,15 +105,15 @@ def resumed_reusing(
     return Reusing(stored_result(stored, store), ids, store)
 
 
-def take_steps_from(compiled: Compiled, run: _core.Run, reusing: Reusing, noted: str) -> None:
+def reuse_of(compiled: Compiled, reusing: Reusing, noted: str) -> ReusePlan:
     """`noted` has the versions that are in force."""
     rules = reuse_rules(compiled, noted, reusing.rerun)
-    run.reuse(ReusePlan([(contents_of(reusing.earlier).saved, _lineages(compiled, reusing.earlier))], rules))
+    return ReusePlan([(contents_of(reusing.earlier).saved, _lineages(compiled, reusing.earlier))], rules)
 
 
-def replay_steps_of(compiled: Compiled, run: _core.Run, earlier: Result, noted: str, live: object) -> None:
+def replay_of(compiled: Compiled, earlier: Result, noted: str, live: object) -> ReusePlan:
     rules = replay_rules(compiled, noted, node_ids(compiled, live, "live"))
-    run.reuse(ReusePlan([(contents_of(earlier).saved, _lineages(compiled, earlier))], rules, True))
+    return ReusePlan([(contents_of(earlier).saved, _lineages(compiled, earlier))], rules, True)
 
 
 def _lineages(compiled: Compiled, earlier: Result) -> _core.Lineages:

@@ -14,7 +14,7 @@ from .._errors import InputError
 from .._executors import Leased
 from .._results.stages import hashes_of
 from .._results.starts import Noted, read_noted
-from .options import names_in
+from .requests import names_in
 
 Treatment = Literal["afresh", "live", "opened", "usual"]
 """As in `rust/core/src/run/precedent.rs`."""
@@ -46,7 +46,7 @@ def node_ids(compiled: Compiled, given: object, option: str) -> list[str]:
 
 def reuse_rules(compiled: Compiled, noted: str, rerun: Collection[str]) -> _core.Rules:
     key = noted, frozenset(rerun)
-    if (last := compiled.last_rules) and last[0] == key:
+    if (last := compiled.versions.last_rules) and last[0] == key:
         return last[1]
 
     def own(node: Node, is_stateful: bool) -> Treatment:
@@ -55,7 +55,7 @@ def reuse_rules(compiled: Compiled, noted: str, rerun: Collection[str]) -> _core
         return "opened" if is_stateful else "usual"
 
     rules = _rules(compiled, read_noted(noted), own)
-    compiled.last_rules = key, rules
+    compiled.versions.last_rules = key, rules
     return rules
 
 

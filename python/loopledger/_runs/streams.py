@@ -3,24 +3,100 @@
 from __future__ import annotations
 
 import sys
+import threading
+import time
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Collection, Generator
-from threading import get_ident
+from contextlib import suppress
 from typing import Any
 
-from .._driving import Reader, ThreadWaker
-from .._errors import LoopledgerError
-from .._results.result import Result, raise_if_failed
+from .._core import Event
+from .._driving import Reader, ThreadWaker, asyncio_part, executor_threads
+from .._errors import InputError, LoopledgerError
+from .._results import Result, raise_if_failed
 from .._types import AnyEvent
-from .channel import Channel
 from .job import Job
-from .options import names_in
+from .requests import names_in
 
 MakeJob = Callable[[], Any]
-"""It returns a `Job`; for an async stream, perhaps an awaitable of one."""
+"""Returns a `Job`, or for an async stream an awaitable of one."""
 
 
-class _Flow:
-    """All of a stream but its generator, which must not be in a cycle, so that dropping it stops the run."""
+# Each change of threads costs as much as hundreds of events, so a reader that keeps up gets more at once.
+_LEAST, _MOST = 32, 4096
+_QUICK_SECONDS_PER_EVENT = 20e-6
+
+
+class Channel:
+    """Carries events from a run to their reader. A full channel holds the run back."""
+
+    def __init__(self, job: Job, kinds: list[str] | None, wake_reader: Callable[[], None]) -> None:
+        self._recorder = job.recorder
+        self.wake_reader = wake_reader
+        self._writers: deque[Callable[[], None]] = deque()
+        self._limit = _LEAST
+        self._last_taken = (0.0, 0)
+        try:
+            self._events = job.run.stream_to(self, kinds, _LEAST)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    def take(self) -> list[Event]:
+        """Returns the unread events, once they are stored, so that no step seen to finish is repeated."""
+        if (events := self._unread()) and self._recorder:
+            self._recorder.commit()
+        return self._taken(events)
+
+    async def atake(self) -> list[Event]:
+        if (events := self._unread()) and self._recorder and (commit := self._recorder.commit_soon()):
+            await commit
+        return self._taken(events)
+
+    def _unread(self) -> list[Event]:
+        taken_at, count = self._last_taken
+        if count and time.perf_counter() - taken_at > count * _QUICK_SECONDS_PER_EVENT + 0.01:
+            self._limit = _LEAST
+        elif count >= self._limit // 2 and time.perf_counter() - taken_at < count * _QUICK_SECONDS_PER_EVENT:
+            self._limit = min(self._limit * 4, _MOST)
+        return self._events.take(self._limit)
+
+    def _taken(self, events: list[Event]) -> list[Event]:
+        self.wake_writers()
+        self._last_taken = (time.perf_counter(), len(events))
+        return events
+
+    def run_ahead(self) -> None:
+        """Lets the run go on without a limit until the reader next takes events."""
+        self._events.lift_limit()
+        self.wake_writers()
+
+    def wake_writers(self) -> None:
+        # Only those that wait now: one that is woken may be back before this returns.
+        with suppress(IndexError):  # another thread took it
+            for _ in range(len(self._writers)):
+                self._writers.popleft()()
+
+    def run_is_done(self) -> None:
+        self.wake_writers()
+        self.wake_reader()
+
+    def wait_for_room(self) -> None:
+        room = threading.Lock()
+        room.acquire()
+        self._writers.append(room.release)
+        if self._events.is_full:
+            with executor_threads.set_aside():
+                room.acquire()
+
+    async def room(self) -> None:
+        waker = asyncio_part().LoopWaker()
+        self._writers.append(waker.wake)
+        if self._events.is_full:
+            await waker.wait()
+
+
+class _Reading:
+    """A stream's state. It does not hold the generator, so that dropping the stream stops the run at once."""
 
     def __init__(self, make_job: MakeJob, kinds: Collection[str] | None, check: bool) -> None:
         self.make_job = make_job
@@ -60,12 +136,12 @@ def _leave(job: Job, channel: Channel) -> None:
 
 class _Handle:
     def __init__(self, make_job: MakeJob, kinds: Collection[str] | None, check: bool) -> None:
-        self._flow = _Flow(make_job, kinds, check)
+        self._reading = _Reading(make_job, kinds, check)
 
     def _job(self) -> Job:
-        if self._flow.job is None:
+        if self._reading.job is None:
             raise LoopledgerError("the stream has not started: enter it, or read from it")
-        return self._flow.job
+        return self._reading.job
 
     @property
     def run_id(self) -> str:
@@ -73,24 +149,24 @@ class _Handle:
 
     def progress(self) -> dict[str, Any]:
         """The records so far, the calls under way and the tokens used. Any thread may ask."""
-        return self._job().run.progress()
+        return self._job().run.report.progress()
 
     def _result(self) -> Result:
-        if self._flow.error:
-            raise self._flow.error
-        if self._flow.result is None:
+        if self._reading.error:
+            raise self._reading.error
+        if self._reading.result is None:
             raise LoopledgerError("the run has not ended: read the stream to its end, or leave it, first")
-        return self._flow.result
+        return self._reading.result
 
 
 class Stream(_Handle):
-    """Use it in a `with` block, and iterate over it."""
+    """A run's events. Use it in a `with` block, and iterate over it."""
 
     _events: Generator[AnyEvent, None, None] | None = None
 
     def __iter__(self) -> Generator[AnyEvent, None, None]:
         if self._events is None:
-            self._events = _read(self._flow)
+            self._events = _read(self._reading)
             next(self._events)
         return self._events
 
@@ -116,11 +192,11 @@ class Stream(_Handle):
         return self._result()
 
 
-def _read(flow: _Flow) -> Generator[Any, None, None]:
+def _read(reading: _Reading) -> Generator[Any, None, None]:
     waker = ThreadWaker()
-    job: Job = flow.make_job()
+    job: Job = reading.make_job()
     try:
-        channel = flow.open(job, waker.wake)
+        channel = reading.open(job, waker.wake)
     except BaseException:
         job.discard()
         raise
@@ -136,23 +212,23 @@ def _read(flow: _Flow) -> Generator[Any, None, None]:
     except GeneratorExit:
         _leave(job, channel)
         job.run.driver.wait()
-        flow.result = job.finish(False)
+        reading.result = job.finish(False)
         raise
     except BaseException as error:
         job.interrupt(error)
-    flow.result = job.finish(False)
+    reading.result = job.finish(False)
     yield from channel.take()
-    flow.raise_failure()
+    reading.raise_failure()
 
 
 class AsyncStream(_Handle):
-    """Use it in an `async with` block, and iterate over it with `async for`."""
+    """A run's events. Use it in an `async with` block, and iterate over it with `async for`."""
 
     _events: AsyncGenerator[AnyEvent] | None = None
 
     def __aiter__(self) -> AsyncGenerator[AnyEvent]:
         if self._events is None:
-            self._events = _aread(self._flow, announces_start=False)
+            self._events = _aread(self._reading, announces_start=False)
         return self._events
 
     async def __anext__(self) -> AnyEvent:
@@ -160,7 +236,7 @@ class AsyncStream(_Handle):
 
     async def __aenter__(self) -> AsyncStream:
         if self._events is None:
-            self._events = _aread(self._flow, announces_start=True)
+            self._events = _aread(self._reading, announces_start=True)
             await anext(self._events)
         return self
 
@@ -176,26 +252,24 @@ class AsyncStream(_Handle):
         return self._result()
 
 
-async def _aread(flow: _Flow, announces_start: bool) -> AsyncGenerator[Any]:
-    from .._driving.tasks import LoopWaker, Uninterrupted, keep_running
-
-    waker = LoopWaker()
-    made = flow.make_job()
-    job: Job = made if isinstance(made, Job) else await made
+async def _aread(reading: _Reading, announces_start: bool) -> AsyncGenerator[Any]:
+    tasks = asyncio_part()
+    waker = tasks.LoopWaker()
+    job: Job = await reading.make_job()
     try:
-        channel = flow.open(job, waker.wake, get_ident())
+        channel = reading.open(job, waker.wake, threading.get_ident())
     except BaseException:
         await job.adiscard()
         raise
 
     async def drive() -> None:
         try:
-            flow.result = await job.adrive(False)
+            reading.result = await job.adrive(False)
         except BaseException as error:
-            flow.error = error
+            reading.error = error
         waker.wake()
 
-    driving = keep_running(drive())
+    driving = tasks.keep_running(drive())
     try:
         if announces_start:
             yield None
@@ -205,11 +279,11 @@ async def _aread(flow: _Flow, announces_start: bool) -> AsyncGenerator[Any]:
                 for event in events:
                     yield event
             elif has_ended:
-                flow.raise_failure()
+                reading.raise_failure()
                 return
             else:
                 await waker.wait()
     finally:
         _leave(job, channel)
-        with Uninterrupted() as waiting:
+        with tasks.Uninterrupted() as waiting:
             await waiting.surely(driving)

@@ -79,9 +79,9 @@ class Position:
             yield (frame := waiting.pop())
             for due in frame.standing["due"]:
                 if frame.is_wanted and due["has_begun"] and due["node"] not in restart:
-                    built = self._compiled.built.get((frame.graph, due["node"]))
+                    wanted = self._compiled.children.get((frame.graph, due["node"]), ())
                     for key in reversed(self._retracer.children_of(due["key"])):
-                        waiting += self._children(key, built.children if built else ())
+                        waiting += self._children(key, wanted)
 
     def _children(self, key: str, wanted: Sequence[str]) -> Iterator[_Frame]:
         """Format 1 does not say which graph a frame is of, so it counts as one of each that fits."""

@@ -45,8 +45,8 @@ mod _core {
     use crate::rows::{checksum, history_facts, looping_record, pack_row, pack_value, unpack_rows};
     #[pymodule_export]
     use crate::run::{
-        Attempt, Call, Children, Context, Event, EventReader, Role, Rules, Run, current_calls, fire_alarms,
-        forget_parents_runs, frame_of, listen_for_files,
+        Attempt, Call, Children, Context, Event, EventQueue, EventReader, LiveReport, Outbox, Role, Rules,
+        Run, current_calls, fire_alarms, forget_parents_runs, frame_of, listen_for_files,
     };
     #[pymodule_export]
     use crate::saved::{Origins, Saved};

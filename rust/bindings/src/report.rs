@@ -26,7 +26,7 @@ enum Source {
     Replayed(Py<Program>, Box<Lock<(Frame<Obj>, Journal<Obj>)>>),
 }
 
-#[pyclass(frozen, module = "loopledger._core")]
+#[pyclass(frozen, subclass, module = "loopledger._core")]
 pub struct Report(Source);
 
 struct Contents<'a> {
@@ -60,6 +60,13 @@ struct Spent {
 impl Report {
     pub fn of_run(run: Py<Run>) -> Self {
         Report(Source::Run(run))
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match &self.0 {
+            Source::Run(run) => Some(run.get()),
+            Source::Replayed(..) => None,
+        }
     }
 
     fn classes(&self) -> &Py<Classes> {

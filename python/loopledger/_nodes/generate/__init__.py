@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..._compile import node_type
 from ..._core import Form, frame_of
 from ..._executors import takes
-from ..._per_run import give_belongings
+from ..._per_run import Belongings
 from ..._providers import Message, ModelError, ModelRequest
 from ..ingredients import note_model
 from .attachments import Attachments
@@ -36,7 +36,7 @@ def generate(setup: NodeSetup) -> Callable[..., Awaitable[object]]:
     attachments = Attachments(setup)
     note_model(setup)
     setup.alias("text", "output")
-    setup._prepare_runs(give_belongings)
+    setup._prepare_runs(Belongings)
     max_tool_rounds = setup.config.get("max_tool_rounds", 10)
     max_messages = setup.config.get("max_messages")
 

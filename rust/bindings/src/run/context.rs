@@ -165,7 +165,7 @@ impl Context {
     fn deps(&self, py: Python<'_>) -> PyResult<Option<Obj>> {
         let run = self.run.get();
         run.lock(py)?.machine.mark(self.ticket, Mark::PEEKED);
-        run.has_deps.load(Relaxed).then(|| run.service(py, |services| &services.deps)).transpose()
+        run.has_deps.then(|| run.service(py, |services| &services.deps)).transpose()
     }
 
     #[getter]

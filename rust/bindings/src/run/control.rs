@@ -1,85 +1,28 @@
-//! What the Python side does to a run: set it up, drive it, stop it, and close it.
+//! What the Python side does to a run: make it, connect it, drive it, stop it, and close it.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use loopledger_core::run::{Machine, OnDroppedAnswer, ResumeRefusal, SeatUse, Status, Usage, Verdict};
+use loopledger_core::run::{Machine, ResumeRefusal, Status, Verdict};
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
 
-use super::event::{Event, kind_named};
+use super::event::{EventQueue, kind_named};
 use super::failures::{error_of, exception_of};
-use super::stored::{Pending, Unsaved, list_unless_empty, pause_change};
+use super::live_report::LiveReport;
+use super::settings::Settings;
+use super::stored::Outbox;
 use super::task_lane::Stepper;
 use super::thread_lane::{self, Role};
-use super::{Engine, Run, Services, alarms, guard, reusing};
+use super::{Engine, Run, Services, alarms, guard};
 use crate::hooks::{AnswerAtStake, InputError};
 use crate::program::{Program, ProgramHandle};
 use crate::raw::{Lock, Obj, Variables, park_at_shutdown};
 use crate::report::Report;
-use crate::saved::{Saved, damaged};
-use crate::stages::Lineages;
 use crate::status::python_status;
 use crate::system::{now, seconds};
-use crate::values::{Classes, Kept, Lender, none, text};
-
-#[derive(IntoPyObject)]
-struct Tokens {
-    input_tokens: u64,
-    output_tokens: u64,
-}
-
-impl From<Usage> for Tokens {
-    fn from(Usage { input_tokens, output_tokens }: Usage) -> Self {
-        Tokens { input_tokens, output_tokens }
-    }
-}
-
-#[derive(FromPyObject, IntoPyObject)]
-#[pyo3(from_item_all)]
-struct SeatState {
-    seat: usize,
-    first_record: u64,
-    last_record: u64,
-    snapshot: Option<Py<Kept>>,
-}
-
-fn seat_states(uses: Vec<SeatUse<Obj>>, classes: &Bound<'_, Classes>) -> PyResult<Vec<SeatState>> {
-    let state = |SeatUse { seat, first_record, last_record, snapshot }| {
-        let kept =
-            snapshot.map(|snapshot| Py::new(classes.py(), Kept::new(snapshot, classes.clone().unbind())));
-        Ok(SeatState { seat, first_record, last_record, snapshot: kept.transpose()? })
-    };
-    uses.into_iter().map(state).collect()
-}
-
-#[derive(FromPyObject)]
-enum ResumedFrom<'py> {
-    Ended(PyRef<'py, Run>),
-    Saved(PyRef<'py, Saved>),
-}
-
-#[derive(IntoPyObject)]
-struct Progress {
-    steps: u64,
-    /// The frame, node and execution index of each call under way, as `Stream.progress` gives them.
-    running: Vec<(Option<Obj>, Obj, usize)>,
-    usage: Tokens,
-}
-
-/// How the run ended, which its records don't tell.
-#[derive(IntoPyObject)]
-struct Summary {
-    error: Option<String>,
-    failed_node: Option<Obj>,
-    started_at: i64,
-    finished_at: i64,
-    records: u64,
-    pending: Vec<Pending>,
-    wakes_at: Option<i64>,
-}
+use crate::values::{Lender, none};
 
 fn close_if_successful(run: &Bound<'_, Run>) -> PyResult<bool> {
     let has_succeeded = || {
@@ -94,6 +37,7 @@ fn close_if_successful(run: &Bound<'_, Run>) -> PyResult<bool> {
 #[pymethods]
 impl Run {
     #[new]
+    #[pyo3(signature = (program, input, variables, max_threads, key_scope, settings = None))]
     fn new(
         py: Python<'_>,
         program: Py<Program>,
@@ -101,6 +45,7 @@ impl Run {
         variables: Variables,
         max_threads: usize,
         key_scope: Option<u64>,
+        settings: Option<Settings<'_>>,
     ) -> PyResult<Self> {
         park_at_shutdown();
         let classes = program.get().classes.clone_ref(py);
@@ -109,79 +54,41 @@ impl Run {
         let mut machine =
             Machine::new(ProgramHandle::new(py, program), input, max_threads, now, now.steady.0);
         machine.journal.key_scope = key_scope;
+        let (id, deps) = match settings {
+            Some(settings) => settings.apply(py, &mut machine)?,
+            None => (None, None),
+        };
         Ok(Run {
+            has_deps: deps.is_some(),
             engine: Lock::new(Engine { machine, callees: Vec::new() }),
-            services: Lock::new(Services { variables: Some(variables), ..Services::default() }),
-            id: OnceLock::new(),
+            services: Lock::new(Services { variables: Some(variables), deps, ..Services::default() }),
+            id: id.map_or_else(OnceLock::new, OnceLock::from),
             classes,
             lender: Lender::default(),
             program_handles_sigint: AtomicBool::new(false),
             is_stored: AtomicBool::new(false),
-            has_deps: AtomicBool::new(false),
         })
     }
 
-    /// Brings a new run to where a saved one stood, or one of the same program that has ended.
-    fn replay(
+    /// Makes a resume's changes, before the run starts: forgets what the `restarted` executions have done,
+    /// answers pauses, and merges `input` into the run's own.
+    fn amend(
         &self,
         py: Python<'_>,
-        past: ResumedFrom<'_>,
-        seats: Vec<SeatState>,
-        upgrades: Option<&Lineages>,
+        restarted: Vec<String>,
+        answers: Vec<(String, Obj)>,
+        input: Option<Obj>,
     ) -> PyResult<()> {
-        let used = |SeatState { seat, first_record, last_record, snapshot }| SeatUse {
-            seat,
-            first_record,
-            last_record,
-            snapshot: snapshot.map(|kept| kept.get().value(py).clone()),
-        };
-        let seats: Vec<_> = seats.into_iter().map(used).collect();
-        let machine = &mut self.lock(py)?.machine;
-        machine.journal.upgrades = upgrades.map(|upgrades| upgrades.shared(py));
-        machine.on_dropped_answer = Some(OnDroppedAnswer::Refuse);
-        match past {
-            ResumedFrom::Saved(saved) => return machine.replay(&saved.0, seats).map_err(damaged),
-            ResumedFrom::Ended(run) => machine.go_on_from(&mut run.lock(py)?.machine, seats),
+        for execution in restarted {
+            self.lock(py)?.machine.restart(&execution);
         }
-        Ok(())
-    }
-
-    /// Where a resume would raise because an answer would be dropped, the run is to fail.
-    fn fail_for_dropped_answers(&self, py: Python<'_>) -> PyResult<()> {
-        self.lock(py)?.machine.on_dropped_answer = Some(OnDroppedAnswer::Fail);
-        Ok(())
-    }
-
-    /// Forgets what an unfinished execution has done.
-    fn restart(&self, py: Python<'_>, execution: &str) -> PyResult<()> {
-        self.lock(py)?.machine.restart(execution);
-        Ok(())
-    }
-
-    fn reuse(&self, py: Python<'_>, plan: reusing::ReusePlan<'_>) -> PyResult<()> {
-        let reuse = plan.into_reuse(py)?;
-        self.lock(py)?.machine.reuse(reuse);
-        Ok(())
-    }
-
-    /// Of a strict run: the key, the record counter and the variables of each step that it could not take over.
-    fn halts(&self, py: Python<'_>) -> PyResult<Vec<(String, u64, Kept)>> {
-        let halts =
-            self.lock(py)?.machine.reuse.as_ref().map(|reuse| reuse.halts.clone()).unwrap_or_default();
-        let kept = |variables| Kept::new(variables, self.classes.clone_ref(py));
-        Ok(halts.into_iter().map(|halt| (halt.key, halt.number, kept(halt.variables))).collect())
-    }
-
-    fn change_input(&self, py: Python<'_>, changes: Obj) -> PyResult<()> {
-        let changes = self.classes.get().mapping(&changes, "the input")?;
+        for (pause, answer) in answers {
+            let answer = self.classes.get().mapping(&answer, "the answer")?;
+            self.lock(py)?.machine.settle_pause(pause, Verdict::Answer(answer));
+        }
+        let Some(input) = input else { return Ok(()) };
+        let changes = self.classes.get().mapping(&input, "the input")?;
         self.lock(py)?.machine.change_input(&changes).map_err(|message| InputError::new_err((message,)))
-    }
-
-    /// Before the run starts.
-    fn answer(&self, py: Python<'_>, pause: String, answer: Obj) -> PyResult<()> {
-        let answer = self.classes.get().mapping(&answer, "the answer")?;
-        self.lock(py)?.machine.settle_pause(pause, Verdict::Answer(answer));
-        Ok(())
     }
 
     /// What the store says of a pause: its answer, or with `None` that it has expired.
@@ -201,17 +108,9 @@ impl Run {
         Ok(())
     }
 
-    fn pause_for_waits(&self, py: Python<'_>) -> PyResult<()> {
-        self.lock(py)?.machine.pause_for_waits();
-        Ok(())
-    }
-
+    /// Lets the calls under way finish, and starts no others.
     fn wind_down(this: &Bound<'_, Self>, reason: &str) -> PyResult<()> {
         Run::update(this, |machine| machine.wind_down(reason))
-    }
-
-    fn set_id(&self, id: String) {
-        _ = self.id.set(id);
     }
 
     #[getter]
@@ -219,52 +118,23 @@ impl Run {
         self.run_id()
     }
 
-    #[getter]
-    fn key_scope(&self, py: Python<'_>) -> PyResult<Option<u64>> {
-        Ok(self.lock(py)?.machine.journal.key_scope)
-    }
-
-    #[getter]
-    fn input(&self, py: Python<'_>) -> PyResult<Kept> {
-        Ok(Kept::plain_new(self.lock(py)?.machine.root().frame.ledger.input.clone()))
-    }
-
-    /// The number of the next record.
-    #[getter]
-    fn counter(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.lock(py)?.machine.journal.counter)
-    }
-
     /// The timeout counts from now. This does not start the run.
-    fn set_limits(this: &Bound<'_, Self>, timeout: Option<f64>, token_budget: Option<u64>) -> PyResult<()> {
+    fn start_timeout(this: &Bound<'_, Self>, timeout: f64) -> PyResult<()> {
         let mut engine = this.get().lock(this.py())?;
-        engine.machine.token_budget = token_budget;
-        let Some(timeout) = timeout else { return Ok(()) };
         engine.machine.set_time(now());
         engine.machine.set_timeout(seconds(timeout));
         drop(engine);
         alarms::renew(this)
     }
 
-    fn set_deps(&self, py: Python<'_>, deps: Obj) -> PyResult<()> {
-        self.services.lock(py)?.deps = Some(deps);
-        self.has_deps.store(true, Relaxed);
-        Ok(())
-    }
-
-    /// It stays true when the run is closed and has let go of them.
-    #[getter]
-    fn has_deps(&self) -> bool {
-        self.has_deps.load(Relaxed)
-    }
-
-    fn set_lease(&self, py: Python<'_>, lease: Obj) -> PyResult<()> {
+    /// Has the run ask this lease for its stateful executors.
+    fn lease_from(&self, py: Python<'_>, lease: Obj) -> PyResult<()> {
         self.services.lock(py)?.lease = Some(lease);
         Ok(())
     }
 
     /// For a caller that is a task. A driver that was made for a thread is let go of.
-    fn set_loop(&self, py: Python<'_>, event_loop: Obj) -> PyResult<()> {
+    fn move_to_loop(&self, py: Python<'_>, event_loop: Obj) -> PyResult<()> {
         let mut services = self.services.lock(py)?;
         let _former = if services.event_loop.is_none() { services.driver.take() } else { None };
         services.event_loop.get_or_insert_with(|| event_loop.clone());
@@ -278,85 +148,31 @@ impl Run {
         Run::driver(this)
     }
 
-    fn set_recorder(&self, py: Python<'_>, recorder: Obj) -> PyResult<()> {
-        self.services.lock(py)?.recorder = Some(recorder);
-        self.lock(py)?.machine.journal.attach_store();
-        self.is_stored.store(true, Relaxed);
-        Ok(())
-    }
-
-    fn facts_so_far<'py>(&self, py: Python<'py>, shared: Option<&Kept>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &self.lock(py)?.machine.facts_beside(shared.map(|kept| kept.value(py)))))
-    }
-
-    /// Appends an `Unsaved` to the list, if there is anything, in one step that Ctrl-C can't split.
-    fn take_facts(&self, taken: &Bound<'_, PyList>) -> PyResult<()> {
-        let py = taken.py();
-        let mut engine = self.lock(py)?;
-        let machine = &mut engine.machine;
-        let events = machine.take_copies();
-        if events.is_some() {
-            machine.journal.ask_for_commit();
+    /// From now on, no call starts until the recorder has had the facts before it committed.
+    fn record_to(this: Bound<'_, Self>, recorder: Obj, keeps_events: bool) -> PyResult<Outbox> {
+        let (py, run) = (this.py(), this.get());
+        run.services.lock(py)?.recorder = Some(recorder);
+        let mut engine = run.lock(py)?;
+        engine.machine.journal.attach_store();
+        if keeps_events {
+            engine.machine.stream.get_or_insert_default().keep_copies();
         }
-        let facts = machine.journal.take_facts(|facts, mark| (PyBytes::new(py, facts).unbind(), mark));
-        let Some((facts, mark)) = facts else { return Ok(()) };
-        let (seats, pauses) = (machine.seat_uses(true), machine.take_pause_changes());
         drop(engine);
-        let classes = self.classes.bind(py);
-        taken.append(Unsaved {
-            facts,
-            seats: list_unless_empty(py, seat_states(seats, classes)?.into_iter())?,
-            pauses: list_unless_empty(py, pauses.into_iter().map(|change| pause_change(change, classes)))?,
-            events: events.map(|copies| (copies.count, PyBytes::new(py, &copies.tape).unbind())),
-            mark,
-        })
+        run.is_stored.store(true, Relaxed);
+        Ok(Outbox(this.unbind()))
     }
 
-    /// From now on, `take_facts` gives the events too.
-    fn keep_events(&self, py: Python<'_>) -> PyResult<()> {
-        self.lock(py)?.machine.stream.get_or_insert_default().keep_copies();
-        Ok(())
-    }
-
-    fn committed(&self, py: Python<'_>, mark: u64) -> PyResult<()> {
-        self.lock(py)?.machine.journal.committed(mark);
-        Ok(())
-    }
-
-    fn set_channel(
-        &self,
-        py: Python<'_>,
+    /// From now on, the run queues its events of these kinds, and wakes the channel.
+    fn stream_to(
+        this: Bound<'_, Self>,
         channel: Obj,
         kinds: Option<Vec<String>>,
         limit: usize,
-    ) -> PyResult<()> {
+    ) -> PyResult<EventQueue> {
         let kinds = kinds.map(|names| names.iter().map(|name| kind_named(name)).collect()).transpose()?;
-        self.lock(py)?.machine.stream.get_or_insert_default().add_reader(kinds, limit);
-        self.services.lock(py)?.channel = Some(channel);
-        Ok(())
-    }
-
-    /// The unread events. If there are none, the channel is told of the next. Nothing new starts while
-    /// `limit` events are unread.
-    fn take_events(this: &Bound<'_, Self>, limit: usize) -> PyResult<Vec<Event>> {
-        let events = Run::update_stream(this, |stream| {
-            stream.set_limit(limit);
-            stream.take()
-        })?;
-        Ok(events
-            .unwrap_or_default()
-            .into_iter()
-            .map(|event| Event::new(event, this.get().classes.bind(this.py())))
-            .collect())
-    }
-
-    fn lift_event_limit(this: &Bound<'_, Self>) -> PyResult<()> {
-        Run::update_stream(this, |stream| stream.set_limit(usize::MAX)).map(drop)
-    }
-
-    #[getter]
-    fn is_stream_full(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.lock(py)?.machine.is_stream_full())
+        this.get().lock(this.py())?.machine.stream.get_or_insert_default().add_reader(kinds, limit);
+        this.get().services.lock(this.py())?.channel = Some(channel);
+        Ok(EventQueue(this.unbind()))
     }
 
     /// Works on the caller's thread. True if the run is then done.
@@ -380,11 +196,11 @@ impl Run {
 
     /// As `succeed_here` is to `start_here`.
     fn succeed_in_task(this: &Bound<'_, Self>, variables: Variables, event_loop: Obj) -> PyResult<bool> {
-        this.get().set_loop(this.py(), event_loop)?;
+        this.get().move_to_loop(this.py(), event_loop)?;
         Ok(Run::start_in_task(this, variables)? && close_if_successful(this)?)
     }
 
-    /// Those that the watchdog has left.
+    /// Performs the effects that the watchdog's thread has left for another.
     fn perform_effects(this: &Bound<'_, Self>) {
         alarms::abort_on_error(this, Run::update(this, |_| ()));
     }
@@ -423,19 +239,6 @@ impl Run {
     #[getter]
     fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(self.lock(py)?.machine.is_done())
-    }
-
-    fn progress(&self, py: Python<'_>) -> PyResult<Progress> {
-        let machine = &self.lock(py)?.machine;
-        let running = machine.calls_under_way().map(|site| {
-            let frame = Some(site.frame.key()).filter(|key| !key.is_empty()).map(|key| text(py, key));
-            (frame, site.frame.program.object.get().id(py, site.node), site.execution_index())
-        });
-        Ok(Progress {
-            steps: machine.journal.counter,
-            running: running.collect(),
-            usage: machine.journal.usage.into(),
-        })
     }
 
     /// The seats that calls which were given up still hold. `on_freed(seat)` is called as each returns.
@@ -487,32 +290,10 @@ impl Run {
         Ok(cause.map(|cause| exception_of(py, error_of(py, cause))))
     }
 
-    fn summary(&self, py: Python<'_>) -> PyResult<Summary> {
-        let machine = &self.lock(py)?.machine;
-        let failure = machine.ending.as_ref().and_then(|ending| ending.failure.as_ref());
-        let pending = machine
-            .pending()
-            .map(|(id, pause)| Pending::new(id.clone(), pause.clone(), self.classes.bind(py)));
-        Ok(Summary {
-            error: failure.map(|failure| failure.message.clone()),
-            failed_node: failure
-                .and_then(|failure| Some(machine.root().program.object.get().id(py, failure.node?))),
-            started_at: machine.started_at,
-            finished_at: machine.ending.as_ref().map_or(machine.started_at, |ending| ending.finished_at),
-            records: machine.journal.counter,
-            pending: pending.collect(),
-            wakes_at: machine.ending.as_ref().and_then(|ending| ending.wakes_at),
-        })
-    }
-
-    fn seats(&self, py: Python<'_>) -> PyResult<Vec<SeatState>> {
-        let uses = self.lock(py)?.machine.seat_uses(false);
-        seat_states(uses, self.classes.bind(py))
-    }
-
     #[getter]
-    fn report(this: Py<Self>) -> Report {
-        Report::of_run(this)
+    fn report(this: Bound<'_, Self>) -> PyResult<Bound<'_, LiveReport>> {
+        let py = this.py();
+        Bound::new(py, PyClassInitializer::from(Report::of_run(this.unbind())).add_subclass(LiveReport))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -3,11 +3,13 @@
 use loopledger_core::journal;
 use loopledger_core::run::{self, EventKind};
 use pyo3::exceptions::PyValueError;
+use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 use strum::VariantNames;
 
+use super::Run;
 use crate::raw::{Lock, Obj};
 use crate::system::spill;
 use crate::values::{Classes, PyValue, Shown, text_of};
@@ -84,5 +86,36 @@ impl EventReader {
     fn read(&self, py: Python<'_>, tape: &[u8], facts: &[u8]) -> PyResult<Option<Vec<Event>>> {
         let (events, classes) = (self.0.lock(py)?.read(tape, facts).ok(), Classes::standard(py)?.bind(py));
         Ok(events.map(|events| events.into_iter().map(|event| Event::new(event, classes)).collect()))
+    }
+}
+
+/// The events of a run that wait for their reader.
+#[pyclass(frozen, module = "loopledger._core")]
+pub struct EventQueue(pub Py<Run>);
+
+#[pymethods]
+impl EventQueue {
+    /// The unread events. If there are none, the channel is told of the next. Nothing new starts while
+    /// `limit` events are unread.
+    fn take(&self, py: Python<'_>, limit: usize) -> PyResult<Vec<Event>> {
+        let events = Run::update_stream(self.0.bind(py), |stream| {
+            stream.set_limit(limit);
+            stream.take()
+        })?;
+        let classes = self.0.get().classes.bind(py);
+        Ok(events.unwrap_or_default().into_iter().map(|event| Event::new(event, classes)).collect())
+    }
+
+    fn lift_limit(&self, py: Python<'_>) -> PyResult<()> {
+        Run::update_stream(self.0.bind(py), |stream| stream.set_limit(usize::MAX)).map(drop)
+    }
+
+    #[getter]
+    fn is_full(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.0.get().lock(py)?.machine.is_stream_full())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.0)
     }
 }

@@ -14,9 +14,11 @@ mod failures;
 mod files;
 mod guard;
 mod interrupts;
+mod live_report;
 mod perform;
 mod reusing;
 mod scope;
+mod settings;
 mod stored;
 mod task_lane;
 mod thread_lane;
@@ -28,11 +30,13 @@ use std::sync::atomic::AtomicBool;
 pub use alarms::{fire_alarms, forget_parents_runs};
 pub use children::Children;
 pub use context::{Attempt, Context, frame_of};
-pub use event::{Event, EventReader};
+pub use event::{Event, EventQueue, EventReader};
 pub use files::{Call, current_calls, listen_for_files};
+pub use live_report::LiveReport;
 use loopledger_core::run::{Host, Machine, Now, Stream, Ticket};
 use pyo3::prelude::*;
 pub use reusing::Rules;
+pub use stored::Outbox;
 pub use thread_lane::Role;
 
 use crate::callee::Callee;
@@ -102,7 +106,7 @@ pub struct Run {
     pub classes: Py<Classes>,
     lender: Lender,
     is_stored: AtomicBool,
-    has_deps: AtomicBool,
+    has_deps: bool,
     /// The program has a handler of SIGINT of its own. Asking is slow, so a run asks until it finds one.
     program_handles_sigint: AtomicBool,
 }

@@ -1,0 +1,204 @@
+"""Makes a job from a request. Every run but a bare one is put together here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._compile import Compiled
+from .._core import Run
+from .._driving import GRACE_SECONDS, asyncio_part
+from .._errors import InputError, StoreError
+from .._results import (
+    JournaledRun,
+    JournalWriter,
+    NewRun,
+    RunContents,
+    Terms,
+    contents_of,
+)
+from .job import Job
+from .recorder import Recorder
+from .requests import Resume, RunRequest, check_tags_are_kept
+from .resuming import (
+    Past,
+    Resumption,
+    at_hand,
+    checkpoint_contents,
+    stored_contents,
+    stored_id,
+    with_own_store,
+)
+from .reusing import ReusePlan, given_reusing, replay_of, resumed_reusing, reuse_of
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class RunSettings(NamedTuple):
+    """What `_core.Run` is made with, beside its program and input."""
+
+    id: str | None
+    deps: Any
+    token_budget: int | None
+    is_workers: bool  # it pauses where it would only wait, and fails where a resume would be refused
+    past: Past | None
+    reuse: ReusePlan | None
+
+
+def make_job(compiled: Compiled, request: RunRequest) -> Job:
+    """Returns a job that is ready to be driven. Every check comes first, and no executor is called."""
+    resume = request.resume
+    # A worker has checked keys and servers when it started, and a replay needs none.
+    if not (request.replay or (resume and resume.taken)):
+        compiled.check_settings()
+    if resume is None:
+        return _armed(assemble(compiled, request), request)
+    request, recent = with_own_store(request, resume), at_hand(compiled, resume)
+    check_tags_are_kept(request.tags, request.store)
+    if resume.taken:
+        writer, stored = resume.taken
+        past = stored_contents(stored, writer, recent, stored.run_id)
+        return _armed(assemble(compiled, request, past, writer), request)
+    if (run_id := stored_id(compiled, request, resume.origin, recent)) is None:
+        return _armed(assemble(compiled, request, recent or checkpoint_contents(resume.origin)), request)
+    assert request.store
+    writer, stored = request.store._take_over(
+        run_id,
+        revives=resume.revives,
+        patience=None if request.timeout is None else request.timeout + GRACE_SECONDS / 2,
+        rehearse=partial(_rehearse, compiled, request, resume),
+    )
+    try:
+        past = stored_contents(stored, writer, recent, resume.origin)
+        return _armed(assemble(compiled, request, past, writer), request)
+    except BaseException:
+        writer.release()
+        raise
+
+
+async def amake_job(compiled: Compiled, request: RunRequest) -> Job:
+    """`make_job` for a task. It uses a thread if the job needs an earlier run, which takes time to read."""
+    if request.resume is None and request.reuse is None:
+        return make_job(compiled, request)
+    return await made_on_thread(partial(make_job, compiled, request), request.timeout)
+
+
+def queued_run(compiled: Compiled, request: RunRequest) -> NewRun:
+    """Returns the run that a request asks for as a store keeps it, for a worker to drive later."""
+    recorder = assemble(compiled, request).recorder
+    assert recorder
+    return recorder.new_run()
+
+
+def terms_of(compiled: Compiled, request: RunRequest) -> Terms:
+    """Returns what a store notes of a request, so that a worker can go on with the run."""
+    return Terms(compiled.fit(request.deps is not None), request.timeout, request.token_budget, request.tags)
+
+
+def queue_of(compiled: Compiled, has_deps: bool = False) -> tuple[str, int]:
+    """Returns the name and graph that a stored run must have for a worker to drive it with this workflow."""
+    if not compiled.definition.name:
+        raise InputError(
+            "a worker knows a run's workflow by its name, and this one has none. Add `name:` to its file"
+        )
+    return compiled.definition.name, compiled.fit(has_deps)
+
+
+def assemble(
+    compiled: Compiled,
+    request: RunRequest,
+    past: RunContents | None = None,
+    writer: JournalWriter | None = None,
+) -> Job:
+    """Makes the run, its header and its recorder. `writer` is given if the store has the run already."""
+    resume, replay, store = request.resume, request.replay, request.store
+    has_deps, resumption = request.deps is not None, None
+    if resume and past:
+        resumption = Resumption(compiled, past, resume, has_deps)
+        input, run_id, key_scope = resumption.input, request.run_id or past.run_id, past.header.key_scope
+        reusing = resumed_reusing(compiled, past, request.reuse, request.rerun, store)
+    else:
+        input, run_id, key_scope = request.input, request.run_id, request.key_scope or compiled.key_scope
+        if replay:
+            input = compiled.checked_again(contents_of(replay.earlier).report.input())
+        elif compiled.checks_input:
+            input = compiled.checked_input(input)
+        reusing = None
+        if request.reuse is not None or request.rerun is not None:
+            reusing = given_reusing(compiled, request.reuse, request.rerun, store)
+
+    header, reuse = None, None
+    if store or past or reusing or replay:
+        noted = compiled.versions.now().text
+        header = compiled.new_header(noted, key_scope, has_deps)
+        if resumption:
+            header = resumption.header(header, noted)
+        if replay:
+            reuse = replay_of(compiled, replay.earlier, noted, replay.live)
+        elif reusing:
+            reuse = reuse_of(compiled, reusing, noted)
+
+    is_workers = bool(resume and resume.taken)
+    settings = RunSettings(
+        run_id, request.deps, request.token_budget, is_workers, resumption.past if resumption else None, reuse
+    )
+    run = Run(compiled.program, input, request.context, compiled.max_threads, key_scope, settings)
+    if header and reusing and store:
+        header = replace(header, reuse=reusing.note(run.id, store))
+    job = Job(compiled, run, request.context)
+    job.header, job.reusing, job.notes = header, reusing, past.summary.notes if past else request.notes
+    job.has_deps, job.is_patient = has_deps, request.is_patient or is_workers
+    if resumption:
+        job.snapshots = resumption.snapshots(run)
+    if header and store:
+        job.recorder = Recorder(compiled, run, store, header, terms_of(compiled, request), writer)
+        job.recorder.history, job.recorder.arrival = request.history, request.arrival
+        job.recorder.hands_on = is_workers
+    if resumption:
+        resumption.amend(job, request.input)
+    return job
+
+
+def _armed(job: Job, request: RunRequest) -> Job:
+    """Starts the timeout and the workflow's hooks, which only a job that will be driven may have."""
+    if request.timeout is not None:
+        job.start_timeout(request.timeout)
+    for make_hook in job.compiled.hooks:
+        job.add_hook(make_hook())
+    return job
+
+
+def _rehearse(compiled: Compiled, request: RunRequest, resume: Resume, stored: JournaledRun) -> None:
+    """Tries a resume without its store, and raises what the real one would."""
+    past = stored_contents(stored, None, None, resume.origin)
+    run = assemble(compiled, request._replace(store=None, reuse=False, rerun=None), past).run
+    run.try_answers()
+    if refusal := run.take_raised():
+        raise refusal
+
+
+async def made_on_thread(make: Callable[[], Job], timeout: float | None) -> Job:
+    """Calls `make` on a thread. If the caller is cancelled or times out first, the job is discarded."""
+    import asyncio  # a program without it is spared its import
+
+    tasks = asyncio_part()
+    making: asyncio.Future[Job] = tasks.on_store_thread(make)
+    try:
+        await asyncio.wait([making], timeout=None if timeout is None else timeout + GRACE_SECONDS)
+    except asyncio.CancelledError:
+        with tasks.Uninterrupted() as waiting:
+            await waiting.surely(asyncio.wait([tasks.keep_running(_discard(making))], timeout=GRACE_SECONDS))
+        raise
+    if not making.done():
+        tasks.keep_running(_discard(making))
+        raise StoreError(f"the store did not give the run within the timeout of {timeout} s. It is as it was")
+    return making.result()
+
+
+async def _discard(making: asyncio.Future[Job]) -> None:
+    with suppress(Exception):
+        await (await making).adiscard()
