@@ -54,6 +54,8 @@ class BrokenAnswer(Exception):
 
 
 class OutputSchema(NamedTuple):
+    """A schema as a service is sent it, as a model is told it, and as an answer is checked."""
+
     json_schema: dict[str, Any]
     instruction: str
     fit: Callable[[Any], Outputs]  # an answer's outputs; raises `BrokenAnswer`

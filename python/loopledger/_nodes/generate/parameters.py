@@ -22,6 +22,8 @@ from .output_schema import checker, problems_of
 
 Arguments = dict[str, Any]
 
+_VALIDATORS = ("function-before", "function-after", "function-wrap", "function-plain")
+
 
 class Signature:
     """The parameters that a model may fill in, as pydantic reads them. Raises ValueError if it can't."""
@@ -29,7 +31,7 @@ class Signature:
     def __init__(
         self, function: Callable[..., Any] | None, only: Collection[str] | None, hidden: Collection[str]
     ) -> None:
-        """The file offers `only` some, if it lists them, and binds the `hidden`. Others keep defaults."""
+        """`only` has the parameters that the file lists, if it does, and `hidden` those that it binds."""
         if function is None:
             raise ValueError("a factory hides it")
         try:
@@ -46,7 +48,7 @@ class Signature:
             self.schema = self._adapter.json_schema() if only is None else {}
         except (pydantic.PydanticUserError, NameError, TypeError) as error:
             raise ValueError(str(error).partition("\n")[0]) from None
-        self.has_validators = "'function-" in repr(self._adapter.core_schema)
+        self.has_validators = _calls_functions(self._adapter.core_schema)
         self._own_defaults = {
             each.name
             for each in offered
@@ -64,14 +66,14 @@ class Signature:
             del self.schema["additionalProperties"]
 
     def _spread_keywords(self) -> None:
-        """pydantic gives the `TypedDict` of `**keywords: Unpack[...]` as the schema of each other keyword."""
+        """Offers the keys of `**keywords: Unpack[...]` as parameters. pydantic's schema nests them."""
         reference = self.schema.pop("additionalProperties")["$ref"]
         keywords = self.schema["$defs"][reference.rpartition("/")[2]]
         self.schema["properties"].update(keywords["properties"])
         self.schema["required"] = [*self.schema.get("required", ()), *keywords.get("required", ())]
 
     def complete(self, arguments: Arguments) -> Arguments:
-        """With aliases, validators and the defaults that Python doesn't know. The engine builds classes."""
+        """Applies aliases, validators and `Field` defaults. The engine builds classes from the result."""
         completed = {}
         for name, value in self._adapter.validate_json(to_json(arguments)).items():
             if name not in arguments:
@@ -87,6 +89,13 @@ class Signature:
         return name not in self.schema.get("properties", (name,))
 
 
+def _calls_functions(schema: Any) -> bool:
+    """Whether a core schema of pydantic's has a validator anywhere in it."""
+    if isinstance(schema, dict):
+        return schema.get("type") in _VALIDATORS or any(map(_calls_functions, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_calls_functions, schema))
+
+
 def has_pydantic_defaults(function: Callable[..., Any] | None) -> bool:
     with suppress(TypeError, ValueError):  # there is no signature
         return any(isinstance(each.default, FieldInfo) for each in _parameters(function))
@@ -94,7 +103,7 @@ def has_pydantic_defaults(function: Callable[..., Any] | None) -> bool:
 
 
 def keywords_of(function: Callable[..., Any] | None) -> list[str] | None:
-    """None if it takes any, or has no signature."""
+    """The keywords that a function takes. None if it takes any, or has no signature."""
     with suppress(TypeError, ValueError):
         parameters = _parameters(function)
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
@@ -108,7 +117,7 @@ def _parameters(function: Any) -> list[Parameter]:
 
 
 def _offered(function: Any, hidden: Collection[str]) -> Iterator[Parameter]:
-    """With their annotations resolved."""
+    """The parameters that a model may set, with their annotations resolved."""
     code = inspect.unwrap(getattr(function, "func", function))
     names = getattr(code, "__globals__", None) or getattr(code.__call__, "__globals__", {})
     bound = {*hidden, *(function.keywords if isinstance(function, partial) else ())}  # a key, perhaps
@@ -148,7 +157,10 @@ def _is_plain(value: Any) -> bool:
 def preparer(
     schema: Mapping[str, Any], signature: Signature | None, *, closed: bool
 ) -> Callable[[Arguments], Arguments]:
-    """Raises ValueError for an invalid schema. The function raises `ToolError` for bad arguments."""
+    """Makes a function from a model's arguments to a tool's input, which raises `ToolError` for bad ones.
+
+    Raises ValueError if the schema is not valid.
+    """
     check = checker(schema, closed=closed)
     # An executor has its own defaults. A subgraph has only those of the schema.
     parts = {} if closed else schema.get("properties", {})

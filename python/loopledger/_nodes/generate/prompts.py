@@ -18,6 +18,8 @@ _PARTS = ("system_prompt", "user_prompt")
 
 
 class Prompt(NamedTuple):
+    """One compiled template."""
+
     id: str | None
     parts: Mapping[str, Template]
     config: Mapping[str, Any]
@@ -40,6 +42,8 @@ class Prompt(NamedTuple):
 
 
 class Prompts:
+    """The templates that a node chooses among."""
+
     def __init__(self, setup: NodeSetup) -> None:
         self._setup = setup
         self._schema = build_schema(setup, setup.config.get("output_schema"), ("output_schema",), None)

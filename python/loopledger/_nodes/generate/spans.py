@@ -31,6 +31,8 @@ _REASONS = {"end": "stop", "max_tokens": "length", "refusal": "content_filter", 
 
 
 class Spans:
+    """Opens the spans of one `generate` node."""
+
     def __init__(self, provider: Any) -> None:
         self._tracer = tracer_of(provider)
         self._has_content = os.environ.get(_CONTENT_VARIABLE, "").lower() in (
@@ -102,7 +104,7 @@ class Spans:
     def around_children(
         self, ctx: Context, calls: Sequence[Any], first: int, stack: ExitStack
     ) -> dict[Any, FrameSpan]:
-        """A tool's steps are within its span. One that is only replayed has no steps, and so no span."""
+        """Makes a span around each tool's steps. A call that is only replayed has no steps, and no span."""
         spans = {}
         for number, call in enumerate(calls, first):
             frame = f"{execution_key(ctx)}/{number}"
@@ -157,7 +159,7 @@ def _parts(message: Message) -> Iterator[dict[str, Any]]:
 
 
 def _content_parts(content: Any) -> Iterator[dict[str, Any]]:
-    """Of an image or a file, only that it was there."""
+    """A message's content as a span's parts. An image or a file is given only by its type."""
     for part in (
         [{"type": "text", "text": content}] if content and isinstance(content, str) else content or ()
     ):
