@@ -97,3 +97,45 @@ def test_a_misspelt_mcp_server_is_refused_and_a_spare_one_is_not():
     with pytest.raises(DefinitionError, match="given for `serach`, but this node uses `search`"):
         listing("serach")
     assert isinstance(listing("maths"), loopledger.Workflow)
+
+
+def iterating(inner, edges=(), **config):
+    each = {
+        "id": "each",
+        "type": "iterator",
+        "config": {"items": {"value": [1, 2]}, "subgraph": "one", **config},
+    }
+    return {"nodes": [each], "subgraphs": {"one": {"nodes": inner, "edges": list(edges)}}}
+
+
+def giving(**output):
+    return node("done", "response", output={"word": {"from": "input.word", "default": None}, **output})
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        iterating([giving()]),
+        iterating([giving()], item_var="wrod", index_var="index"),
+        iterating([node("start", "start"), node("done", "response", output={"word": "start.word"})]),
+    ],
+)
+def test_a_subgraph_that_reads_another_name_than_its_items_is_refused(definition):
+    with pytest.raises(DefinitionError, match=r"never reads the item(?s:.*)`item_var: word`"):
+        loopledger.Workflow(definition)
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        iterating([giving()], item_var="word"),
+        iterating([giving()], variables={"word": "the same"}),
+        iterating([giving(item="input.item")]),
+        iterating([giving(index="input.index")], index_var="index"),
+        iterating([giving(all="input")]),
+        iterating([node("start", "start"), giving(all="start")], [{"from": "start", "to": "done"}]),
+        iterating([node("a", "start"), giving()], [{"from": "a", "to": "done", "condition": "a.item > 0"}]),
+    ],
+)
+def test_a_subgraph_may_read_its_item_anywhere_or_need_none(definition):
+    assert loopledger.Workflow(definition).run().read("each.success_count") == 2

@@ -75,3 +75,15 @@ def test_the_children_of_a_node_type_that_yields_stay_on_the_callers_thread():
     definition = chain(node("patient"), subgraphs={"body": work()})
     workflow = build(definition, patient=patient, work=lambda item: threading.get_ident())
     assert workflow.run().read("patient.n") == threading.get_ident()
+
+
+@pytest.mark.parametrize(
+    ("children", "advice"),
+    [([(print, {})], "`setup.executor`"), ([print], "pairs"), (print, "pairs"), ([(None, {})], "`NoneType`")],
+)
+def test_what_is_no_child_is_refused_in_plain_words(children, advice):
+    async def step(ctx):
+        return await ctx.run(children)
+
+    with pytest.raises(loopledger.RunFailed, match=f"`ctx.run` takes .*{advice}"):
+        loopledger.run_yaml("nodes: [{id: step, type: step}]", executors=[step])

@@ -23,6 +23,10 @@ class Tool:
     def __init__(
         self, ref: object, /, *, variables: Mapping[str, object] | None = None, **options: Unpack[ToolOptions]
     ) -> None:
+        if not isinstance(variables, Mapping | None):
+            raise refusal(
+                "`variables` must be a mapping", 'write `variables={"name": ...}`', keyword="variables"
+            )
         self._given = ref, dict(variables or {}), written(checked(options, ToolOptions, "Tool"))
 
 

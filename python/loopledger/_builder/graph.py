@@ -162,6 +162,8 @@ class Graph(Drafted, Generic[Input, Deps]):
 
     def chain(self, *nodes: AnyNode) -> None:
         """Adds an edge from each node to the next."""
+        if len(nodes) == 1 and not isinstance(nodes[0], Node):
+            raise refusal("`chain` takes the nodes one by one", "write `graph.chain(*nodes)`")
         for source, target in pairwise(nodes):
             self.edge(source, target)
 
@@ -233,6 +235,9 @@ class Graph(Drafted, Generic[Input, Deps]):
         **options: Unpack[GenerateOptions],
     ) -> ModelNode[Any]:
         """Adds a node that calls a model. Its prompts and settings make a template with the node's id."""
+        if not isinstance(provider, str):
+            fix = 'name it, as in "llm", and pass the object to `build(providers={"llm": ...})`'
+            raise refusal(f"`provider` is an id, not a {type(provider).__name__}", fix, keyword="provider")
         given = checked(options, GenerateOptions, "generate")
         common, prompts = taken(given, NodeOptions), taken(given, TemplateOptions)
         if prompts and template is not None:

@@ -184,5 +184,9 @@ def _with_input(inner: Draft, config: Entries, own: list[str], part: DraftPart) 
                 fix = f"call `.takes({name}=...)` on the node"
                 fix += f', or pass `item_var="{name}"`' if own and own[0] not in fields else ""
                 raise refusal(f"{inner} needs the input `{name}`", fix, site=part.site)
+            if own and not fields.keys() & own:
+                message = f"{inner} would never get the item: its input has no field `{own[0]}`"
+                fix = f'pass `item_var="{name}"`; or if the items are only counted, call `.takes({name}=...)`'
+                raise refusal(message, fix, site=part.site)
             variables[name] = {"value": field.get("default")}
     return config | {"variables": variables} if variables else config

@@ -1,6 +1,6 @@
 """From a file, a text or a mapping to a checked `Definition`. Loading imports and runs nothing."""
 
-from .bindings import check_condition, parse_binding
+from .bindings import check_condition, input_reads, parse_binding
 from .fields import field_changes, whole_number, with_fields
 from .file_format import CONFIGS, PRICE_KEYS, STRUCTURAL_CONFIGS, json_schema
 from .ignored import check_nothing_is_left_out, check_unread_config
@@ -51,6 +51,7 @@ __all__ = [
     "did_you_mean",
     "error_for",
     "field_changes",
+    "input_reads",
     "json_schema",
     "listed",
     "may_hold_a_secret",

@@ -10,11 +10,12 @@ from typing import Any
 from .. import _core
 from .._errors import PathError
 from .file_format import BINDING_KEYS
-from .model import MAX_DIGITS, Binding, Location
+from .model import MAX_DIGITS, Binding, Graph, Location
 from .source import Faults
 from .wording import kind_of, quote
 
 _HEAD = re.compile(r"([^.\[]+)(?:\[|\.(?!\s))")
+_FIELD = re.compile(r"\.([\w-]+)")
 # Few loads need the others, so they are left to the cache of `re`.
 _JSON_NUMBER = r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?"
 _PATH_IN_CONDITION = r"[\w-]+(?:\.[\w-]+|\[[^\]]{0,80}\])*"
@@ -65,6 +66,22 @@ def check_condition(text: str, at: Location, node_ids: Collection[str], faults: 
         fix = f"to compare with text, write '{node}'" if path == node else None
         _no_such_node(path, node, at, node_ids, faults, offset, fix)
     return not unknown
+
+
+def input_reads(graph: Graph) -> dict[str | None, Binding]:
+    """Finds the fields of the input that a graph's bindings read, also through a `start` node.
+
+    Each comes with a binding that reads it. None stands for a path that names no plain field.
+    """
+    inputs = {"input", *(node.id for node in graph.nodes if node.type == "start" and node.output is None)}
+    reads = {}
+    for node in graph.nodes:
+        for binding in (node.variables or node.output or {}).values():
+            for path in binding.sources:
+                if (source := _core.path_source(path)) in inputs:
+                    field = _FIELD.match(path, len(source))
+                    reads[field[1] if field else None] = binding
+    return reads
 
 
 def _exists(node: str, node_ids: Collection[str]) -> bool:

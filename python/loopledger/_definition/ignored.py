@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from .. import _core
 from .._core import LEFT_OUT
+from .bindings import input_reads
 from .file_format import CONFIGS, REFUSED_TYPES, STRUCTURAL_CONFIGS
-from .model import PROVIDER_URLS, Definition, Edge, ErrorHandling, Graph, Location, Node
+from .model import PROVIDER_URLS, Binding, Definition, Edge, ErrorHandling, Graph, Location, Node
 from .source import Faults
 from .wording import did_you_mean, misspelling_of, quote
 
@@ -42,13 +44,7 @@ def check_built_in(node: Node, faults: Faults) -> None:
     config, at = node.config, (*node.at, "config")
     if node.type == "iterator" and config.get("max_concurrency", 1) > 1 and "parallel" not in config:
         message = "`max_concurrency` would have no effect: without `parallel`, items run one at a time"
-        faults.add_ignored(
-            (*at, "max_concurrency"),
-            message,
-            "add `parallel: true`",
-            on_key=True,
-            in_python="add `parallel=True`",
-        )
+        faults.add_ignored((*at, "max_concurrency"), message, "add `parallel: true`", on_key=True)
     elif node.type == "generate" and node.variables and "messages" in config and "template" not in config:
         message = "`variables` fill in a `template`, and this node has none, so no model would see them"
         faults.add_ignored((*at, "variables"), message, "add a `template`, or remove them", on_key=True)
@@ -84,6 +80,38 @@ def check_edge(edge: Edge, faults: Faults) -> None:
         message = "`is_default` would have no effect: every `on_error` edge whose condition holds is taken"
         fix = "remove it, and give this edge a `condition` if it is for some failures only"
         faults.add_ignored((*edge.at, "is_default"), message, fix, on_key=True)
+
+
+def check_items_are_read(definition: Definition, faults: Faults) -> None:
+    """Refuses an iterator whose subgraph ignores the item, and reads a field that it is not given instead.
+
+    A subgraph that reads only what it is given may ignore the item, as when it draws several samples.
+    """
+    reads_of = cache(lambda id: _reads_and_other_words(definition.subgraphs[id]))
+    for node in (
+        node for graph in (definition.graph, *definition.subgraphs.values()) for node in graph.nodes
+    ):
+        id = node.config.get("subgraph", node.config.get("subgraph_ref")) if node.type == "iterator" else None
+        if id not in definition.subgraphs:
+            continue
+        reads, other_words = reads_of(id)
+        own = [node.config.get("item_var", "item"), *filter(None, [node.config.get("index_var")])]
+        may_read_it = None in reads or any(name in reads or name in other_words for name in own)
+        if not may_read_it and (strays := [name for name in reads if name not in node.variables]):
+            message = (
+                f"the subgraph `{id}` never reads the item, which is `input.{own[0]}`; "
+                f"it reads `input.{strays[0]}`, which node `{node.id}` does not give it"
+            )
+            fix = f"add `item_var: {strays[0]}`, or bind `{strays[0]}` under `variables`"
+            faults.add_ignored((*node.at, "config", "item_var"), message, fix)
+
+
+def _reads_and_other_words(graph: Graph) -> tuple[dict[str | None, Binding], set[str]]:
+    """Returns what a graph's bindings read of its input, and the words wherever else paths can stand."""
+    settings = [value for node in graph.nodes for value in node.config.values()]
+    return input_reads(graph), set(
+        re.findall(r"[\w-]+", repr([settings, [edge.condition for edge in graph.edges]]))
+    )
 
 
 def check_models(definition: Definition, faults: Faults) -> None:

@@ -53,6 +53,8 @@ def parse(source: Source, faults: Faults, user_types: Collection[str] = frozense
     )
     if "generate" not in user_types:
         ignored.check_models(definition, faults)
+    if "iterator" not in user_types:
+        ignored.check_items_are_read(definition, faults)
     return definition
 
 
@@ -86,10 +88,7 @@ class _GraphParser:
         entries = graph.get("nodes")
         if entries == []:
             self._faults.add(
-                (*at, "nodes"),
-                "`nodes` is empty",
-                suggestion="add a node: `- {id: ..., type: ...}`",
-                in_python="add one with `graph.node(function)`",
+                (*at, "nodes"), "`nodes` is empty", suggestion="add a node: `- {id: ..., type: ...}`"
             )
         for index, entry in enumerate(entries or ()):
             if entry and "id" in entry:

@@ -11,6 +11,7 @@ from .mappings import read_python
 from .model import MAX_BYTES, MAX_NODES, TOO_BIG, TOO_BIG_FIX, Locate, Location, Mistake, Unreadable
 from .report import refusal_of, report
 from .secrets import redact
+from .wording import advice_in_python
 from .yaml_codec import FAILURES, decoded, read_yaml, to_yaml
 
 _USUAL_BYTES = 64 * 1024
@@ -32,6 +33,7 @@ class Source:
         self.directory = os.path.dirname(os.path.abspath(file or "-"))  # where its children and scripts are
         self.text = text
         self.is_stored = False
+        self.is_graph = False  # a `Graph` wrote it, so advice is given in Python
         self.at: Location = ()  # of `data` in the text
         self.locate: Locate | None = None  # finds the line of Python that wrote a part of `data`
         self.launch: Mapping[str, Any] | None = None  # how the command line found it, for a run's header
@@ -84,13 +86,14 @@ class Source:
             source = cls(*read_python(mapping), None, None)
         except Unreadable as error:
             raise error_for(error.mistake, None, locate) from None
-        source.locate = locate
+        source.locate, source.is_graph = locate, locate is not None
         return source
 
     def child(self, id: str) -> Source:
         """Returns the source of the child workflow `id`, which is written under `workflows`."""
         child = Source(self.data["workflows"][id], [], self.file, self.text)
-        child.at, child.locate, child.is_stored = ("workflows", id), self.locate, self.is_stored
+        child.at, child.locate = ("workflows", id), self.locate
+        child.is_stored, child.is_graph = self.is_stored, self.is_graph
         return child
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,10 +153,10 @@ class Faults:
 
         `mark` is the piece of the value to underline, or an offset in it. `near` is a word and what it may
         be a misspelling of: a match replaces `suggestion`, and is looked for only if the fault is shown.
-        `in_python` replaces it for a definition that a `Graph` wrote.
+        For a definition that a `Graph` wrote, `suggestion` is put into Python, or `in_python` replaces it.
         """
-        if in_python and self._source.locate:
-            suggestion = in_python
+        if self._source.is_graph:
+            suggestion = in_python or (suggestion and advice_in_python(suggestion))
         self._mistakes.append(Mistake(message, suggestion, self._source.at + at, None, mark, on_key, near))
 
     def add_ignored(self, at: Location, message: str, suggestion: str, **details: Any) -> None:

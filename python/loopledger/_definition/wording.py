@@ -20,6 +20,33 @@ _KINDS = (
     (dict, "a mapping"),
     (type(None), "null"),
 )
+# How advice about a file is said to the author of a `Graph`: patterns and their replacements, in order.
+_IN_PYTHON = {
+    r"it under `(template|provider|mcp_server|subgraph|node)s`": r"it with `graph.\1(...)`",
+    r"add a node: `-.*": "add one with `graph.node(function)`",
+    r"add it to `executors` or `subgraphs`": "list the function or the `Graph` itself in `tools`",
+    r"(`schemas=[^`]*`) to `load`": r"\1 to `build`",
+    r"add a `template`": "add a `user_prompt`",
+    r"a `condition`": "a `when`",
+    r"a binding that may find nothing takes a `default`": "for a path that may find nothing, use `first`",
+    r"if it is text, write `\{value: \.\.\.\}`": "if it is text, pass it without `graph.path`",
+    r"write `true` or `false`": "write `True` or `False`",
+    r"start each item with `- `": "write `[...]`",
+    r"write `name: value` entries.*": "write `{...}`",
+    r"move it under `error_handling`": "pass it as an option of the node",
+    r"add `item_var: (\S+)`, or bind .*": r'pass `item_var="\1"`, or call `.takes(\1=...)` on the node',
+    r"put it first in `nodes`": "make that node first",
+    r"`\{from: [^`]*, default: \.\.\.\}`": "`first(..., default=...)`",
+    r"`(\w+): true`": r"`\1=True`",
+    r"`(\w+): \.\.\.`": r"`\1`",
+}
+
+
+def advice_in_python(advice: str) -> str:
+    """Rewrites advice that is given in the file's syntax, for a workflow that a `Graph` wrote."""
+    for pattern, replacement in _IN_PYTHON.items():
+        advice = re.sub(pattern, replacement, advice)
+    return advice
 
 
 def quote(text: str) -> str:

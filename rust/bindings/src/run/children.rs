@@ -1,7 +1,7 @@
 //! `ctx.run`: a request for child frames, and their outcomes, as Python sees them.
 
 use loopledger_core::run::{Failure, Replies, Request};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
@@ -56,6 +56,16 @@ pub struct Children {
     request: Lock<Option<Box<Request<PythonHost>>>>,
 }
 
+const PAIRS: &str = "a list of `(child, input)` pairs";
+const CHILD: &str =
+    "children that a node type got from `setup.subgraph`, `setup.workflow` or `setup.executor`";
+
+#[cold]
+fn refusal(expected: &str, given: &Bound<'_, PyAny>) -> PyErr {
+    let kind = given.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    PyTypeError::new_err(format!("`ctx.run` takes {expected}, but was given a `{kind}`"))
+}
+
 impl Children {
     pub fn new(
         context: Bound<'_, Context>,
@@ -73,11 +83,15 @@ impl Children {
         guard::check_if_stored(run, context.get().ticket)?;
         let mut freezer = Freezer::new(py, run.get().classes.get(), Some(&run.get().lender));
         let child = |pair: PyResult<Bound<'_, PyAny>>| {
-            let (child, input): (Bound<'_, PyAny>, Obj) = pair?.extract()?;
-            let program = child.getattr(intern!(py, "_program"))?.cast_into::<Program>()?;
+            let pair = pair?;
+            let (child, input): (Bound<'_, PyAny>, Obj) =
+                pair.extract().map_err(|_| refusal(PAIRS, &pair))?;
+            let program = child.getattr(intern!(py, "_program")).map_err(|_| refusal(CHILD, &child))?;
+            let program = program.cast_into::<Program>()?;
             Ok((ProgramHandle::new(py, program.unbind()), freezer.mapping(&input, "the child's input")?))
         };
-        let children = children.try_iter()?.map(child).collect::<PyResult<_>>()?;
+        let pairs = children.try_iter().map_err(|_| refusal(PAIRS, children))?;
+        let children = pairs.map(child).collect::<PyResult<_>>()?;
         let request = Box::new(Request { children, concurrency, fail_fast, is_discreet });
         Ok(Children { context: context.unbind(), wants_them_kept, request: Lock::new(Some(request)) })
     }
