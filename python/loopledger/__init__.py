@@ -20,9 +20,8 @@ if TYPE_CHECKING:
         length,
         matches,
     )
-    from ._compile.node_types import node_type
-    from ._compile.scope import Child
-    from ._compile.setup import NodeSetup
+    from ._compile.part import Child
+    from ._compile.setup import NodeSetup, node_type
     from ._core import Status
     from ._errors import (
         ChildFailed,
@@ -117,9 +116,7 @@ _HOMES = {
     "._batch": "Batch",
     "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
     "._results.checkpoint": "Checkpoint",
-    "._compile.node_types": "node_type",
-    "._compile.scope": "Child",
-    "._compile.setup": "NodeSetup",
+    "._compile": "Child NodeSetup node_type",
     "._executors": "ResettableExecutor per_run pool shareable",
     "._providers.protocol": "ModelError ModelReply ModelRequest",
     "._results.differences": "Difference diff",

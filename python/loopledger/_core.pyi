@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypedDict, final
 
 from typing_extensions import TypeVar
 
-from ._compile.scope import Child
+from ._compile import Child
 from ._driving import BlockingDriver
 from ._results.checkpoint import Checkpoint
 from ._results.records import NodeInRun

@@ -1,11 +1,9 @@
 """From a checked definition to the programs that the extension runs."""
 
-from .compiled import Compiled
+from .compiled import Compiled, LoadOptions, Options
 from .compiler import bindings_plan, compile_workflow
-from .node_types import node_type
-from .options import LoadOptions, Options
-from .scope import Child
-from .setup import NodeSetup
+from .part import Child
+from .setup import NodeSetup, node_type, scope_of
 
 __all__ = [
     "Child",
@@ -16,4 +14,5 @@ __all__ = [
     "bindings_plan",
     "compile_workflow",
     "node_type",
+    "scope_of",
 ]

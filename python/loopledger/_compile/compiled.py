@@ -1,4 +1,4 @@
-"""A loaded workflow: everything that its runs share."""
+"""A loaded workflow: the options that it was loaded with, and everything that its runs share."""
 
 from __future__ import annotations
 
@@ -6,25 +6,67 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from .. import _core
-from .._definition import Source, with_fields
-from .._definition.model import Definition, Field
-from .._executors import Roster, qualified_name
+from .._definition import Definition, Field, Source, with_fields
+from .._driving import MAX_THREADS
+from .._errors import DefinitionError
+from .._executors import Executors, Roster, qualified_name
 from .._results import RunHeader
 from .._results.shape import ROOT, digest_of
 from .._results.stages import Secrets
+from .._types import CodecPairs
 from .._values import Codecs
-from .options import Options
-from .part import Part
+from .part import InputCheck, Part
 from .versions import Versioner
-
-if TYPE_CHECKING:
-    from .input_class import InputClass
 
 NodeKey = tuple[str, str]
 """The name of a graph, and the id of one of its nodes."""
+
+
+class LoadOptions(TypedDict, total=False):
+    """The keywords of `load`, for type checkers."""
+
+    executors: Executors | None
+    max_iterations: int
+    history: Literal["all", "window"]
+    max_threads: int
+    providers: Mapping[str, Any] | None
+    mcp_servers: Mapping[str, Any] | None
+    schemas: Mapping[str, Any] | None
+    tracing: Any
+    codecs: CodecPairs | None
+
+
+class Options(NamedTuple):
+    """The options of a load, apart from its executors."""
+
+    max_iterations: int = 100
+    history: str = "all"
+    max_threads: int = MAX_THREADS
+    providers: Mapping[str, Any] | None = None
+    mcp_servers: Mapping[str, Any] | None = None
+    tracing: Any = False
+    schemas: Mapping[str, Any] | None = None
+    codecs: CodecPairs | None = None
+
+    def check(self) -> None:
+        """Raises `DefinitionError` for an option of the wrong kind."""
+        for name, least in (("max_iterations", 0), ("max_threads", 1)):
+            value = getattr(self, name)
+            if type(value) is not int or not least <= value < 2**63:
+                raise DefinitionError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
+        if self.history not in ("all", "window"):
+            raise DefinitionError(f'`history` must be "all" or "window", not {self.history!r}')
+        for name in ("providers", "mcp_servers"):
+            given = getattr(self, name)
+            if not isinstance(given, Mapping | None) or not all(isinstance(id, str) for id in given or ()):
+                raise DefinitionError(f"`{name}` must be a mapping of ids to settings")
+        if not isinstance(self.schemas, Mapping | None):
+            raise DefinitionError("`schemas` must be a mapping of names to classes")
+        if not isinstance(self.tracing, bool | None) and not hasattr(self.tracing, "get_tracer"):
+            raise DefinitionError(f"`tracing` must be True, False or a tracer provider, not {self.tracing!r}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +79,7 @@ class Compiled:
     roster: Roster
     codecs: Codecs | None
     classes: _core.Classes | None
-    input_class: InputClass | None
+    input_class: InputCheck | None
     parts: dict[str, Part]  # the workflow's own graph, its subgraphs and its child workflows, by name
     tools: dict[str, Part]  # the executors that nodes run as children
     children: Mapping[NodeKey, Sequence[str]]  # the names of the graphs that each node runs

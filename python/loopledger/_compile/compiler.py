@@ -6,24 +6,21 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path
+from textwrap import indent
+from typing import Any, Protocol
 
 from .. import _core
-from .._definition import Faults, Source, parse
-from .._definition.model import ErrorHandling, Graph, Location, Node
+from .._definition import ErrorHandling, Faults, Graph, Location, Node, Source, parse
 from .._driving import MAX_THREADS, executor_threads
 from .._errors import DefinitionError
 from .._executors import Callee, Executors, Leased, Roster
 from .._results.shape import ROOT, EdgeSpec, NodeSpec
-from .checks import check_pauses_keep_state, report_plan_faults, warn_of_single_use
-from .compiled import Compiled
+from .checks import check_pauses_keep_state, check_reads, report_plan_faults, warn_of_single_use
+from .compiled import Compiled, Options
 from .nodes import ENGINE_TYPES, NodeCompiler, binding_specs
-from .options import Options
-from .part import Part
-from .scope import Child, GraphScope, Load
-
-if TYPE_CHECKING:
-    from pathlib import Path
+from .part import Child, Part
+from .scope import GraphScope, Load
 
 MAX_NESTING = 32
 _STEM = r"[^/\\\0:]+"
@@ -54,7 +51,7 @@ def compile_workflow(
 
 
 def bindings_plan(source: Source, user_types: frozenset[str]) -> _core.Plan:
-    """The top graph with its bindings, for a run of format 1, which noted none."""
+    """Returns the top graph with its bindings, for a run of format 1, which noted none."""
     faults = Faults(source)
     graph = parse(source, faults, user_types).graph
     faults.raise_if_any()
@@ -66,6 +63,8 @@ def bindings_plan(source: Source, user_types: frozenset[str]) -> _core.Plan:
 
 
 class FileCompiler:
+    """Compiles one file. Its methods add a fault and return None for a child that can't be compiled."""
+
     def __init__(self, load: Load, source: Source, name: str) -> None:
         self.load = load
         self.name = name
@@ -73,7 +72,7 @@ class FileCompiler:
         self.definition = parse(source, self.faults, frozenset(load.roster.registered.keys() - ENGINE_TYPES))
         self.input_class = None
         if schema := self.definition.input_schema:
-            from .input_class import input_class
+            from .input_class import input_class  # it needs pydantic
 
             fields, schemas = self.definition.input_fields, load.options.schemas or {}
             self.input_class = input_class(schema, schemas, fields, load.classes, self.faults)
@@ -129,11 +128,10 @@ class FileCompiler:
                 file = FileCompiler(self.load, read(), name)
                 part = file.compile()
             except DefinitionError as error:
-                from textwrap import indent
-
                 self.faults.add(at, f"the workflow `{stem}` can't be loaded:\n{indent(str(error), '    ')}")
                 return None
-            return part and Child(part, file.definition.input_fields, input_class=file.input_class)
+            fields = file.definition.input_fields
+            return part and Child(part._replace(input_fields=fields, input_class=file.input_class))
 
         return self._child(name, at, make)
 
@@ -191,8 +189,6 @@ def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
     nodes = NodeCompiler(scope)
     specs = [nodes.spec(node) for node in graph.nodes]
     if nodes.annotated:
-        from .reads import check_reads
-
         check_reads(scope, nodes.annotated)
     if not graph.has_all_edges or len(scope.nodes) < len(specs):
         return None

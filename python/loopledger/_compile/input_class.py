@@ -9,8 +9,7 @@ from typing import Any
 import pydantic
 
 from .._core import Classes, Kept, keep_mapping
-from .._definition import Faults, with_fields
-from .._definition.model import Field
+from .._definition import Faults, Field, with_fields
 from .._errors import InputError
 from .._executors import Conversion
 from .._values import Hint, field_hints, for_pydantic
@@ -19,7 +18,7 @@ _MOST_PROBLEMS = 20
 
 
 class InputClass:
-    """It takes the place of the `fields` that it has too."""
+    """Validates inputs with a class. If `input.fields` has a field of the class too, the class decides."""
 
     def __init__(self, kind: Any, fields: Sequence[Field], classes: Classes | None) -> None:
         self.kind, self._classes = kind, classes
@@ -48,7 +47,7 @@ class InputClass:
         return self._checked(given, {})
 
     def changed(self, before: Kept, changes: Mapping[str, Kept]) -> Kept:
-        """`before` has been validated, so what the changes leave of it stays as it is."""
+        """Returns a validated input with changes. The fields that they leave alone stay as they are."""
         named = {self._aliases.get(key, key) for key in changes}
         settled = {name: each for name, each in before.fields().items() if name not in named}
         if not changes and all(name in settled for name in self._names):
@@ -75,7 +74,7 @@ class InputClass:
         return with_fields(self._other_fields, keep_mapping(input, "the input", self._classes), "input")
 
     def _tidied(self, entries: Mapping[str, Kept]) -> Kept:
-        """As with `fields`, null is absent unless the class takes it, and what may be null may be absent."""
+        """Treats null as `fields` do: it is absent unless the class takes it, and the reverse."""
         values: dict[str, Any] = {name: None for name in self._optional if name in self._nullable}
         for name, each in entries.items():
             if each.kind != "null" or name in self._nullable or name not in self._names:
@@ -84,7 +83,7 @@ class InputClass:
 
 
 def _require_usable(hint: Hint) -> None:
-    """pydantic tells that it can't take a class only when it is first used."""
+    """Raises if pydantic can't validate the class, which it tells only at the first use."""
     try:
         hint.validate(None)
     except pydantic.PydanticUserError:
@@ -101,7 +100,7 @@ def _problem(at: Sequence[str | int], message: str) -> str:
 def input_class(
     name: str, schemas: Mapping[str, Any], fields: Sequence[Field], classes: Classes | None, faults: Faults
 ) -> InputClass | None:
-    """None if there is a fault, which has then been added."""
+    """Returns the checker for the class that `input.schema` names, or adds a fault and returns None."""
     at, kind = ("input", "schema"), schemas.get(name)
     if kind is None:
         fix = f"pass `schemas={{{name!r}: YourClass}}` to `load`"

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from .._core import Lane
-from .._definition.ignored import check_nothing_is_left_out, check_unread_config
-from .._definition.model import ErrorHandling, Node
-from .._definition.secrets import without_secrets
-from .._definition.wording import listed
+from .._definition import (
+    ErrorHandling,
+    Node,
+    check_nothing_is_left_out,
+    check_unread_config,
+    listed,
+    without_secrets,
+)
 from .._executors import Callee, Entry, Leased, NodeType, Shape
 from .._results.shape import BindingSpec, NodeSpec
+from .._values import schema_checker
 from .scope import GraphScope
-
-if TYPE_CHECKING:
-    from .setup import NodeSetup
+from .setup import NodeDraft, NodeSetup
 
 ENGINE_TYPES = frozenset({"start", "response", "checkpoint"})
 _MODULES = {
@@ -41,6 +43,8 @@ def binding_specs(node: Node) -> list[BindingSpec] | None:
 
 
 class NodeCompiler:
+    """Turns the nodes of one graph into what `_core.Program` takes."""
+
     def __init__(self, graph: GraphScope) -> None:
         self._graph = graph
         self._faults = graph.file.faults
@@ -91,17 +95,15 @@ class NodeCompiler:
         entry, alias = None, None
         seats: set[int] = set()
         if isinstance(declared, NodeType):
-            from .setup import NodeSetup
-
-            setup = NodeSetup(self._graph, node)
-            entry = self._built(declared, setup, node)
-            bindings, alias = [*(bindings or ()), *setup._bindings], setup._alias
-            if setup._children and node.type in self._roster.registered:
+            draft = NodeDraft()
+            entry = self._built(declared, draft, node)
+            bindings, alias = [*(bindings or ()), *draft.bindings], draft.alias
+            if draft.children and node.type in self._roster.registered:
                 # One that awaits its children may cancel them. The built-in types never do.
                 self._load.may_give_up_calls |= not (entry and entry.shape and entry.shape.is_generator)
-            for child in setup._children:
-                self.height = max(self.height, child._part.height + 1)
-                seats.update(*child._part.seats_by_node.values())
+            for child in draft.children:
+                self.height = max(self.height, child.height + 1)
+                seats.update(*child.seats_by_node.values())
         elif node.type in self._roster.registered:
             entry = self._registered(node)
             if entry and (shape := entry.shape):
@@ -148,8 +150,6 @@ class NodeCompiler:
         return NodeSpec(node.id, node.type, bindings)
 
     def _add_answer_schema(self, node: Node, schema: dict[str, object]) -> None:
-        from .._values import schema_checker
-
         try:
             schema_checker(schema, broken=ValueError)
         except ValueError as error:
@@ -163,14 +163,14 @@ class NodeCompiler:
             self._report_flaw(node, error)
             return None
 
-    def _built(self, declared: NodeType, setup: NodeSetup, node: Node) -> Entry | None:
+    def _built(self, declared: NodeType, draft: NodeDraft, node: Node) -> Entry | None:
         faults_before = len(self._faults)
-        executor = declared.build(setup)
+        executor = declared.build(NodeSetup(self._graph, node, draft))
         if len(self._faults) > faults_before:
             return None
-        self._load.built[self._graph.name, node.id] = setup._built
+        self._load.built[self._graph.name, node.id] = draft.built
         if node.type in self._roster.registered and node.version is None:
-            setup._built.executor = executor
+            draft.built.executor = executor
         try:
             entry = self._roster.admit(" of ".join(filter(None, (node.id, self._graph.name))), executor)
         except TypeError as error:

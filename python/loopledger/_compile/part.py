@@ -1,10 +1,20 @@
-"""One graph of a workflow, compiled."""
+"""The graphs of a workflow, compiled: as the package sees one, and as a node type does."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 from .. import _core
-from .._definition.model import Graph
+from .._definition import Field, Graph, field_changes
 from .._results.shape import EdgeSpec, GraphShape, NodeSpec
+
+
+class InputCheck(Protocol):
+    """Validates an input with a class. `InputClass` does, and is imported late for its pydantic."""
+
+    kind: Any
+
+    def check(self, given: _core.Kept) -> _core.Kept: ...
+    def changed(self, before: _core.Kept, changes: Mapping[str, _core.Kept]) -> _core.Kept: ...
 
 
 class Part(NamedTuple):
@@ -18,8 +28,11 @@ class Part(NamedTuple):
     height: int  # how many levels of children it has
     nodes: list[NodeSpec]
     edges: list[EdgeSpec]
+    input_fields: tuple[Field, ...] = ()  # only the `Child` of a workflow has these two
+    input_class: InputCheck | None = None
 
     def shape(self) -> GraphShape:
+        """Returns the graph as checkpoints and stores keep it."""
         edges = zip(self.graph.edges, self.program.edges(), strict=True)
         return GraphShape(
             nodes={node.id: node.type for node in self.graph.nodes},
@@ -31,3 +44,25 @@ class Part(NamedTuple):
             heads=self.program.heads(),
             aliases=self.aliases,
         )
+
+
+class Child:
+    """A subgraph, workflow or executor that a node can run with `ctx.run`."""
+
+    def __init__(self, part: Part, function: Any = None) -> None:
+        self._part = part
+        self._program = part.program  # the extension reads this attribute
+        self.function = function
+        """The executor's callable or class. None for a graph, or if a factory hides it."""
+
+    def check_input(self, input: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the input with a workflow's defaults. Raises `InputError` if it breaks its fields."""
+        kept = _core.keep_mapping(input, "the input", self._program.classes)
+        if self._part.input_class:
+            return self._part.input_class.check(kept).fields()
+        given = input if isinstance(input, Mapping) else kept.read_only()
+        return {**given, **field_changes(self._part.input_fields, kept.outline(), "input")}
+
+
+def part_of(child: Child) -> Part:
+    return child._part

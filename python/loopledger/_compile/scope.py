@@ -1,4 +1,4 @@
-"""The part of a load that a node is compiled in."""
+"""What the compiler knows while it works: of the whole load, of one file, and of one graph."""
 
 from __future__ import annotations
 
@@ -6,47 +6,16 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from .. import _core
-from .._definition import Faults, Source, field_changes
-from .._definition.model import Binding, Definition, Field, Graph, Location
+from .._definition import Binding, Definition, Faults, Field, Graph, Location, Source
 from .._executors import Roster
 from .._values import Codecs
-from .compiled import Compiled, NodeKey
+from .compiled import Compiled, NodeKey, Options
 from .ingredients import Built
-from .options import Options
-from .part import Part
+from .part import Child, InputCheck, Part
 from .versions import Versioner
-
-if TYPE_CHECKING:
-    from .input_class import InputClass
-
-
-class Child:
-    """A subgraph, workflow or executor that a node can run with `ctx.run`."""
-
-    def __init__(
-        self,
-        part: Part,
-        fields: tuple[Field, ...] = (),
-        function: Any = None,
-        input_class: InputClass | None = None,
-    ) -> None:
-        self._input_class = input_class
-        self._part = part
-        self._program = part.program
-        self._fields = fields
-        self.function = function
-        """The executor's callable or class. None for a graph, or if a factory hides it."""
-
-    def check_input(self, input: Mapping[str, Any]) -> dict[str, Any]:
-        """The input with a workflow's defaults filled in. Raises `InputError` if it breaks its fields."""
-        kept = _core.keep_mapping(input, "the input", self._program.classes)
-        if self._input_class:
-            return self._input_class.check(kept).fields()
-        given = input if isinstance(input, Mapping) else kept.read_only()
-        return {**given, **field_changes(self._fields, kept.outline(), "input")}
 
 
 class Load:
@@ -78,7 +47,12 @@ class Load:
     def directory(self) -> Path:
         return Path(self.source.directory)
 
-    def finish(self, input_class: InputClass | None) -> Compiled:
+    def add_hook(self, make_hook: Callable[[], Any]) -> None:
+        """Gives each of the workflow's jobs a `Hook`, once however many nodes ask for it."""
+        if make_hook not in self.hooks:
+            self.hooks.append(make_hook)
+
+    def finish(self, input_class: InputCheck | None) -> Compiled:
         graphs = self.parts | self.tools
         return Compiled(
             source=self.source,
@@ -102,6 +76,8 @@ class Load:
 
 
 class FileScope(Protocol):
+    """One file of a workflow. It compiles the children that nodes ask for."""
+
     load: Load
     faults: Faults
     definition: Definition
@@ -113,12 +89,14 @@ class FileScope(Protocol):
 
 
 class GraphScope:
+    """One graph, while its nodes are compiled."""
+
     def __init__(self, file: FileScope, graph: Graph, name: str) -> None:
         self.file = file
         self.graph = graph
         self.name = name
         self.nodes = {node.id: node for node in graph.nodes}
-        # Those that node types find in their `config`.
+        # The bindings and conditions that node types find in their `config`.
         self.other_bindings: list[Binding] = []
         self.other_conditions: list[tuple[str, Location]] = []
 

@@ -1,31 +1,37 @@
-"""What a node type sees of the workflow while it is loaded."""
+"""Node types: the decorator that makes one, and what it sees of the workflow while that is loaded."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, overload
 
-from .._definition import check_condition, parse_binding
-from .._definition.model import Location, Node
+from .._definition import Location, Node, check_condition, parse_binding
+from .._executors import NodeType
 from .._results.shape import Alias, BindingSpec
 from .ingredients import Built
-from .scope import Child, GraphScope
+from .part import Child, Part, part_of
+from .scope import GraphScope
 
-if TYPE_CHECKING:
-    from pathlib import Path
+
+class NodeDraft:
+    """What a node type has asked for, for one node."""
+
+    def __init__(self) -> None:
+        self.bindings: list[BindingSpec] = []
+        self.children: list[Part] = []
+        self.alias: Alias | None = None
+        self.built = Built()  # what counts in the node's version
 
 
 class NodeSetup:
     """Given to a node type once for each of its nodes. `keys` lead from the node's `config` to a value."""
 
-    def __init__(self, graph: GraphScope, node: Node) -> None:
+    def __init__(self, graph: GraphScope, node: Node, draft: NodeDraft) -> None:
         self._graph = graph
         self._file = file = graph.file
         self._node = node
-        self._bindings: list[BindingSpec] = []
-        self._children: list[Child] = []
-        self._alias: Alias | None = None
-        self._built = Built()
+        self._draft = draft
         options = file.load.options
         self.id = node.id
         self.config: Mapping[str, Any] = node.config
@@ -42,20 +48,17 @@ class NodeSetup:
 
     @property
     def directory(self) -> Path:
+        """The folder of the workflow's file."""
         return self._file.load.directory
 
     @property
     def templates(self) -> Mapping[str, tuple[Any, Location]]:
-        """By id, with where each stands. A subgraph's hide the file's."""
+        """The templates by id, each with where it stands. A subgraph's hide the file's."""
         return self._graph.templates
 
     def node(self, id: str) -> Node | None:
-        """Another node of the same graph."""
+        """Returns another node of the same graph."""
         return self._graph.nodes.get(id)
-
-    def _is_read(self, field: str) -> bool:
-        """Whether a binding or a condition of the graph may read this field, which starts with `_`."""
-        return field in self._graph.own_fields_read
 
     def fault(
         self, message: str, *keys: str | int, suggestion: str | None = None, at: Location | None = None
@@ -67,58 +70,77 @@ class NodeSetup:
         """Gives the executor one more variable."""
         parsed = parse_binding(binding, self._at(keys), self._graph.nodes, self._file.faults)
         self._graph.other_bindings.append(parsed)
-        self._bindings.append(BindingSpec(name, parsed.sources, parsed.has_default, parsed.default))
+        self._draft.bindings.append(BindingSpec(name, parsed.sources, parsed.has_default, parsed.default))
         if keys:
-            self._built.bound.append(keys)
+            self._draft.built.bound.append(keys)
 
     def bind_condition(self, name: str, condition: str, *keys: str | int) -> None:
         """Gives the executor a variable that says whether the condition holds."""
         is_sound = check_condition(condition, self._at(keys), self._graph.nodes, self._file.faults)
         if is_sound:
             self._graph.other_conditions.append((condition, self._at(keys)))
-        self._bindings.append(BindingSpec(name, condition=condition if is_sound else "false"))
+        self._draft.bindings.append(BindingSpec(name, condition=condition if is_sound else "false"))
 
     def alias(self, name: str, other: str) -> None:
         """Where a record of this node lacks the field `name`, paths read `other`."""
-        self._alias = Alias(name, other)
+        self._draft.alias = Alias(name, other)
 
     def depends_on(self, name: str, value: object) -> None:
         """Makes `value` part of the node's version. Messages call it `name`, as in "its word list"."""
-        self._built.values[name] = value
+        self._draft.built.values[name] = value
 
     def before_run(self, check: Callable[[], object]) -> None:
-        """`check` is called before each run and resume, and may refuse it by raising."""
+        """Has `check` called before each run and resume. It may refuse the run by raising."""
         if check not in self._file.load.checks:
             self._file.load.checks.append(check)
 
     def _prepare_runs(self, make_hook: Callable[[], Any]) -> None:
-        if make_hook not in self._file.load.hooks:
-            self._file.load.hooks.append(make_hook)
+        self._file.load.add_hook(make_hook)
 
     def has_subgraph(self, id: str) -> bool:
         return id in self._file.definition.subgraphs
 
     def subgraph(self, id: str, *keys: str | int) -> Child | None:
-        """None if there is a fault, which has then been added. Likewise below."""
+        """Returns a subgraph as a child, or adds a fault and returns None. So do the two below."""
         return self._adopt(self._file.subgraph(id, self._at(keys)), keys)
 
     def workflow(self, stem: str, *keys: str | int) -> Child | None:
         return self._adopt(self._file.child_workflow(stem, self._at(keys)), keys)
 
     def executor(self, name: str, *keys: str | int) -> Child | None:
-        """A registered executor as a child of one step, whose input is its keywords."""
+        """Returns a registered executor as a child of one step, whose input is its keywords."""
         return self._adopt(self._file.tool(name, self._at(keys)), keys)
 
     def _adopt(self, child: Child | None, keys: Location) -> Child | None:
-        if child is None or not self._file.may_nest(child._part.height, self._at(keys)):
+        if child is None or not self._file.may_nest((part := part_of(child)).height, self._at(keys)):
             return None
-        self._children.append(child)
-        self._built.children.append(child._part.name)
-        if child._fields:
-            self.depends_on(f"the input fields of {child._part.name}", ascii(child._fields))
-        if child._input_class:
-            self.depends_on(f"the input's class of {child._part.name}", child._input_class.kind)
+        self._draft.children.append(part)
+        self._draft.built.children.append(part.name)
+        if part.input_fields:
+            self.depends_on(f"the input fields of {part.name}", ascii(part.input_fields))
+        if part.input_class:
+            self.depends_on(f"the input's class of {part.name}", part.input_class.kind)
         return child
 
     def _at(self, keys: Location) -> Location:
         return (*self._node.at, "config", *keys)
+
+
+def scope_of(setup: NodeSetup) -> GraphScope:
+    """Returns the graph that a node is compiled in. Built-in node types need more of it than users' do."""
+    return setup._graph
+
+
+Builder = Callable[[NodeSetup], Callable[..., Any]]
+
+
+@overload
+def node_type(build: Builder, /) -> NodeType: ...
+@overload
+def node_type(*, blocking: bool = True) -> Callable[[Builder], NodeType]: ...
+def node_type(build: Builder | None = None, /, *, blocking: bool = True) -> Any:
+    """Makes `build(setup)` a node type: it is called at load for each node, and returns its executor.
+
+    With `blocking=False` the executor promises to be quick, and may be called on an event loop.
+    """
+    return NodeType(build, blocking) if build else lambda build: NodeType(build, blocking)

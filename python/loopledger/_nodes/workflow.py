@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._compile import node_type
+from .._compile import node_type, scope_of
 from .._core import Attempt, Form
 from .._errors import ChildFailed, InputError, PathError
 from .._executors import takes
@@ -22,7 +22,7 @@ def workflow(setup: NodeSetup) -> Callable[..., Any]:
     child = setup.workflow(stem, "workflow")
     fields = setup.config.get("output")
     # Only on demand: a time in its outputs would make each run's record differ from the last one's.
-    tells_how = setup._is_read("_status") or setup._is_read("_timing_ms")
+    tells_how = not scope_of(setup).own_fields_read.isdisjoint(("_status", "_timing_ms"))
 
     @takes(Form.Kept)
     def run_child(ctx: Context, /, **variables: Kept) -> Generator[Any, list[Any], object]:
