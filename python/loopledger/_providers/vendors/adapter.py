@@ -66,7 +66,9 @@ class Adapter:
             if request.cache and "cache" not in (self.model.settings or {}):
                 settings["cache"] = True
             # This fits the ids of other models' calls, and replaces a tool's files that the model can't read.
-            messages = self.model.prepare_messages(messages, parameters)
+            # It doubles the time of a long chat's request, so one without tools is spared it.
+            if request.tools or any("tool_call_id" in message for message in request.messages):
+                messages = self.model.prepare_messages(messages, parameters)
             # Its spans would hold the content. We make our own.
             options: dict[str, Any] = {
                 "model_settings": settings,
