@@ -1,8 +1,10 @@
 """`arun` makes calls that can't suspend in the caller's task, and all others in tasks of their own."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+
+import pytest
 
 from .flows import flow, node
 
@@ -20,6 +22,36 @@ def test_steps_that_await_nothing_need_no_task():
         return result.read("a[0]"), result.read("b.seen"), seen.get()
 
     assert asyncio.run(main()) == ({"tasks": 1, "seen": "nothing"}, "nothing", "nothing")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "await wait()",
+        "async with entered(): pass",
+        "async for _ in items(): pass",
+        "[_ async for _ in items()]",
+    ],
+)
+def test_each_way_to_await_gets_a_task(statement):
+    tasks = []
+
+    async def wait():
+        tasks.append(asyncio.current_task())
+        await asyncio.sleep(0)
+
+    async def items():
+        yield await wait()
+
+    namespace = {"wait": wait, "items": items, "entered": asynccontextmanager(items)}
+    exec(f"async def step():\n    {statement}", namespace)
+
+    async def main():
+        await flow(["step"], [], {"step": namespace["step"]}).arun()
+        return asyncio.current_task()
+
+    callers = asyncio.run(main())
+    assert [task is callers for task in tasks] == [False]
 
 
 def test_a_steps_own_timeout_does_not_touch_the_caller():

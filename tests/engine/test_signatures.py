@@ -1,5 +1,6 @@
-"""A plain function's parameters are read from its code, and any other callable's by `inspect`."""
+"""A function's variables are passed by position where it can't tell, and a wrapper's by name."""
 
+import functools
 import itertools
 
 import loopledger
@@ -40,11 +41,18 @@ def outcome(function, bound):
 
 
 @pytest.mark.parametrize("parameters", PARAMETERS)
-def test_an_attribute_on_a_function_changes_nothing(parameters):
+def test_a_function_and_a_partial_of_it_are_called_alike(parameters):
     forms = [("def", "return"), ("async def", "return"), ("async def", "yield")]
     for (keyword, verb), bound in itertools.product(forms, BOUND):
         body = f"{verb} {{'given': repr({{k: v for k, v in locals().items() if k != 'ctx'}})}}"
         exec(f"{keyword} f({parameters}):\n    local = 1\n    {body}", namespace := {})
         plain = outcome(namespace["f"], bound)
-        namespace["f"].note = "which sends it through `inspect`"
-        assert outcome(namespace["f"], bound) == plain
+        assert outcome(functools.partial(namespace["f"]), bound) == plain
+
+
+def test_a_wrapper_gets_its_variables_by_name():
+    @functools.wraps(lambda a, b: None)
+    def wrapper(*by_position, **by_name):
+        return {"given": [len(by_position), sorted(by_name)]}
+
+    assert outcome(wrapper, {"a": 1, "b": 2}) == [0, ["a", "b"]]

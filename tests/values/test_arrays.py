@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from engine.flows import edge, flow, node, single, through_json
+from loopledger._results import contents_of
 
 from .flows import handing, received
 
@@ -115,7 +116,7 @@ def test_a_large_run_gives_its_status_and_output_without_its_records(store):
     run_id = flow(nodes, edges, {"step": lambda: {"image": os.urandom(10**6)}}).run(store=store).run_id
     result = store.result(run_id)
     assert (result.status, result.error, result.output) == ("Success", None, {"n": 1})
-    assert "journal" not in vars(result._stored)
+    assert "journal" not in vars(contents_of(result).stored)
     assert len(result.read("step[0].image")) == 10**6
 
 

@@ -10,15 +10,16 @@ import sys
 import types
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 import pytest
 from engine.flows import flow, node, single, through_json
 from loopledger import DefinitionError, RunFailed
 from PIL import Image
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, PlainSerializer, create_model, model_validator
 from sklearn.linear_model import LinearRegression
+from typing_extensions import TypeAliasType
 
 from .flows import handing, received
 from .samples import (
@@ -274,3 +275,11 @@ def test_bad_codecs_are_refused_at_load(codecs):
 def test_a_codec_that_fails_says_so(pair, message):
     with pytest.raises(RunFailed, match=message):
         received(Sealed(1), Any, codecs={Sealed: pair})
+
+
+def test_a_serializer_is_found_within_an_annotation_and_behind_an_alias():
+    shout = Annotated[str, PlainSerializer(lambda word: word.upper())]
+    alias = TypeAliasType("alias", shout)
+    for annotation in (list[shout] | None, list[alias]):
+        model = create_model("Words", words=(annotation, ...))(words=["a"])
+        assert received(model) == {"words": ["A"]}

@@ -49,3 +49,83 @@ def test_what_a_step_sets_in_place_is_kept():
     assert (result.read("give.value.dated").index.freq, result.read("take.dated").index.freq) == (None, "D")
     assert not result.read("take.flagged").flags.allows_duplicate_labels
     assert result.read("take.noted").attrs["weights"].tolist() == [5, 0]
+
+
+def sparse(items, subtype):
+    return pd.arrays.SparseArray(items, dtype=pd.SparseDtype(subtype, np.nan))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        sparse([1, np.nan], "int64"),
+        sparse([False, np.nan], bool),
+        pd.arrays.FloatingArray(np.array([np.nan, 1.0]), np.array([False, True])),
+        pd.array([2**62 + 1, None], "Int64"),
+    ],
+    ids=lambda column: str(column.dtype),
+)
+def test_missing_values_come_back_as_they_were(column):
+    back = received(pd.Series(column))
+    assert (back.dtype, repr(list(back))) == (column.dtype, repr(list(column)))
+
+
+def test_a_column_that_would_come_back_changed_is_refused(monkeypatch):
+    monkeypatch.setattr(pd.arrays.PeriodArray, "equals", lambda *_: False)
+    result = handing(pd.Series(COLUMNS["periods"]), lambda value: None).run(check=False)
+    assert "has a column of type period[Q-DEC], which can't be read back" in result.error
+
+
+@pytest.mark.parametrize("code", ["f8", ">f8", ">c8", "M8[s]", "U2", "O"])
+def test_a_dtypes_metadata_comes_back(code):
+    array = np.ones(2, code).view(np.dtype(code, metadata={"unit": "km"}))
+    back = received(array)
+    assert (back.dtype.metadata, back.tolist()) == ({"unit": "km"}, array.tolist())
+
+
+@pytest.mark.parametrize("code", ["f8", "O"])
+def test_a_columns_metadata_comes_back(code):
+    column = pd.Series(np.ones(2, code).view(np.dtype(code, metadata={"unit": "km"})))
+    assert received(column).dtype.metadata == {"unit": "km"}
+
+
+def test_a_hard_mask_stays_hard():
+    assert received(np.ma.array([1, 2], mask=[0, 1], hard_mask=True)).hardmask
+
+
+class Marked(np.ma.MaskedArray):
+    pass
+
+
+@pytest.mark.parametrize("array", [np.zeros(1, [("a", np.dtype("i4", metadata={"a": 1}))]), Marked([1])])
+def test_an_array_that_would_come_back_changed_is_refused(array):
+    assert "`value` in its outputs" in handing(array, lambda value: None).run(check=False).error
+
+
+WRITABLE = {
+    "text": pd.array(["a", "b"], "string[pyarrow]"),
+    "python text": pd.array(["a", "b"], "string[python]"),
+    "arrow": pd.array([1, 2], "int64[pyarrow]"),
+    "masked": pd.array([1, 2], "Int64"),
+    "categories": pd.Categorical(["a", "b"]),
+    "signed zeros": np.array([0.0, -0.0]),
+    "equal objects": np.array([1, True], object),
+}
+
+
+@pytest.mark.parametrize("name", WRITABLE)
+def test_a_write_beneath_pandas_is_recorded_or_fails_the_run(name):
+    def take(value):
+        cells = value["c"].array
+        cells[0] = cells[1]
+        return {"frame": value, "seen": repr(list(value["c"]))}
+
+    frame = pd.DataFrame({"c": WRITABLE[name]})
+    result = handing(frame, take).run(check=False)
+    if name in ("text", "arrow"):
+        assert (
+            repr(list(result.read("take.frame")["c"])) == result.read("take.seen") != repr(list(frame["c"]))
+        )
+    else:
+        assert "changed in place" in result.error
+    pd.testing.assert_frame_equal(result.read("give.value"), frame)

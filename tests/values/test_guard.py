@@ -3,13 +3,15 @@
 import ctypes
 import heapq
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from engine.flows import edge, every_way, flow, node
 
-from .flows import handing
+from .flows import handing, received
 
 
 class Holder:
@@ -115,3 +117,36 @@ def test_a_set_or_a_mapping_with_other_keys_is_the_readers_own():
     result = handing({"set": {1}, "keys": {1: "a"}}, take).run()
     assert result.read("give.value") == {"set": {1}, "keys": {1: "a"}}
     assert result.read("take.value") == {"set": {1, 2}, "keys": {1: "a", 2: "b"}}
+
+
+@pytest.mark.parametrize("value", [[1], {"a": 1}])
+@pytest.mark.parametrize("name", ["__new__", "__setitem__", "append", "other"])
+def test_the_read_only_classes_cannot_be_changed(value, name):
+    kind = type(received(value))
+    with pytest.raises(TypeError, match="immutable"):
+        setattr(kind, name, lambda *_: None)
+    with pytest.raises(TypeError, match="not safe"):
+        type(value).__new__(kind)
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "heapq.heappush(outer, inner)",
+        "heapq.heappush(outer, {'next': inner})",
+        "dict.__setitem__(outer, 0, inner)",
+    ],
+)
+def test_a_deep_chain_of_read_only_containers_can_be_dropped(chain):
+    empty = {} if "setitem" in chain else []
+    code = f"""
+import heapq, loopledger
+ledger = loopledger.Ledger({{"links": [{empty} for _ in range(200_000)]}})
+links = list(ledger.read("input.links"))
+for outer, inner in zip(links, links[1:]):
+    {chain}
+head = links[0]
+del links, outer, inner
+del head
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

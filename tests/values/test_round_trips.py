@@ -12,7 +12,7 @@ from engine.flows import through_json
 from loopledger import Checkpoint
 
 from .flows import received, relaying
-from .samples import CODECS, HASHABLE, OTHERS, Box, described, nested
+from .samples import CODECS, HASHABLE, OTHERS, Box, Sealed, described, nested
 
 EVERYTHING = HASHABLE + OTHERS
 
@@ -69,3 +69,17 @@ def test_a_result_reads_the_same_wherever_it_has_been(store):
         assert other.executions["relay"] == live.executions["relay"]
         assert other.to_json() == live.to_json()
     assert json.loads(live.to_json(), parse_constant=pytest.fail)["status"] == "Success"
+
+
+def test_each_member_of_nested_sets_is_taken_apart_once():
+    encoded = []
+    value = leaf = Sealed("x")
+    for level in range(60):
+        value = frozenset([value, level])
+    back = received(value, codecs={Sealed: (lambda sealed: encoded.append(sealed), Sealed)})
+    assert (encoded, 59 in back) == ([leaf], True)
+
+
+def test_a_sets_members_are_kept_in_the_order_that_stored_digests_rest_on():
+    members = {3, 2.5, -(2**70), "a", "b", None, True, (1, "x"), frozenset({1, "y"})}
+    assert received(members, list) == [-(2**70), 2.5, 3, None, True, [1, "x"], "a", frozenset({1, "y"}), "b"]

@@ -28,6 +28,7 @@ from .waits import (
     finish_anywhere,
     finish_async,
     finish_blocking,
+    loop_of_this_thread,
 )
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "finish_async",
     "finish_blocking",
     "functions_under_way",
+    "loop_of_this_thread",
     "need_thread",
     "start_daemon",
 ]

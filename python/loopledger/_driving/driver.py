@@ -34,20 +34,22 @@ class ThreadWaker:
 
 
 class Driver(ABC):
+    """Starts threads and tasks for one run. The extension calls these methods."""
+
     _run: Run
     _context: Context
 
     @abstractmethod
     def loop(self) -> asyncio.AbstractEventLoop:
-        """Where the run's async executors are called."""
+        """Returns the event loop on which the run's async executors are called."""
 
     @abstractmethod
     def wake(self) -> None:
-        """Has the caller look again at what it waits for."""
+        """Wakes the caller, which then checks what it waits for."""
 
     @abstractmethod
     def _origin(self) -> Hashable:
-        """Who waits for the run's threads."""
+        """Identifies the caller to the thread pool, which lets callers take turns."""
 
     def run_is_done(self) -> None:
         self.wake()
@@ -70,7 +72,7 @@ class Driver(ABC):
 
 
 class BlockingDriver(Driver):
-    """For a caller that is a thread, which does blocking work itself when there is some."""
+    """Drives a run whose caller is a thread. The caller makes blocking calls itself when there are some."""
 
     def __init__(self, run: Run, context: Context) -> None:
         self._run = run
@@ -106,13 +108,15 @@ def block_for(run: Run, wait: Wait) -> Any:
 
 
 def new_driver(run: Run, context: Context | None, loop: asyncio.AbstractEventLoop | None) -> Driver:
-    """A run that was closed has let go of its `context`."""
+    """Makes the driver for a run. `context` is None once the run is closed, `loop` if its caller blocks."""
     context = Context() if context is None else context
     driver: Driver = asyncio_part().LoopDriver(run, context, loop) if loop else BlockingDriver(run, context)
     return driver
 
 
 class StopSignal:
+    """Cancels all the runs of a batch when it is set, and any that are added later."""
+
     def __init__(self) -> None:
         self._is_set = False
         self._runs: set[Run] = set()

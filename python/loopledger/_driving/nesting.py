@@ -1,6 +1,6 @@
-"""What a waiting caller keeps from going on. A nested run learns it from its context variables."""
+"""Tracks which threads and stream readers a blocked caller holds up, in context variables for nested runs."""
 
-import sys
+import inspect
 from collections.abc import Iterator
 from contextvars import Context, ContextVar, copy_context
 from threading import RLock, get_ident
@@ -22,25 +22,26 @@ class Reader(NamedTuple):
 
 
 blocked_threads: ContextVar[tuple[int, ...]] = ContextVar("loopledger_blocked_threads")
-"""Only those that some run needs."""
+"""The threads that enclosing callers have blocked, if some run needs them."""
 
 blocked_readers: ContextVar[tuple[Reader, ...]] = ContextVar("loopledger_blocked_readers")
-"""The functions under way on those. Without the GIL, no thread may walk another's stack."""
+"""The functions under way on the blocked threads. Without the GIL, no thread may walk another's stack."""
 
 worker_depth: ContextVar[int] = ContextVar("loopledger_worker_depth")
 """How many worker threads are in calls that this run is nested in."""
 
 _needed_threads: dict[int, int] = {}
-"""Those without which some run can't end: they have its event loop, or read its stream."""
+"""The threads that some run needs in order to end, because they run its event loop or read its stream."""
 
 background_threads: list[int] = []
-"""Those of the background loops. A run that blocks one of them must use the next."""
+"""The threads of the background loops. A run that blocks one of them must use the next."""
 
 
 _lock = RLock()
 
 
 def need_thread(thread: int, change: int) -> None:
+    """Adds `change` to the number of runs that need a thread."""
     with _lock:
         if (count := _needed_threads.get(thread, 0) + change) > 0:
             _needed_threads[thread] = count
@@ -49,7 +50,7 @@ def need_thread(thread: int, change: int) -> None:
 
 
 def blocking_context() -> Context:
-    """The context variables for a run whose caller is about to block."""
+    """Returns the context variables for a run whose caller is about to block."""
     context = copy_context()
     if _needed_threads and get_ident() in _needed_threads:
         context.run(blocked_threads.set, (*blocked_threads.get(()), get_ident()))
@@ -58,14 +59,14 @@ def blocking_context() -> Context:
 
 
 def functions_under_way() -> Iterator[Reader]:
-    frame: FrameType | None = sys._getframe(1)
+    frame = inspect.currentframe()
     while frame:
         yield Reader.of(frame)
         frame = frame.f_back
 
 
 def background_number(context: Context) -> int:
-    """Which of the background loops a run with these variables uses."""
+    """Returns the number of the background loop that a run with these variables uses."""
     blocked = context.get(blocked_threads, ())
     return max((n + 1 for n, thread in enumerate(background_threads) if thread in blocked), default=0)
 

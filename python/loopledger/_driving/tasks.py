@@ -17,7 +17,7 @@ from .._errors import LoopledgerError
 from .driver import Driver
 from .nesting import background_number, background_threads, need_thread, worker_depth
 from .threads import ThreadPool, after_fork, service_threads, start_daemon, store_threads
-from .waits import GRACE_SECONDS, Blocking, Promise, Soon, Until, Wait
+from .waits import GRACE_SECONDS, Blocking, Promise, Soon, Until, Wait, loop_of_this_thread
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ after_fork(_forget)
 
 
 def background_loop(context: Context) -> asyncio.AbstractEventLoop:
-    """The loop on which `run` calls async executors. It lives on, and so do their clients."""
+    """Returns the loop on which `run` calls async executors. It outlives runs, and so do their clients."""
     number = background_number(context)
     with _lock:
         if number == len(_loops):
@@ -53,7 +53,7 @@ def background_loop(context: Context) -> asyncio.AbstractEventLoop:
 
 
 def running_loop() -> asyncio.AbstractEventLoop:
-    if loop := asyncio._get_running_loop():
+    if loop := loop_of_this_thread():
         return loop
     raise LoopledgerError(
         "loopledger's async methods need asyncio's event loop, and none is running. Under trio or another "
@@ -69,6 +69,7 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def start_steppers(run: Run, context: Context, count: int) -> None:
+    """Starts `count` tasks that make a run's async calls."""
     loop = asyncio.get_running_loop()
     for _ in range(count):
         # The run holds each task for as long as it is suspended.
@@ -80,7 +81,7 @@ async def _step(run: Run, loop: asyncio.AbstractEventLoop, context: Context) -> 
 
 
 class _Inbox:
-    """Calls for one event loop. A commit wakes a thousand runs, and the loop need hear of that only once."""
+    """Collects calls for one event loop, so that a commit which wakes a thousand runs wakes the loop once."""
 
     def __init__(self) -> None:
         self._calls: deque[Callable[[], None]] = deque()
@@ -116,7 +117,7 @@ class LoopWaker:
         self._loop = running_loop()
 
     def wake(self) -> None:
-        if asyncio._get_running_loop() is self._loop:
+        if loop_of_this_thread() is self._loop:
             return self._resolve()
         inbox = _inboxes.get(self._loop) or _inboxes.setdefault(self._loop, _Inbox())
         inbox.post(self._loop, self._resolve)
@@ -131,6 +132,7 @@ class LoopWaker:
 
 
 async def await_children(children: Children) -> list[Any]:
+    """Runs the child frames of `await ctx.run(...)`, and returns their outcomes."""
     waker, delivered = LoopWaker(), []
 
     def deliver(replies: list[Any] | BaseException) -> None:
@@ -210,7 +212,7 @@ class Uninterrupted:
 
 
 class LoopDriver(LoopWaker, Driver, Uninterrupted):
-    """For a caller that is a task. It is one object, since each costs a run a pass of the collector."""
+    """Drives a run whose caller is a task. It is its own waker, which spares each run an object."""
 
     def __init__(self, run: Run, context: Context, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
@@ -226,13 +228,13 @@ class LoopDriver(LoopWaker, Driver, Uninterrupted):
         return self._loop, self._context.get(worker_depth, 0)
 
     def start_tasks(self, count: int) -> None:
-        if asyncio._get_running_loop() is self._loop:
+        if loop_of_this_thread() is self._loop:
             start_steppers(self._run, self._context, count)
         else:
             super().start_tasks(count)
 
     async def perform(self, wait: Wait) -> Any:
-        """Only an `Until` can be cancelled."""
+        """Performs one wait. A cancellation ends only an `Until`; during any other, it is kept for later."""
         if isinstance(wait, Soon):
             try:
                 return await until_kept(wait.promise, GRACE_SECONDS if self.cancellation else wait.patience)
@@ -246,6 +248,7 @@ class LoopDriver(LoopWaker, Driver, Uninterrupted):
 
 
 def keep_running(awaitable: Awaitable[T]) -> asyncio.Future[T]:
+    """Starts a task, and keeps it from being collected until it is done."""
     future = asyncio.ensure_future(awaitable)
     _tasks.add(future)
     future.add_done_callback(_tasks.discard)

@@ -1,4 +1,7 @@
-"""Worker threads, shared by all runs. They are daemons: a call that never returns must not block the exit."""
+"""The threads that all runs share: pools of workers, and the watchdog that fires the runs' alarms.
+
+They are daemons, so that a call which never returns does not block the exit.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ MAX_THREADS = 256
 
 
 def after_fork(forget: Callable[[], object]) -> None:
-    """A forked process has none of its parent's threads."""
+    """Has `forget` called in each forked process, which has none of its parent's threads."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=forget)
 
@@ -28,11 +31,11 @@ _IDLE_SECONDS = 2.0
 _ADDRESS_SPACE_A_THREAD = 32 << 20
 
 Task = Callable[[], bool]
-"""Returns False if it was written off meanwhile."""
+"""Work for a pool. It returns False if it was written off meanwhile."""
 
 
 class ThreadPool:
-    """At most `size` tasks at a time, and the rest queue.
+    """Runs at most `size` tasks at a time, and queues the rest.
 
     A task may wait for one that it submitted, as a step does for a nested run. So tasks have an *origin*,
     which is another for each thread that waits, and an origin with no task under way never queues.
@@ -65,13 +68,13 @@ class ThreadPool:
         self._start(task, origin)
 
     def write_off(self, origin: Hashable) -> None:
-        """One of this origin's tasks may never end, and no longer counts."""
+        """Stops counting one of an origin's tasks, which may never end."""
         if following := self._replace(origin):
             self._start(*following)
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:
-        """The current thread does not count while it waits for something that may need another."""
+        """Leaves the current thread uncounted while it waits for something that may need another."""
         if (origin := getattr(self._current, "origin", None)) is not None:
             self.write_off(origin)
         try:
@@ -142,7 +145,7 @@ class ThreadPool:
 
 
 def _affordable_threads() -> int:
-    """Threads must leave room for all else, where the process has a limit on its address space."""
+    """Returns how many threads fit in the process's limit on address space, with room for all else."""
     if sys.platform != "win32":
         import resource
 
@@ -152,7 +155,7 @@ def _affordable_threads() -> int:
 
 
 def start_daemon(name: str, target: Callable[[], object]) -> int:
-    """Returns the thread's id. It inherits no context variables, since it outlives the run that starts it."""
+    """Starts a thread, and returns its id. It inherits no context variables, since it outlives the run."""
     thread = threading.Thread(name=name, target=target, daemon=True)
     try:
         Context().run(thread.start)
@@ -178,6 +181,7 @@ _on_duty = threading.Lock()
 
 
 def wake_watchdog() -> None:
+    """Has the watchdog look at the alarms again: timeouts, retries, and calls that wait for a thread."""
     if not _on_duty.locked():
         start_daemon("loopledger-watchdog", _watch)
     with suppress(RuntimeError):  # it has been woken already
@@ -185,7 +189,7 @@ def wake_watchdog() -> None:
 
 
 def perform_elsewhere(run: Run) -> None:
-    """For effects that run an executor's code, which must not hold up other runs' alarms."""
+    """Performs a run's effects off the watchdog's thread, where an executor's code would delay alarms."""
 
     def perform() -> bool:
         run.perform_effects()

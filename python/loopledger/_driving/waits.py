@@ -1,4 +1,4 @@
-"""Drives a generator that yields what it has to wait for, so that its logic is written only once."""
+"""Drives a generator that yields what it has to wait for, so blocking and async callers share it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ import time
 from collections.abc import Awaitable, Callable, Generator
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from .nesting import blocking_context
 from .threads import start_daemon
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -29,6 +32,14 @@ def asyncio_part() -> Any:
     return import_module(".tasks", __package__)
 
 
+def loop_of_this_thread() -> AbstractEventLoop | None:
+    """Returns the event loop that this thread is running, if any, without importing asyncio."""
+    try:
+        return sys.modules["asyncio"].get_running_loop()  # type: ignore[no-any-return]
+    except (KeyError, AttributeError, RuntimeError):  # not imported, still being imported, or not running
+        return None
+
+
 class Blocking(NamedTuple):
     """Work that an event loop must leave to a thread."""
 
@@ -36,7 +47,7 @@ class Blocking(NamedTuple):
 
 
 class Until(NamedTuple):
-    """A wait that ends when this holds, or the run has ended. The run's driver is woken to look."""
+    """A wait until `is_enough()` or the end of the run. It is checked whenever the run's driver is woken."""
 
     is_enough: Callable[[], bool]
 
@@ -56,7 +67,7 @@ class Promise:
         self._tell()
 
     def then(self, listener: Callable[[], object]) -> None:
-        """It is called once, on either thread."""
+        """Calls `listener` once when the outcome is there, on this thread or on the one that gives it."""
         self._listeners.append(listener)
         if self.is_kept:
             self._tell()
@@ -71,7 +82,7 @@ class Promise:
 
 
 class Soon(NamedTuple):
-    """A wait for a promise, for so many seconds at most. A cancelled task waits only a moment longer."""
+    """A wait for a promise, for at most `patience` seconds. A cancelled task waits only a moment longer."""
 
     promise: Promise
     patience: float | None
@@ -79,10 +90,11 @@ class Soon(NamedTuple):
 
 Wait: TypeAlias = "Awaitable[Any] | Blocking | Until | Soon"
 Waiting: TypeAlias = "Generator[Wait, Any, T]"
-"""It is sent what each wait gives, or thrown what that raises."""
+"""A generator of waits. It is sent what each wait gives, or thrown what that raises."""
 
 
 def block(wait: Wait) -> Any:
+    """Performs one wait by blocking this thread."""
     if isinstance(wait, Blocking):
         return wait.work()
     if isinstance(wait, Soon):
@@ -99,6 +111,7 @@ def _block_until_kept(promise: Promise, patience: float | None) -> None:
 
 
 def finish_blocking(waiting: Waiting[T], perform: Callable[[Wait], Any] = block) -> T:
+    """Drives a generator of waits to its end on this thread, and returns its result."""
     resume: Callable[[Any], Wait] = waiting.send
     given = None
     while True:
@@ -114,6 +127,7 @@ def finish_blocking(waiting: Waiting[T], perform: Callable[[Wait], Any] = block)
 
 
 async def finish_async(waiting: Waiting[T], perform: Callable[[Any], Awaitable[Any]]) -> T:
+    """Drives a generator of waits to its end in this task, and returns its result."""
     resume: Callable[[Any], Wait] = waiting.send
     given = None
     while True:
@@ -129,8 +143,8 @@ async def finish_async(waiting: Waiting[T], perform: Callable[[Any], Awaitable[A
 
 
 def finish_anywhere(waiting: Waiting[None]) -> None:
-    """For what yields only awaitables. On an event loop, this only starts it."""
-    if "asyncio" in sys.modules and (loop := sys.modules["asyncio"]._get_running_loop()):
+    """Drives a generator of awaitables: to its end on a plain thread, or in a new task on an event loop."""
+    if loop := loop_of_this_thread():
         task = asyncio_part().keep_running(finish_async(waiting, lambda awaitable: awaitable))
 
         def finish_if_the_loop_closes() -> None:

@@ -19,6 +19,7 @@ class BadVariable(InputError):
 
 
 def bad_variable(name: str, error: Exception) -> Exception:
+    """Returns the error that fails a step whose variable could not be built."""
     problem = (
         "can't be rebuilt" if isinstance(error, NotRebuilt | ImportError) else "doesn't fit its annotation"
     )
@@ -37,24 +38,24 @@ def hint_of_result(annotation: Any, names: dict[str, Any]) -> Hint:
 
 
 def converters_for(hints: Mapping[str, Hint], kept: Iterable[str]) -> list[tuple[str, Converter]]:
-    """The variables in `kept` stay as the ledger has them."""
+    """Returns a converter for each parameter that needs one. The variables in `kept` are given as `Kept`."""
     converters = [(name, Converter(Conversion(hint))) for name, hint in hints.items() if hint.needed_for]
     return converters + [(name, Converter(Keeping())) for name in kept]
 
 
 def whole_numbers_among(hints: Mapping[str, Hint]) -> list[str]:
-    """The parameters that get `2.0` as `2`: they take an `int`, and no float."""
+    """Returns the parameters that get `2.0` as `2`: they take an `int`, and no float."""
     return [name for name, hint in hints.items() if hint.fits(2) and not hint.fits(2.0)]
 
 
 def whole_numbers_within(hints: Mapping[str, Hint]) -> list[str]:
-    """The parameters that get `[2.0]` as `[2]`: their items may be an `int`, and nothing in them a float."""
+    """Returns the parameters that get `[2.0]` as `[2]`: they may hold an `int`, and no float."""
     found = {name: set(_kinds_within(hint)) for name, hint in hints.items() if hint.inner}
     return [name for name, kinds in found.items() if int in kinds and kinds <= _WITHOUT_FLOATS]
 
 
 def _kinds_within(hint: Hint) -> Iterator[type | None]:
-    """Of all that has no annotated items."""
+    """Yields the classes at the leaves of an annotation, such as `int` for `list[list[int]]`."""
     yield from (option.kind for option in hint.options if not option.arguments)
     for option in hint.options:
         for each in option.arguments:
@@ -62,7 +63,7 @@ def _kinds_within(hint: Hint) -> Iterator[type | None]:
 
 
 def only_argument(function: Callable[..., Any], value: Kept) -> Any:
-    """The value as the function's first parameter asks for it. It may change what it gets."""
+    """Builds a value, as a copy that may be changed, for the function's first parameter."""
     with suppress(TypeError, ValueError, StopIteration):
         parameter = next(iter(signature_of(function).parameters.values()))
         hint = Hint(resolved(parameter.annotation, getattr(function, "__globals__", {})))
@@ -72,7 +73,7 @@ def only_argument(function: Callable[..., Any], value: Kept) -> Any:
 
 
 class Keeping:
-    """In the place of a `Conversion`, it leaves a value as the ledger has it, with its classes."""
+    """A conversion that leaves a value as the ledger has it, with its classes."""
 
     needed_for, finder, taken_as_they_are, takes_arrays = "anything", None, (), False
 
@@ -81,7 +82,7 @@ class Keeping:
 
 
 class Conversion:
-    """The extension reads its attributes, and calls `convert` for what they don't settle."""
+    """Builds values for one annotation. The extension does the usual cases itself, by these attributes."""
 
     def __init__(self, hint: Hint) -> None:
         self._hint = hint
@@ -126,7 +127,7 @@ class Conversion:
         return self._validated(hint, value)
 
     def _class_of(self, value: Kept) -> tuple[type | None, bool]:
-        """That of its note, if it is loaded, and whether the annotation asks for it or for a base of it."""
+        """Returns a value's class, if it is loaded, and whether the annotation asks for it or for a base."""
         if (name := value.noted_name) is None:
             return None, False
         try:
@@ -144,7 +145,7 @@ class Conversion:
         return any(issubclass(kind, loaded_class("numpy", "ndarray")) for kind in self.finder.wanted)
 
     def _mixed(self, value: Kept, as_lists: bool) -> Any:
-        """Plain data, but for the objects that the annotation knows, which need no second validation."""
+        """Builds plain data, but rebuilds the objects that the annotation knows: they are valid already."""
         if not value.has_notes:
             return value.plain()
         kind, is_wanted = self._class_of(value)

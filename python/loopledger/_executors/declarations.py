@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from .._definition import whole_number
@@ -45,8 +46,6 @@ class NodeType(NamedTuple):
 
 
 def _find_node_type(module: str, name: str) -> object:
-    from pkgutil import resolve_name
-
     return resolve_name(f"{module}:{name}")
 
 
@@ -66,7 +65,7 @@ def pool(factory: Callable[[], Resettable], size: int) -> Pool[Resettable]:
 
 
 def product_of(factory: Any) -> type | None:
-    """The class of a factory's results, if that can be told without calling it."""
+    """Returns the class of a factory's results, if that can be told without calling it."""
     while isinstance(factory, partial):
         factory = factory.func
     return factory if isinstance(factory, type) else None

@@ -1,4 +1,4 @@
-"""A per-run executor that is an async context manager.
+"""Enters and leaves a per-run executor that is an async context manager. Only such runs import this.
 
 Task groups and cancel scopes must be left by the task that entered them, so one task does both.
 """
@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._core import Attempt, Context, Form, Kept
+from .._driving import loop_of_this_thread
 from .._errors import LoopledgerError
 from .signatures import shape_of, takes
 
@@ -49,8 +50,8 @@ class AsyncEntry:
         await self._instance.__aexit__(*reason)
 
     def executor(self) -> Any:
-        """What to call. On a thread, this waits until the instance has been entered."""
-        if asyncio._get_running_loop() is not self._loop:
+        """Returns what the run is to call. On a thread, this waits until the instance has been entered."""
+        if loop_of_this_thread() is not self._loop:
             return self._entered.result()
         callee = None
 

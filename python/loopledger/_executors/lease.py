@@ -20,6 +20,8 @@ from .signatures import Callee, Shape, shape_of
 
 
 class Lease:
+    """Claims the stateful instances of one run, makes them on demand, and releases them at the end."""
+
     _failure: BaseException | None = None
     _needed_thread: int | None = None
     failed_exit: tuple[str, BaseException] | None = None  # the first: its executor and its exception
@@ -27,7 +29,7 @@ class Lease:
     def __init__(
         self, roster: Roster, run: _core.Run, snapshots: Mapping[int, Any] | None, party: Party, patient: bool
     ) -> None:
-        """`snapshots` are those to restore, by seat. None means that the run takes none either."""
+        """`snapshots` are the states to restore, by seat. With None, the run takes no snapshots either."""
         self._roster = roster
         self._run = run
         self._snapshots = None if snapshots is None else dict(snapshots)
@@ -39,7 +41,7 @@ class Lease:
         self.claim = Claim(roster.resources, party, patient)
 
     def make_claim(self, loop_thread: int | None) -> None:
-        """`loop_thread` is that of the caller's event loop, if it is on one."""
+        """Asks for the shared instances. `loop_thread` runs the caller's event loop, if it has one."""
         if loop_thread is not None:
             self._party.loop_thread = loop_thread
             self._depend_on(loop_thread)
@@ -56,7 +58,7 @@ class Lease:
             need_thread(thread, 1)
 
     def resolve(self, number: int) -> Callee:
-        """Called by the run, with the seat held, when it first needs an executor."""
+        """Returns a leased executor. The run calls this, holding the seat, when it first needs one."""
         roster = self._roster
         if self._snapshots is None and number in roster.ready:
             return roster.ready[number]
@@ -77,7 +79,7 @@ class Lease:
         return roster.decorate(shape.callee(function, snapshot))
 
     def _make_apart(self, number: int) -> tuple[Any, Any]:
-        """What an instance sets in context variables as it is made is its own, until it is left."""
+        """Makes an instance in a context of its own, so that the variables it sets reach no call."""
         variables = self._variables[number] = copy_context()
         return variables.run(self._make, number)
 
@@ -113,7 +115,7 @@ class Lease:
             del snapshots[number]
 
     def release(self, has_started: bool, failure: BaseException | None) -> Waiting[None]:
-        """An instance that is still in a call which was given up is released when that returns."""
+        """Resets or closes the instances, and gives them back. One that is in a call is released after it."""
         if not self.claim.is_granted:
             self.claim.withdraw()
             if not self.claim.is_granted:
@@ -199,6 +201,6 @@ def _shape_of_product(function: Any) -> Shape:
 
 
 def _log_failure(name: str, action: str) -> None:
-    import logging
+    import logging  # slow to import, and this is rare
 
     logging.getLogger("loopledger").exception("the executor `%s` could not be %s", name, action)

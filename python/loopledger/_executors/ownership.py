@@ -1,4 +1,9 @@
-"""Who has which shared instance. It goes by identity, across workflows, threads and tasks."""
+"""Keeps track of which run has which shared instance, by identity, across workflows, threads and tasks.
+
+It also refuses a wait that can't end. A run that waits holds up the runs that it is nested in, those whose
+event loop its caller blocks, and those whose stream its caller should be reading. A wait is hopeless if all
+holders of the instance are held up for good. One lock guards all of this.
+"""
 
 from __future__ import annotations
 
@@ -31,25 +36,26 @@ class Party:
     uses_background_loop = False
     reader: Reader | None = None
     run_ahead: Callable[[], None] | None = None  # lets it end although nobody reads its events
-    _readers_above: Collection[Reader] | None = None
+    readers_above: Collection[Reader] | None = None
 
     def __init__(self, context: Context) -> None:
         """Runs that are nested in this one learn of it through its `context`."""
         self._context = context.copy()
+        self.parent = context.get(_enclosing)
         context.run(_enclosing.set, self)
 
     def start_waiting(self, holders: Collection[Party]) -> bool:
-        """True if that may hold up another run."""
-        self._awaited = holders
-        self._blocked = self._context.get(blocked_threads, ())
-        if self._readers_above is None:  # only the first time is on the caller's own thread
+        """Notes that this run waits for `holders`. Returns whether that may hold up another run."""
+        self.awaited = holders
+        self.blocked = self._context.get(blocked_threads, ())
+        if self.readers_above is None:  # only the first time is on the caller's own thread
             under_way = {*functions_under_way(), *self._context.get(blocked_readers, ())} if streams else ()
             unread = [stream for stream in streams.copy() if stream.reader in under_way]
-            self._readers_above = {stream.reader for stream in unread if stream.reader}
+            self.readers_above = {stream.reader for stream in unread if stream.reader}
             for stream in unread:
                 if stream.run_ahead:
                     stream.run_ahead()
-        if self._blocked or self._readers_above or _enclosing in self._context:
+        if self.blocked or self.readers_above or self.parent:
             _waiting.add(self)
         return self in _waiting
 
@@ -57,29 +63,31 @@ class Party:
         _waiting.discard(self)
 
     def why_hopeless(self) -> str | None:
+        """Says why this run's wait can never end, or returns None if it can."""
         stuck = set(_waiting)
         while self in stuck:
             why_held_up = _holding_up(stuck)
             causes = {id(holders): list(map(why_held_up, holders)) for holders in _awaited_by(stuck)}
-            hopeful = {each for each in stuck if not all(causes[id(each._awaited)])}
+            hopeful = {each for each in stuck if not all(causes[id(each.awaited)])}
             if not hopeful:
-                return causes[id(self._awaited)][0]
+                return causes[id(self.awaited)][0]
             stuck -= hopeful
         return None
 
-    def _ancestors(self) -> Iterator[Party]:
-        party: Party | None = self
-        while party := party and party._context.get(_enclosing):
+    def ancestors(self) -> Iterator[Party]:
+        party = self.parent
+        while party:
             yield party
+            party = party.parent
 
-    def _needed_thread(self) -> int | None:
+    def needed_thread(self) -> int | None:
         if self.loop_thread is None and self.uses_background_loop:
             return next(iter(background_threads[background_number(self._context) :]), None)
         return self.loop_thread
 
 
 streams: set[Party] = set()
-"""Those that have a `reader`."""
+"""The parties whose events are being streamed to a reader."""
 _waiting: set[Party] = set()
 
 after_fork(streams.clear)
@@ -87,18 +95,18 @@ after_fork(_waiting.clear)
 
 
 def _awaited_by(parties: set[Party]) -> Collection[Collection[Party]]:
-    return {id(each._awaited): each._awaited for each in parties}.values()
+    return {id(each.awaited): each.awaited for each in parties}.values()
 
 
 def _holding_up(stuck: set[Party]) -> Callable[[Party], str | None]:
-    ancestors = {ancestor for each in stuck for ancestor in each._ancestors()}
-    threads = {thread for each in stuck for thread in each._blocked}
-    readers = {reader for each in stuck for reader in each._readers_above or ()}
+    ancestors = {ancestor for each in stuck for ancestor in each.ancestors()}
+    threads = {thread for each in stuck for thread in each.blocked}
+    readers = {reader for each in stuck for reader in each.readers_above or ()}
 
     def why_held_up(holder: Party) -> str | None:
         if holder in ancestors:
             return "it belongs to a run that waits for a nested one. Use a `workflow` node, which shares it"
-        if holder._needed_thread() in threads:
+        if holder.needed_thread() in threads:
             return "it belongs to a run whose event loop `run` would block. Use `await arun(...)`"
         if holder.reader in readers and not holder.run_ahead:
             return "it belongs to a stream that is not being read meanwhile. Close the stream first"
@@ -135,22 +143,24 @@ class Resource:
         _resources.add(self)
 
     def refusal(self, name: str, patient: bool) -> Exception | None:
-        """Why a run may not wait for this, when it can't have it now."""
+        """Returns the error for a run that can't have this now, or None if the run may wait."""
         return None
 
     def served(self, instance: Any) -> None:
-        """A run is done with it, and it was reset if it can be."""
+        """Notes that a run is done with an instance, which has been reset if it can be."""
 
     def spoil(self, error: BaseException) -> None:
-        """Its reset failed. A pool just makes another instance."""
+        """Notes that an instance's reset failed. A pool just makes another."""
 
     def forget_parents_runs(self) -> None:
-        """In a forked process, where they will never give it back."""
+        """Forgets the holders after a fork: they are the parent's runs, and will never give this back."""
         self.holders.clear()
         self.waiting.clear()
 
 
 class Pool(Resource, Generic[Made]):
+    """Up to `size` instances from a factory, each lent to one run at a time."""
+
     def __init__(self, factory: Callable[[], Made], size: int) -> None:
         super().__init__(size)
         self.factory = factory
@@ -229,7 +239,7 @@ def tenancy_of(instance: object, is_resettable: bool) -> Tenancy:
 
 
 class Claim:
-    """A run's wish for all of its resources at once."""
+    """A run's request for its resources. All are granted at once, so no two runs block each other."""
 
     _queue: deque[Claim] | None = None
     is_granted = False

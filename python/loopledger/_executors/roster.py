@@ -1,16 +1,16 @@
-"""A workflow's executors, sorted by how long they live. Only those that a node uses are looked at."""
+"""Sorts a workflow's executors into those that all runs share and those that each run must lease."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .._core import Kept, Lane
 from .._errors import DefinitionError
 from .._values import signature_of
 from .declarations import NodeType, PerRun, ResettableExecutor, Shareable, product_of
 from .ownership import Pool, Resource, tenancy_of
-from .signatures import Callee, Shape, instance_behind, shape_of
+from .signatures import Callee, Shape, shape_of
 
 
 class Seat(NamedTuple):
@@ -24,14 +24,16 @@ class Seat(NamedTuple):
 
 
 class Stateful(NamedTuple):
+    """An executor that holds state, with the seat of its instance."""
+
     function: Any  # or the class, if the instance is yet to be made
     shape: Shape | None
     seat: Seat
-    identity: object  # executors with the same share their seat
+    identity: object  # executors with the same identity share a seat
 
 
-def lifetime_of(name: str, executor: Any) -> Stateful | Any:
-    """What each run must lease, or else the callable that they all share."""
+def _lifetime_of(name: str, executor: Any) -> Stateful | Any:
+    """Returns a `Stateful` if each run must lease the executor, or else the callable that all runs share."""
     if isinstance(executor, type):
         if getattr(executor, "shareable", False) is True:
             return executor()
@@ -46,7 +48,7 @@ def lifetime_of(name: str, executor: Any) -> Stateful | Any:
         return shared() if isinstance(shared, type) else shared
     if isinstance(executor, partial) and isinstance(executor.func, type):
         return _made_later(Seat(name, executor.func, executor), name)
-    instance = instance_behind(executor)
+    instance = _instance_behind(executor)
     if instance is None or getattr(instance, "shareable", False) is True:
         return executor
     shape = shape_of(executor)
@@ -54,8 +56,25 @@ def lifetime_of(name: str, executor: Any) -> Stateful | Any:
     return _stateful(executor, shape, Seat(name, type(instance), None, instance, tenancy), id(instance))
 
 
+def _instance_behind(executor: Any) -> object | None:
+    """Returns the object whose state a call may change, or None for a function."""
+    while True:
+        if isinstance(executor, partial):
+            name = getattr(executor.func, "__name__", "")
+            if executor.args and getattr(type(executor.args[0]), name, None) is executor.func:
+                return cast(object, executor.args[0])  # a method, bound by hand
+            executor = executor.func
+        elif inspect.ismethod(executor) or inspect.isbuiltin(executor):
+            owner = executor.__self__
+            return None if inspect.ismodule(owner) or inspect.isclass(owner) else owner
+        elif "__wrapped__" in getattr(executor, "__dict__", ()):
+            executor = executor.__wrapped__
+        else:
+            return None if inspect.isroutine(executor) or inspect.isclass(executor) else executor
+
+
 def _made_later(seat: Seat, identity: object) -> Stateful:
-    is_known = seat.kind is not None and any("__call__" in vars(base) for base in seat.kind.__mro__)
+    is_known = seat.kind is not None and _has_call(seat.kind)
     if seat.kind is not None and not is_known and not _is_context_manager(seat.kind):
         raise TypeError(
             f"is the class {seat.kind.__name__}, whose instances can't be called. Give it a `__call__`"
@@ -83,6 +102,10 @@ def _required_parameters(factory: Any) -> list[str]:
     ]
 
 
+def _has_call(kind: type) -> bool:
+    return any("__call__" in vars(base) for base in kind.__mro__)
+
+
 def _is_context_manager(kind: type) -> bool:
     return hasattr(kind, "__enter__") or hasattr(kind, "__aenter__")
 
@@ -94,7 +117,7 @@ Executors = Mapping[str, Any] | Iterable[Any]
 
 
 class Leased(NamedTuple):
-    """An executor that a run gets from its lease, as the extension takes it."""
+    """Tells the extension to get an executor from the run's lease."""
 
     number: int
     seat: int
@@ -102,12 +125,16 @@ class Leased(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """An executor that the roster has admitted."""
+
     function: Any  # or the class, if the instance is yet to be made
     shape: Shape | None
     executor: Callee | Leased
 
 
 class Roster:
+    """The executors of one workflow. Only those that a node uses are looked at."""
+
     def __init__(self, executors: Executors | None, decorate: Callable[[Callee], Callee] | None) -> None:
         self.registered = _by_name(executors)
         self.decorate = decorate or (lambda callee: callee)
@@ -127,13 +154,13 @@ class Roster:
         }
 
     def entry(self, name: str) -> Entry:
-        """Raises TypeError, with the rest of a sentence about it, if the executor can't be called."""
+        """Returns the entry of a registered executor. It raises TypeError as `shape_of` does."""
         if name not in self._entries:
             self._entries[name] = self.admit(name, self.registered[name])
         return self._entries[name]
 
     def admit(self, name: str, executor: Any) -> Entry:
-        found = lifetime_of(name, executor)
+        found = _lifetime_of(name, executor)
         return self._lease(*found) if isinstance(found, Stateful) else self._shared(found)
 
     def _shared(self, function: Any) -> Entry:
@@ -155,7 +182,7 @@ class Roster:
         return self.leased[-1]
 
     def states(self, seats: Iterable["SeatState"]) -> dict[str, list[Any]]:
-        """The extension's seats as they are saved."""
+        """Returns the states of a run's seats in the form in which they are saved."""
         return {
             self.seats[each["seat"]].name: [
                 each["first_record"],
@@ -189,7 +216,7 @@ def name_of_executor(executor: Any) -> str | None:
 
 
 def shape_behind(executor: Any) -> Shape | None:
-    """That of its calls, if it can be told without making anything. A factory may tell by its annotation."""
+    """Returns the shape of an executor's calls, if it can be told without calling any factory."""
     inner = _inside(executor)
     if isinstance(executor, NodeType) or not callable(inner):
         return None
@@ -199,7 +226,7 @@ def shape_behind(executor: Any) -> Shape | None:
         kind = made.options[0].kind if made and len(made.options) == 1 else object
     if kind is None:
         return Shape(inner)
-    return Shape(kind, of_instances=True) if any("__call__" in vars(base) for base in kind.__mro__) else None
+    return Shape(kind, of_instances=True) if _has_call(kind) else None
 
 
 def _inside(executor: Any) -> Any:

@@ -1,134 +1,26 @@
-"""How to call an executor: where, with which variables, and with `ctx` or not."""
+"""Reads an executor's signature, to learn where to call it, with which variables, and whether with `ctx`."""
 
-from __future__ import annotations
-
+import dis
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from inspect import Parameter
-from opcode import opmap
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from .._core import Context, Converter, Form, Lane
-from .._values import Hint, forward_annotations_of, signature_of
+from .._values import Hint, signature_of
 from .conversions import converters_for, hint_of_result, hints_of, whole_numbers_among, whole_numbers_within
-
-_VARKEYWORDS, _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x8, 0x20, 0x80, 0x200
-
-
-class Declared:
-    """Its parameters, by their kinds. `*args` is none of them, since nothing is passed to it."""
-
-    by_position: Sequence[str] = ()
-    by_name: Sequence[str] = ()
-    required: Sequence[str] = ()
-    takes_any = False  # it has `**keywords`
-    annotations: Mapping[str, Any] = {}
-    is_generator = is_async = is_async_generator = False
-    is_decorated = False  # and may return another thing than it says
-    code: Any  # that runs when it is called
-    namespace: dict[str, Any]  # in which its annotations were written
-    positional: Sequence[str] = ()  # from its own code: a wrapper's signature is that of what it wraps
-    form: Any = None  # see `takes`
-
-
-def is_plain_function(executor: object) -> TypeGuard[FunctionType]:
-    """No decorator has left an attribute on it, such as `__wrapped__` or `__signature__`."""
-    return type(executor) is FunctionType and not vars(executor)
-
-
-def declared_by_code(function: FunctionType) -> Declared:
-    """The same as `inspection.declared_by` gives, without `inspect`, which is slow to import and to ask."""
-    code, found = function.__code__, Declared()
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    found.by_position, found.by_name = names[: code.co_argcount], names[code.co_posonlyargcount :]
-    defaults = len(function.__defaults__ or ())
-    optional = {*found.by_position[::-1][:defaults], *(function.__kwdefaults__ or ())}
-    found.required = [name for name in names if name not in optional]
-    found.takes_any = bool(code.co_flags & _VARKEYWORDS)
-    found.annotations = forward_annotations_of(function)
-    found.is_generator = bool(code.co_flags & _GENERATOR)
-    found.is_async = bool(code.co_flags & _COROUTINE)
-    found.is_async_generator = bool(code.co_flags & _ASYNC_GENERATOR)
-    found.code, found.namespace = code, function.__globals__
-    found.positional = positional_of(function)
-    return found
-
-
-def positional_of(function: FunctionType) -> tuple[str, ...]:
-    code = function.__code__
-    return () if code.co_posonlyargcount else code.co_varnames[: code.co_argcount]
-
 
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 _BY_POSITION = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.POSITIONAL_ONLY)
-_STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-
-
-def declared_by(executor: Any, *, of_instances: bool = False) -> Declared:
-    # Bound to a stand-in, so that the signature has no `self`.
-    target = _unbound_call(executor) if of_instances else executor
-    found = Declared()
-    function = _code_behind(target)
-    found.code, found.is_decorated = getattr(function, "__code__", None), hasattr(function, "__wrapped__")
-    found.namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    found.is_generator = inspect.isgeneratorfunction(function)
-    found.is_async = inspect.iscoroutinefunction(function)
-    found.is_async_generator = inspect.isasyncgenfunction(function)
-    found.positional = positional_of(target) if isinstance(target, FunctionType) else ()
-    found.form = inspect.getattr_static(executor, "_loopledger_form", None)
-    try:
-        signature = signature_of(target)
-    except (TypeError, ValueError):  # written in C, with no signature to check
-        found.takes_any = True
-        return found
-    parameters = signature.parameters.values()
-    found.by_position = [p.name for p in parameters if p.kind in _BY_POSITION]
-    found.by_name = [p.name for p in parameters if p.kind in _BY_NAME]
-    found.required = [p.name for p in parameters if p.default is p.empty and p.kind not in _STARRED]
-    found.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    written = {p.name: p.annotation for p in parameters} | {"return": signature.return_annotation}
-    found.annotations = {name: each for name, each in written.items() if each is not Parameter.empty}
-    return found
-
-
-def _unbound_call(kind: type) -> Any:
-    call = inspect.getattr_static(kind, "__call__")
-    return partial(call, None) if inspect.isfunction(call) else kind.__call__
-
-
-def _code_behind(target: Any) -> Any:
-    """The function that runs when `target` is called."""
-    while isinstance(target, partial):
-        target = target.func
-    if inspect.isroutine(target) or inspect.iscoroutinefunction(target) or hasattr(target, "__wrapped__"):
-        return target
-    return type(target).__call__
-
-
-def instance_behind(executor: Any) -> object | None:
-    """The object whose state a call may change. None for a function."""
-    while True:
-        if isinstance(executor, partial):
-            name = getattr(executor.func, "__name__", "")
-            if executor.args and getattr(type(executor.args[0]), name, None) is executor.func:
-                return cast(object, executor.args[0])  # a method, bound by hand
-            executor = executor.func
-        elif inspect.ismethod(executor) or inspect.isbuiltin(executor):
-            owner = executor.__self__
-            return None if inspect.ismodule(owner) or inspect.isclass(owner) else owner
-        elif "__wrapped__" in getattr(executor, "__dict__", ()):
-            executor = executor.__wrapped__
-        else:
-            return None if inspect.isroutine(executor) or inspect.isclass(executor) else executor
-
+_TAKES_ANYTHING = inspect.Signature([Parameter("variables", Parameter.VAR_KEYWORD)])
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Callee(NamedTuple):
-    """A callable as the extension takes it."""
+    """A callable, with all that the extension must know to call it."""
 
     function: Callable[..., Any]
     wants_context: bool
@@ -137,13 +29,13 @@ class Callee(NamedTuple):
     snapshot: Callable[[], Any] | None = None
     converters: Sequence[tuple[str, Converter]] = ()
     form: Form = Form.ReadOnly  # of the variables that have no converter
-    positional: Sequence[str] = ()  # the first parameters, if it can't tell whether they come by name
+    positional: Sequence[str] = ()  # the first parameters, which may be passed by position, as is quicker
     awaitless_code: CodeType | None = None  # of an `async def` that can't suspend
     whole_numbers: Sequence[str] = ()  # the parameters that get `2.0` as `2`
     whole_numbers_within: Sequence[str] = ()  # likewise inside their lists and mappings
 
     def invoke(self, ctx: Context, variables: dict[str, Any]) -> Any:
-        """Calls it as the extension does, for code that stands in between."""
+        """Calls the function as the extension would. This is for wrappers, such as that of tracing."""
         if self.context_is_first:
             return self.function(ctx, **variables)
         return self.function(**variables, ctx=ctx) if self.wants_context else self.function(**variables)
@@ -153,67 +45,65 @@ class Shape:
     """The signature of a callable or, with `of_instances`, of a class's instances."""
 
     def __init__(self, executor: Any, *, of_instances: bool = False) -> None:
-        if is_plain_function(executor):
-            declared = declared_by_code(executor)
-        else:
-            declared = declared_by(executor, of_instances=of_instances)
-        self._declared = declared
-        self.lane = Lane.Task if declared.is_async else Lane.Thread
-        self._awaitless_code = _awaitless(declared.code) if declared.is_async else None
-        self.is_generator = declared.is_generator
-        self.is_decorated = declared.is_decorated
-        self._context_is_first = "ctx" in declared.by_position[:1]
-        self._has_context_keyword = "ctx" in declared.by_name
+        target = _call_of_instances(executor) if of_instances else executor
+        function = _function_behind(target)
+        try:
+            signature = signature_of(target)
+        except (TypeError, ValueError):  # written in C, with no signature to check
+            signature = _TAKES_ANYTHING
+        parameters = list(signature.parameters.values())
+        self._context_is_first = any(p.name == "ctx" and p.kind in _BY_POSITION for p in parameters[:1])
+        self._has_context_keyword = any(p.name == "ctx" and p.kind in _BY_NAME for p in parameters)
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.wants_context = self._context_is_first or self._has_context_keyword
-        self.names = dict.fromkeys(name for name in declared.by_name if name != "ctx")
-        self._required = [name for name in declared.required if name in self.names]
-        self.flaw: str | None = None
-        if declared.is_async_generator:
-            self.flaw = "is an async generator. Return its outputs, and send progress with `ctx.emit(data)`"
-        elif only := [
-            name
-            for name in declared.by_position[self._context_is_first :]
-            if name in declared.required and name not in declared.by_name
-        ]:
-            self.flaw = (
-                f"takes `{only[0]}` only by position, but variables are passed by name. Wrap it in a function"
-            )
-        self._converters: list[tuple[str, Converter]] = []
-        self._whole_numbers: tuple[Sequence[str], Sequence[str]] = (), ()
-        annotated = {name: declared.annotations[name] for name in self.names if name in declared.annotations}
-        if annotated or declared.form:
-            hints = hints_of(annotated, declared.namespace)
-            kept = executor._loopledger_kept if declared.form else ()
-            self._converters = converters_for(hints, kept)
-            self._whole_numbers = whole_numbers_among(hints), whole_numbers_within(hints)
-        self._form = declared.form or Form.ReadOnly
-        self._positional = declared.positional[self._context_is_first :]
+        self.names = {p.name: p for p in parameters if p.kind in _BY_NAME and p.name != "ctx"}
+
+        is_async = inspect.iscoroutinefunction(function)
+        self.lane = Lane.Task if is_async else Lane.Thread
+        self.is_generator = inspect.isgeneratorfunction(function)
+        self.is_decorated = hasattr(function, "__wrapped__")  # and so may return another thing than it says
+        self.flaw = _flaw_of(function, parameters[self._context_is_first :])
+
+        self._namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        self._return_annotation = signature.return_annotation
+        annotations = {name: p.annotation for name, p in self.names.items() if p.annotation is not p.empty}
+        hints = hints_of(annotations, self._namespace)
+        self._calling = (
+            converters_for(hints, inspect.getattr_static(executor, "_loopledger_kept", ())),
+            inspect.getattr_static(executor, "_loopledger_form", Form.ReadOnly),
+            _positional(target, parameters)[self._context_is_first :],
+            _awaitless_code(function) if is_async else None,
+            whole_numbers_among(hints),
+            whole_numbers_within(hints),
+        )
 
     @cached_property
     def returns(self) -> Hint | None:
-        """Its return annotation, if that may tell which fields it outputs."""
-        annotation = self._declared.annotations.get("return", Any)
-        if annotation is Any or annotation is dict:
+        """The return annotation, if that may tell which fields the executor outputs."""
+        if any(self._return_annotation is vague for vague in (Parameter.empty, Any, dict)):
             return None
-        return hint_of_result(annotation, self._declared.namespace)
+        return hint_of_result(self._return_annotation, self._namespace)
 
     def unknown(self, variables: Collection[str]) -> Iterator[str]:
+        """Yields the variables that no parameter takes."""
         for name in variables:
             if name not in self.names and (
-                not self._declared.takes_any or (name == "ctx" and self._has_context_keyword)
+                not self._takes_any or (name == "ctx" and self._has_context_keyword)
             ):
                 yield name
 
     def missing(self, variables: Collection[str]) -> list[str]:
-        return [name for name in self._required if name not in variables]
+        """Returns the required parameters that are not among the variables."""
+        return [name for name, p in self.names.items() if p.default is p.empty and name not in variables]
 
     def callee(self, function: Callable[..., Any], snapshot: Callable[[], Any] | None = None) -> Callee:
-        how = self._converters, self._form, self._positional, self._awaitless_code, *self._whole_numbers
-        return Callee(function, self.wants_context, self._context_is_first, self.lane, snapshot, *how)
+        return Callee(
+            function, self.wants_context, self._context_is_first, self.lane, snapshot, *self._calling
+        )
 
 
 def shape_of(function: Any, *, of_instances: bool = False) -> Shape:
-    """Raises TypeError, with the rest of a sentence about it, if it can't be an executor."""
+    """Returns an executor's shape. A TypeError says what is wrong with it, in words that follow its name."""
     if not callable(function):
         raise TypeError(
             f"is of type {type(function).__name__}, which can't be called. Register a function or a method"
@@ -225,7 +115,7 @@ def shape_of(function: Any, *, of_instances: bool = False) -> Shape:
 
 
 def takes(form: Form, *, but_kept: Collection[str] = ()) -> Callable[[F], F]:
-    """For the executors of built-in node types. The variables in `but_kept` are only passed on."""
+    """Marks a built-in executor as taking its variables in `form`, and those in `but_kept` as `Kept`."""
 
     def mark(function: F) -> F:
         vars(function).update(_loopledger_form=form, _loopledger_kept=but_kept)
@@ -234,5 +124,41 @@ def takes(form: Form, *, but_kept: Collection[str] = ()) -> Callable[[F], F]:
     return mark
 
 
-def _awaitless(code: object) -> CodeType | None:
-    return code if isinstance(code, CodeType) and opmap["YIELD_VALUE"] not in code.co_code[::2] else None
+def _call_of_instances(kind: type) -> Any:
+    """Returns a class's `__call__`, bound to a stand-in so that its signature has no `self`."""
+    call = inspect.getattr_static(kind, "__call__")
+    return partial(call, None) if inspect.isfunction(call) else kind.__call__
+
+
+def _function_behind(target: Any) -> Any:
+    """Returns the function that runs when `target` is called."""
+    while isinstance(target, partial):
+        target = target.func
+    if inspect.isroutine(target) or inspect.iscoroutinefunction(target) or hasattr(target, "__wrapped__"):
+        return target
+    return type(target).__call__
+
+
+def _flaw_of(function: Any, parameters: Sequence[Parameter]) -> str | None:
+    if inspect.isasyncgenfunction(function):
+        return "is an async generator. Return its outputs, and send progress with `ctx.emit(data)`"
+    if only := [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY and p.default is p.empty]:
+        return f"takes `{only[0]}` only by position, but variables are passed by name. Wrap it in a function"
+    return None
+
+
+def _positional(target: Any, parameters: Sequence[Parameter]) -> list[str]:
+    """Returns the parameters of a plain function that can't tell whether they come by position or by name."""
+    is_plain = type(target) is FunctionType and not vars(target).keys() & {"__wrapped__", "__signature__"}
+    if not is_plain or any(p.kind is p.POSITIONAL_ONLY for p in parameters):
+        return []
+    return [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+
+def _awaitless_code(function: Any) -> CodeType | None:
+    """Returns the code of an `async def` that awaits nothing. Its calls need no task of their own.
+
+    Only the bytecode tells that. `test_callers_task.py` checks each way to await on each Python.
+    """
+    code = getattr(function, "__code__", None)
+    return code if isinstance(code, CodeType) and dis.opmap["YIELD_VALUE"] not in code.co_code[::2] else None

@@ -25,7 +25,6 @@ class ScriptExecutor(Script):
 
     shareable = True
     _loopledger_form = Form.Strict
-    _loopledger_kept = ()
     __signature__ = inspect.signature(lambda ctx, /, **variables: None)
 
 

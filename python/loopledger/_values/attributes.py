@@ -1,6 +1,6 @@
-"""What an object holds beyond its fields or items. That is never stored, since it may be private.
+"""Finds the attributes that an object has beyond its fields or items.
 
-A digest of each is, by which a rebuilt object shows whether it has come out equal.
+They may be private, so they are never stored. Their digests are, to check a rebuilt object against.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def attributes_beyond(value: object, known: Collection[str], slots: Collection[s
 
 
 def added_attributes(kind: type, base: type) -> Callable[[Any], dict[str, Any]] | None:
-    """Finds those that an instance of `kind` has beyond one of `base`. None if it can have none."""
+    """Returns a function that finds the attributes which `kind` adds to `base`, or None if it adds none."""
     known = {*slots_of(base), *(["data"] if base in (UserDict, UserList) else ())}
     slots = [name for name in slots_of(kind) if name not in known]
 
@@ -54,6 +54,7 @@ def signature(attributes: Mapping[str, Any]) -> dict[str, str]:
 
 
 def digest_or_class(value: object) -> str:
+    """Returns a value's digest or, if the ledger can't keep it, its class and a checksum of its state."""
     try:
         return _core.digest(value)
     except InputError:
@@ -61,7 +62,7 @@ def digest_or_class(value: object) -> str:
 
 
 class _StateChecksum(pickle.Pickler):
-    """Of what an object of an unknown class holds, such as a model that has been fitted since it was made."""
+    """Sums up the pickled state of an object of an unknown class, such as a fitted estimator."""
 
     def __init__(self) -> None:
         super().__init__(self, protocol=4)
@@ -70,7 +71,7 @@ class _StateChecksum(pickle.Pickler):
 
     @classmethod
     def of(cls, value: object) -> int | None:
-        """None for a resource, which has a lock or a socket in it. A new one is as good."""
+        """Returns the checksum, or None if the object can't be pickled. Such a resource equals a new one."""
         checksum = cls()
         try:
             checksum.dump(value)

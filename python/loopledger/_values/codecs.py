@@ -32,6 +32,8 @@ class Codec(NamedTuple):
 
 
 class Codecs:
+    """The codecs of one workflow, by class and by name."""
+
     def __init__(self, pairs: CodecPairs) -> None:
         if not isinstance(pairs, Mapping):
             raise DefinitionError("`codecs` must be a mapping, such as `{Image: (encode, decode)}`")
@@ -50,20 +52,20 @@ class Codecs:
         _loaded[next(_numbers)] = self
 
     def of(self, kind: type) -> Codec | None:
-        """That of the nearest base, or else of an abstract class that it belongs to."""
+        """Returns the codec of a class's nearest base, or else of an abstract class that it belongs to."""
         nearest = (self.by_class[base] for base in kind.__mro__ if base in self.by_class)
         abstract = (codec for base, codec in self.by_class.items() if issubclass(kind, base))
         return next(nearest, None) or next(abstract, None)
 
 
 def borrowed(marks: Iterable[Sequence[str]]) -> Codecs:
-    """Those of a workflow's codecs that some loaded workflow has too. Others must not stand in for them."""
+    """Returns the codecs of loaded workflows that match a stored run's `marks`, and no others."""
     found = (_loaded_codec(name, encoder) for name, encoder in marks)
     return Codecs({kind: (codec.encode, codec.decode) for kind, codec in filter(None, found)})
 
 
 def decoded(name: str, encoder: str, form: object, own: Codecs | None) -> object:
-    """A result that was stored or pickled has no workflow, and borrows the codec of one that is loaded."""
+    """Decodes a form. A stored or pickled result has no codecs of its `own`, and borrows a loaded one."""
     codec = own and own.by_name.get(name)
     if not codec and (found := _loaded_codec(name, encoder)):
         codec = found[1]
@@ -78,7 +80,7 @@ def decoded(name: str, encoder: str, form: object, own: Codecs | None) -> object
 
 
 def _loaded_codec(name: str, encoder: str) -> tuple[type, Codec] | None:
-    """None too if several have this mark and may decode differently, as closures over other values do."""
+    """Finds the loaded codec with this mark. If several may decode differently, it finds none."""
     found = [
         (kind, codec)
         for each in [*_loaded.values()]
@@ -90,7 +92,7 @@ def _loaded_codec(name: str, encoder: str) -> tuple[type, Codec] | None:
 
 
 def _mark_of(encode: Callable[[Any], Any]) -> str:
-    """Lambdas share a name, so their code tells them apart."""
+    """Returns the name under which an encoder is noted. Lambdas share a name, so their code is added."""
     name = getattr(encode, "__qualname__", "")
     if not isinstance(encode, FunctionType) or encode.__name__ != "<lambda>":
         return name

@@ -1,4 +1,4 @@
-"""Which fields a value of an annotation can have, as paths see them."""
+"""Checks paths against annotations: it tells which fields a value of an annotation can have."""
 
 import dataclasses
 import datetime
@@ -30,6 +30,8 @@ _NOTHING = type(None)
 
 
 class Misread(NamedTuple):
+    """A field that a path reads, and that the annotated value can't have."""
+
     field: str
     owner: str  # the class or classes that lack it
     fields: list[str]
@@ -51,7 +53,7 @@ def is_blurred(hint: Hint) -> bool:
 def misread_output(
     hint: Hint, accesses: Sequence[Access], has_codec: Callable[[type], object]
 ) -> Misread | None:
-    """The first access that can't be made to the outputs of an executor that returns `hint`."""
+    """Returns the first access that can't be made to the outputs of an executor that returns `hint`."""
     if not is_put_under_result(hint):
         return misread(hint.options, accesses, has_codec)
     if (
@@ -67,6 +69,7 @@ def misread_output(
 def misread(
     options: list[Option], accesses: Iterable[Access], has_codec: Callable[[type], object] = lambda _: False
 ) -> Misread | None:
+    """Returns the first access that no value of these options allows, as far as that can be known."""
     for access in accesses:
         if any(option.kind and has_codec(option.kind) for option in options):
             return None
@@ -101,7 +104,7 @@ def _has_no_fields(kind: type) -> bool:
 
 
 def _plain_form(kind: type | None) -> str | None:
-    """Python's attributes of these, such as a date's `year`, are not in a record."""
+    """Says how paths see an instance of a class that is kept without fields, as a date is."""
     if kind is None:
         return None
     if issubclass(kind, enum.Enum):
@@ -130,7 +133,7 @@ def _is_uniform_list(option: Option) -> bool:
 def _fields_of_any(options: Iterable[Option]) -> Fields | None:
     fields: Fields = {}
     for option in options:
-        if "NoExtraItems" not in repr(getattr(option.typed_dict, "__extra_items__", "NoExtraItems")):
+        if _has_extra_items(option.typed_dict):
             return None
         members = [option.members] if option.members else map(_members, _family(option.kind))
         for each in members:
@@ -141,8 +144,14 @@ def _fields_of_any(options: Iterable[Option]) -> Fields | None:
     return fields
 
 
+def _has_extra_items(typed_dict: type | None) -> bool:
+    """Whether a TypedDict allows keys beyond its members, by PEP 728's `extra_items`."""
+    none = (*loaded_class("typing", "NoExtraItems"), *loaded_class("typing_extensions", "NoExtraItems"))
+    return getattr(typed_dict, "__extra_items__", ...) not in (..., *none)
+
+
 def _family(kind: type | None) -> Iterator[type | None]:
-    """An instance of a subclass keeps its own fields. The class itself comes first, to be refused early."""
+    """Yields a class and then all its subclasses, whose instances are kept with their own fields."""
     yield kind
     subclasses: list[type] = type.__subclasses__(kind) if kind else []
     for subclass in subclasses:
@@ -151,7 +160,7 @@ def _family(kind: type | None) -> Iterator[type | None]:
 
 @lru_cache(maxsize=1024)
 def _members(kind: Any) -> dict[str, Hint] | None:
-    """None unless every instance has just these."""
+    """Returns the hints of a class's fields, or None if its instances may have other fields."""
     if kind is None or issubclass(kind, enum.Enum | abc.Mapping):
         return None
     if issubclass(kind, loaded_class("pydantic.main", "BaseModel")):

@@ -1,4 +1,4 @@
-"""What an annotation asks for."""
+"""Reads annotations, and tells which values they ask for."""
 
 from __future__ import annotations
 
@@ -21,36 +21,34 @@ from typing import Any, Literal, NamedTuple
 from .names import loaded_class
 
 if sys.version_info >= (3, 14):
+    # Annotations are evaluated when they are read, and may name what only type checkers know.
     from annotationlib import Format, get_annotations
 
-    _LENIENTLY: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
-
     def annotations_of(holder: Any) -> Any:
-        """All as text, if one can't be evaluated."""
+        """Returns a function's or class's annotations. If one can't be evaluated, all are given as text."""
         try:
             return holder.__annotations__
         except (NameError, AttributeError):
             return get_annotations(holder, format=Format.STRING)
 
-    def forward_annotations_of(function: Any) -> Any:
-        """As its signature has them: a name that is not defined is a `ForwardRef`."""
-        return get_annotations(function, format=Format.FORWARDREF)
+    def signature_of(function: Any) -> inspect.Signature:
+        """Returns a callable's signature, with a `ForwardRef` for each name that is not defined."""
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 else:
-    _LENIENTLY: dict[str, Any] = {}
 
     def annotations_of(holder: Any) -> Any:
         return holder.__annotations__
 
-    forward_annotations_of = annotations_of
-
-
-def signature_of(function: Any) -> inspect.Signature:
-    return inspect.signature(function, **_LENIENTLY)
+    def signature_of(function: Any) -> inspect.Signature:
+        return inspect.signature(function)
 
 
 class StandIn(type):
-    """In the place of a class. Instances of any class of its name, or of a subclass, are its own."""
+    """Stands for a class that an annotation names but its module lacks, as under `TYPE_CHECKING`.
+
+    An object counts as an instance if its class, or a base of that, has the same name.
+    """
 
     def __instancecheck__(cls, value: object) -> bool:
         return cls is Anything or any(base.__name__ == cls.__name__ for base in type(value).__mro__)
@@ -59,7 +57,7 @@ class StandIn(type):
         return cls
 
     def __getattr__(cls, name: str) -> StandIn:
-        """It may stand for a module."""
+        """Gives another stand-in, since this one may stand for a module."""
         if name.startswith("_"):
             raise AttributeError(name)
         return StandIn(name, (), {})
@@ -69,11 +67,11 @@ class StandIn(type):
 
 
 Anything = StandIn("Anything", (), {})
-"""For a protocol, which can't tell its instances."""
+"""Stands for a protocol, whose instances can't be recognised: everything counts as one."""
 
 
 def hints_with_stand_ins(owner: Any, names: dict[str, Any] | None = None, **options: bool) -> dict[str, Any]:
-    """Like `typing.get_type_hints`, but gives nothing for what it can't make sense of."""
+    """Returns `typing.get_type_hints` with stand-ins for undefined names, or nothing if that still fails."""
     missing: dict[str, Any] = {}
     while True:
         try:
@@ -103,6 +101,7 @@ _DEEPEST = 8
 
 
 def resolved(annotation: Any, names: dict[str, Any]) -> Any:
+    """Evaluates the text in an annotation, with the global `names` of the module that it was written in."""
     if isinstance(annotation, type):
         return annotation
 
@@ -150,6 +149,8 @@ class Option(NamedTuple):
 
 
 class Hint:
+    """An annotation, taken apart into its options, which tells whether a value fits or must be converted."""
+
     def __init__(self, annotation: Any, depth: int = _DEEPEST) -> None:
         self._annotation = annotation
         self.options = _options(annotation, depth) if depth else [Option(None)]
@@ -188,7 +189,7 @@ class Hint:
 
     @cached_property
     def item(self) -> Hint | None:
-        """That of its items, if a list can only be meant as a list."""
+        """The hint for a list's items, if exactly one of the options is a kind of list."""
         option = self._only(_LISTS)
         return option and (option.arguments[0] if option.arguments else _ANY)
 
@@ -202,7 +203,7 @@ class Hint:
 
     @cached_property
     def validate(self) -> Callable[[Any], Any]:
-        """From plain data. pydantic is imported only for a run that needs it."""
+        """A function that makes a value of this annotation from plain data."""
         kinds = [option.kind for option in self.options if option.kind and option.kind is not type(None)]
         of_numpy = (*loaded_class("numpy", "ndarray"), *loaded_class("numpy", "generic"))
         if ours := [kind for kind in kinds if issubclass(kind, of_numpy)]:
@@ -210,7 +211,7 @@ class Hint:
         return self._by_pydantic
 
     def _into_numpy(self, kind: type, is_all: bool, value: Any) -> Any:
-        """pydantic knows no numpy, and numpy makes an array of whatever another member is there for."""
+        """Converts to an array or a numpy scalar, which pydantic can't, unless another option is meant."""
         import numpy
 
         if self.fits(value):
@@ -221,7 +222,7 @@ class Hint:
 
     @cached_property
     def _by_pydantic(self) -> Callable[[Any], Any]:
-        import pydantic
+        import pydantic  # slow to import, and most runs validate nothing
 
         with suppress(pydantic.PydanticUserError):
             adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(self._annotation)
@@ -254,7 +255,7 @@ def _options(hint: Any, depth: int) -> list[Option]:
     if issubclass(origin, dict) and hasattr(origin, "__required_keys__"):
         members = {name: Hint(each, depth // 2) for name, each in field_hints(origin).items()}
         return [Option(dict, members=members, typed_dict=origin)]
-    if getattr(origin, "_is_protocol", False) and origin.__module__ != abc.__name__:
+    if any(base.__name__ == "Protocol" for base in origin.__bases__):
         return [Option(Anything)]
     if origin.__module__ not in ("builtins", "collections", abc.__name__) or origin in (type, abc.Callable):
         return [Option(origin)]
@@ -283,13 +284,17 @@ def _need_of(kind: type) -> Need | None:
 
 
 def field_hints(kind: type) -> dict[str, Any]:
+    """Returns the annotations of a class's fields, by name."""
     if issubclass(kind, loaded_class("pydantic.main", "BaseModel")):
         return {name: info.annotation for name, info in kind.model_fields.items()}  # type: ignore[attr-defined]
     return hints_with_stand_ins(kind)
 
 
 def for_pydantic(kind: Any) -> Any:
-    """The class, or a dataclass for a TypedDict, less the members that hold one: those are not validated."""
+    """Returns the class for pydantic to validate with: `kind` itself, or a dataclass for a TypedDict.
+
+    The dataclass lacks the members that hold a TypedDict, since those are not validated.
+    """
     if not hasattr(kind, "__required_keys__"):
         return kind
     fields = []
@@ -309,7 +314,7 @@ def is_required_key(typed_dict: Any, name: str) -> bool:
 
 
 def classes_within(hint: Hint) -> list[type]:
-    """Those of its fields too, at any depth."""
+    """Returns the classes that an annotation names, and those of their fields at any depth."""
     found: dict[type, None] = {}
     unvisited = [hint]
     while unvisited:

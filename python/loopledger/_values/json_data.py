@@ -1,4 +1,4 @@
-"""Values as JSON for people, which can show whatever a reader of the ledger was handed."""
+"""Shows values as JSON for people, and checks JSON data against a schema."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._errors import InputError
 
 
 def readable(value: Any) -> Any:
-    """As strict JSON data. What has no such form, as a period or a codec's object, is given as its text."""
+    """Returns a value as strict JSON data. What has no such form, such as a period, is given as its text."""
     try:
         return strict(value)
     except InputError:
@@ -27,7 +27,7 @@ def readable_json(value: Any, indent: int | None = None) -> str:
 def schema_checker(
     schema: Mapping[str, Any], *, broken: type[Exception], closed: bool = False
 ) -> Callable[[Any], str | None]:
-    """A function that tells what is wrong with a value. Raises ValueError for an invalid schema.
+    """Returns a function that tells what is wrong with a value. Raises ValueError for an invalid schema.
 
     The function raises `broken` if it comes to a `$ref` that leads nowhere.
     """

@@ -1,13 +1,12 @@
-"""Pydantic models, where the extension can't take them field by field."""
+"""Takes apart and rebuilds dataclasses and pydantic models, where the extension can't do so itself."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Iterator
 from copy import deepcopy
-from functools import cached_property
 from types import MemberDescriptorType
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from .._core import Kept
 from .._errors import NotRebuilt, Unkeepable, UnknownType
@@ -15,6 +14,8 @@ from .attributes import attributes_beyond, require_equal, signature, slots_of
 
 
 class DataclassWay:
+    """Notes what a dataclass's instances have beyond their fields, and rebuilds them."""
+
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         self._fields = {field.name: field for field in dataclasses.fields(kind)}
@@ -34,7 +35,7 @@ class DataclassWay:
 
     def details(self, value: object) -> dict[str, Any]:
         beyond = self._beyond(value)
-        return ({"attributes": signature(beyond)} if beyond else {}) | lost_fields(value, self._excluded)
+        return ({"attributes": signature(beyond)} if beyond else {}) | _lost_fields(value, self._excluded)
 
     def _beyond(self, value: Any) -> dict[str, Any]:
         beyond = attributes_beyond(value, self._fields, self._slots)
@@ -43,7 +44,7 @@ class DataclassWay:
         return beyond
 
     def rebuild(self, form: dict[str, Any], details: dict[str, Any]) -> Any:
-        refuse_lost(self._kind, details)
+        _refuse_lost(self._kind, details)
         fields = {name: form[name] for name in self._fields if name in form}
         if "attributes" in details or self._needs_constructor:
             return self._constructed(fields, details.get("attributes", {}))
@@ -52,7 +53,7 @@ class DataclassWay:
             if name in fields:
                 object.__setattr__(made, name, fields[name])
             elif info := getattr(self._kind, "__pydantic_fields__", {}).get(name):
-                object.__setattr__(made, name, default_of(self._kind, name, info, fields))
+                object.__setattr__(made, name, _default_of(self._kind, name, info, fields))
             elif field.default_factory is not dataclasses.MISSING:
                 object.__setattr__(made, name, field.default_factory())
             elif field.default is not dataclasses.MISSING:
@@ -75,8 +76,8 @@ def _is_computed(attribute: object) -> bool:
     return hasattr(type(attribute), "__set__") and not isinstance(attribute, MemberDescriptorType)
 
 
-def lost_fields(value: object, excluded: dict[str, Any]) -> dict[str, Any]:
-    """The fields with `exclude=True` that their defaults would not bring back."""
+def _lost_fields(value: object, excluded: dict[str, Any]) -> dict[str, Any]:
+    """Returns a detail that names the fields with `exclude=True` that their defaults would not bring back."""
 
     def has_default(name: str, info: Any) -> bool:
         try:
@@ -88,7 +89,7 @@ def lost_fields(value: object, excluded: dict[str, Any]) -> dict[str, Any]:
     return {"lost": lost} if lost else {}
 
 
-def refuse_lost(kind: type, details: dict[str, Any]) -> None:
+def _refuse_lost(kind: type, details: dict[str, Any]) -> None:
     if lost := details.get("lost"):
         raise NotRebuilt(
             f"the field `{lost[0]}` of {kind.__name__} was not kept, since it has `exclude=True` or can't be "
@@ -96,7 +97,7 @@ def refuse_lost(kind: type, details: dict[str, Any]) -> None:
         )
 
 
-def default_of(kind: type, name: str, info: Any, fields: dict[str, Any]) -> Any:
+def _default_of(kind: type, name: str, info: Any, fields: dict[str, Any]) -> Any:
     if info.is_required():
         raise no_default(kind, name)
     return info.get_default(call_default_factory=True, validated_data=fields)
@@ -110,16 +111,21 @@ _HIDDEN = "**********"  # how pydantic writes a secret
 
 
 class Dumped(NamedTuple):
-    """A field that its model writes in a form of its own."""
+    """A model's field, with the form that the model's own serializer gives it."""
 
     form: Any
     value: Any
 
 
 class ModelWay:
+    """Gives a pydantic model's instances their form and details, and rebuilds them."""
+
     def __init__(self, kind: Any) -> None:
+        from pydantic import BaseModel
+
         self._kind = kind
         self._infos = kind.model_fields
+        self._adapters: dict[str, Any] = {}
         self._excluded = {name: info for name, info in self._infos.items() if info.exclude}
         self._has_extras = kind.model_config.get("extra") == "allow"
         self.fields = [name for name in self._infos if name not in self._excluded]
@@ -131,7 +137,7 @@ class ModelWay:
             kind.__pydantic_root_model__
             or kind.__pydantic_decorators__.model_serializers
             or kind.model_config.get("serialize_by_alias")
-            or kind.model_dump is not kind.__mro__[-2].__dict__.get("model_dump", _base_dump())
+            or kind.model_dump is not BaseModel.model_dump
         )
         self._runs_own_code = bool(
             kind.__pydantic_post_init__
@@ -145,7 +151,7 @@ class ModelWay:
         )
 
     def details(self, model: Any) -> dict[str, Any]:
-        found = lost_fields(model, self._excluded)
+        found = _lost_fields(model, self._excluded)
         if unset := [name for name in self._excluded if name not in model.model_fields_set]:
             found["unset_excluded"] = unset
         if beyond := self._beyond(model):
@@ -162,7 +168,7 @@ class ModelWay:
         return beyond | (model.__pydantic_private__ or {})
 
     def dump(self, model: Any, kept: Kept, unlike: Collection[str]) -> tuple[Any, dict[str, Any]]:
-        """Its form, and more details. `kept` lacks the fields of unknown types.
+        """Returns a model's form, and more details. `kept` has its fields, but for those of unknown types.
 
         `unlike` names the fields whose forms may not be the ones that pydantic gives them.
         """
@@ -219,8 +225,8 @@ class ModelWay:
         return {}
 
     def _written(self, model: Any, name: str) -> list[Any]:
-        """The field's JSON in a list, or an empty list if that doesn't give the field back."""
-        adapter, value = self._adapters[name], model.__dict__[name]
+        """Returns a field's JSON in a list, or an empty list if the JSON doesn't give the field back."""
+        adapter, value = self._adapter(name), model.__dict__[name]
         written = adapter.dump_python(value, mode="json")
         try:
             if adapter.validate_python(written, strict=False) == value:
@@ -231,29 +237,26 @@ class ModelWay:
             raise Unkeepable("holds a secret")
         return []
 
-    @cached_property
-    def _adapters(self) -> dict[str, Any]:
+    def _adapter(self, name: str) -> Any:
         from pydantic import TypeAdapter
 
-        class Adapters(dict[str, Any]):
-            def __missing__(_, name: str) -> Any:
-                info = self._infos[name]
-                hint: Any = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
-                return _.setdefault(name, TypeAdapter(hint))
-
-        return Adapters()
+        if name not in self._adapters:
+            info = self._infos[name]
+            hint: Any = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
+            self._adapters[name] = TypeAdapter(hint)
+        return self._adapters[name]
 
     def rebuild(self, form: Any, details: dict[str, Any]) -> Any:
         kind, stored = self._kind, details.get("fields", form)
         written = details.get("written", {})
-        refuse_lost(kind, details)
-        refuse_lost(kind, {"lost": [name for name in written if not written[name]]})
+        _refuse_lost(kind, details)
+        _refuse_lost(kind, {"lost": [name for name in written if not written[name]]})
         fields: dict[str, Any] = {}
         for name, info in self._infos.items():
             if name in written:
-                fields[name] = self._adapters[name].validate_python(written[name][0], strict=False)
+                fields[name] = self._adapter(name).validate_python(written[name][0], strict=False)
             else:
-                fields[name] = stored[name] if name in stored else default_of(kind, name, info, fields)
+                fields[name] = stored[name] if name in stored else _default_of(kind, name, info, fields)
         extras = {name: stored[name] for name in details.get("extra", ()) if name not in fields}
         is_set = {*(fields.keys() & {*stored, *written, *self._excluded}), *extras} - {
             *details.get("unset", ()),
@@ -282,12 +285,6 @@ class ModelWay:
         now = {name: getattr(made, name, None) for name in fields} | self._beyond(made)
         require_equal(self._kind, signature(fields) | attributes, signature(now))
         return made
-
-
-def _base_dump() -> Any:
-    from pydantic import BaseModel
-
-    return BaseModel.model_dump
 
 
 def _can_dump(model: Any, name: str) -> bool:
@@ -321,6 +318,24 @@ def _fields_with_serializers(kind: Any) -> Iterator[str]:
             decorated & {name, "*"}
             or kind.model_config.get("json_encoders")
             or getattr(info, "exclude_if", None)
-            or "Serializer(" in repr((info.metadata, info.annotation))
+            or _has_serializer(info)
         ):
             yield name
+
+
+def _has_serializer(info: Any) -> bool:
+    """Whether a field's annotation has a `PlainSerializer` or a `WrapSerializer`, at any depth."""
+    from pydantic import PlainSerializer, WrapSerializer
+    from pydantic.fields import FieldInfo
+
+    unvisited, visited = [info], {}
+    while unvisited:
+        part = unvisited.pop()
+        if isinstance(part, PlainSerializer | WrapSerializer):
+            return True
+        if id(part) not in visited:
+            visited[id(part)] = part  # a type alias may name itself
+            unvisited += [part.annotation, *part.metadata] if isinstance(part, FieldInfo) else get_args(part)
+            if type(alias := get_origin(part) or part).__name__ == "TypeAliasType":
+                unvisited.append(alias.__value__)
+    return False

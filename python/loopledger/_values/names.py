@@ -1,4 +1,4 @@
-"""Classes' names in notes, and the classes for them. Nothing is ever imported because a note names it."""
+"""Names classes in notes, and finds them again. Nothing is ever imported because a note names it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _seen: dict[str, list[tuple[ref[type], str]]] = {}  # the latest last, each with
 
 
 def loaded_class(module: str, name: str) -> tuple[type, ...]:
-    """For `issubclass`. A library that nobody has imported has no values to convert."""
+    """Returns a library's class in a tuple for `issubclass`, or () if the library is not imported."""
     found = getattr(sys.modules.get(module), name, None)
     return () if found is None else (found,)
 
@@ -33,7 +33,7 @@ def name_of(kind: type) -> str:
 
 
 def _mark(kind: type) -> str:
-    """Tells a class that its name doesn't lead to, as one made in a function, from its namesakes."""
+    """Returns a checksum of a class's field names, if its name alone doesn't find it, as for local ones."""
     fields = next(filter(None, (getattr(kind, name, None) for name in _FIELDS)), None)
     if not isinstance(fields, Collection) or _found_under(name_of(kind)) is kind:
         return ""
@@ -41,7 +41,7 @@ def _mark(kind: type) -> str:
 
 
 def noted_name(kind: type, *, with_bases: bool = False) -> str:
-    """The bases tell a reader that lacks the class whether it is one of those that it asked for."""
+    """Returns the name for a class's notes. By its bases, a reader that lacks it can still match it."""
     name, mark = name_of(kind), _mark(kind)
     namesakes = _seen.setdefault(name, [])  # changed in place, since other threads may add theirs
     outdated = [each for each in namesakes.copy() if each[0]() in (None, kind)]
@@ -55,7 +55,7 @@ def noted_name(kind: type, *, with_bases: bool = False) -> str:
 
 
 class Finder(dict[str, type]):
-    """Gives the class for a noted name. Those that an annotation asks for come before their namesakes."""
+    """Maps noted names to classes. Of several with one name, it prefers those that an annotation asks for."""
 
     def __init__(self, wanted: Collection[type] = ()) -> None:
         self.wanted = tuple(wanted)

@@ -1,4 +1,4 @@
-"""Works out, once for each class, how its instances are kept."""
+"""Works out, once for each class, how its instances are kept and rebuilt. The extension calls these."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from .attributes import (
 from .codecs import Codecs, decoded
 from .models import DataclassWay, Dumped, ModelWay
 from .names import Finder, loaded_class, noted_name
-from .standard_types import Way, filled_set, way_of
-from .tables import ArrowSource, write
+from .standard_types import Details, Way, filled_set, way_of
+from .tables import ArrowSource, write_table
 
 Parts = tuple[str, object, object]
 """A value's kind, its note and its form."""
@@ -39,6 +39,8 @@ _WAYS_OUT: list[tuple[type | tuple[type, ...], str]] = [
 
 
 class ClassPlan(NamedTuple):
+    """Tells the extension how to keep the instances of one class."""
+
     kind: type
     layout: Layout
     take_apart: Callable[[Any], Parts] | None = None
@@ -54,6 +56,7 @@ class ClassPlan(NamedTuple):
 
 
 def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
+    """Returns the plan for a class. For one that can't be kept, `take_apart` raises with advice."""
     other = partial(ClassPlan, kind, Layout.Other)
     if codec := codecs and codecs.of(kind):
         return other(codec.take_apart)
@@ -62,7 +65,7 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
         return other(lambda field: ("object", [name, {"value": field.value}], field.form))
     if hasattr(kind, "get_secret_value"):
         return other(_refuse_secret)
-    if way := way_with_fields(kind):
+    if way := _way_with_fields(kind):
         plan = ClassPlan(
             kind,
             Layout.Dataclass,
@@ -86,7 +89,9 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
     if kind in (*loaded_class("pyarrow", "Table"), *loaded_class("pyarrow", "RecordBatch")):
         type_name = "arrow" if kind.__name__ == "Table" else "batch"
         return ClassPlan(
-            kind, Layout.Table, lambda table: ("table", {"type": type_name, "ipc": write(table)}, len(table))
+            kind,
+            Layout.Table,
+            lambda table: ("table", {"type": type_name, "ipc": write_table(table)}, len(table)),
         )
     if issubclass(kind, set | frozenset):
         return other(
@@ -99,7 +104,7 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
     return other(_refuse)
 
 
-def way_with_fields(kind: type) -> DataclassWay | ModelWay | None:
+def _way_with_fields(kind: type) -> DataclassWay | ModelWay | None:
     if issubclass(kind, loaded_class("pydantic.main", "BaseModel")):
         return ModelWay(kind)
     # An enum's members may be dataclasses, and a few dataclasses are mappings of their own fields.
@@ -124,13 +129,17 @@ def _by_way(kind: type, way: Way, tag: str = "object") -> Callable[[Any], Parts]
 def _array_plan(kind: type) -> ClassPlan:
     import numpy
 
-    from .arrays import as_subclass, take_apart
+    from .arrays import take_apart
 
     if kind in (numpy.ndarray, numpy.memmap):
         return ClassPlan(kind, Layout.Array, take_apart)
     if issubclass(kind, numpy.ma.MaskedArray):
         return ClassPlan(kind, Layout.Other, take_apart)
-    return ClassPlan(kind, Layout.Other, _by_way(kind, Way(numpy.asarray, as_subclass, base=numpy.ndarray)))
+    return ClassPlan(kind, Layout.Other, _by_way(kind, Way(numpy.asarray, _as_subclass, base=numpy.ndarray)))
+
+
+def _as_subclass(kind: type, array: Any, _: Details) -> Any:
+    return array.view(kind)
 
 
 def _members_of(members: set[Any]) -> list[Any]:
@@ -159,10 +168,8 @@ def _refuse(value: object) -> NoReturn:
     raise UnknownType(f"is of type {type(value).__name__}, which the ledger can't keep. {way_out}")
 
 
-Details = dict[str, Any]
-
-
 def rebuild(kind: type, details: Details | None, form: Any) -> Any:
+    """Makes an instance from its form and the details of its note."""
     try:
         return _rebuilder(kind)(form, details or {})
     except NotRebuilt:
@@ -175,12 +182,10 @@ def rebuild(kind: type, details: Details | None, form: Any) -> Any:
 def _rebuilder(kind: type) -> Callable[[Any, Details], Any]:
     if kind is Dumped:
         return lambda _, details: details["value"]
-    if with_fields := way_with_fields(kind):
+    if with_fields := _way_with_fields(kind):
         return with_fields.rebuild
     if issubclass(kind, loaded_class("numpy", "ndarray")):
-        from .arrays import as_subclass
-
-        return partial(_checked, as_subclass, kind)
+        return partial(_checked, _as_subclass, kind)
     if issubclass(kind, set | frozenset):
         return partial(_checked, filled_set, kind)
     if way := way_of(kind):
@@ -203,7 +208,7 @@ def rebuild_set(note: str | list[Any], members: list[Any], finder: Finder) -> An
 
 
 def decode(note: list[Any], form: Any, codecs: Codecs | None, purpose: str) -> Any:
-    """`purpose` is "read_only", "own" or "lists"."""
+    """Rebuilds what a codec or `arrays` encoded. `purpose` is "read_only", "own" or "lists"."""
     if note[0] == "codec":
         return decoded(note[1], note[2], form, codecs)
     import numpy

@@ -1,4 +1,4 @@
-"""Classes whose form is a scalar, a list or a dict. Each has a pair of functions, there and back."""
+"""Takes apart and rebuilds the classes whose form is a scalar, a list or a dict, such as enums and times."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from functools import reduce
 from operator import methodcaller, or_
 from pathlib import PurePath
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from .._errors import NotLoaded, NotRebuilt, Unkeepable
 from .models import no_default
@@ -28,6 +29,8 @@ _TEXTS = (
 
 
 class Way(NamedTuple):
+    """The functions that take a class's instances apart and rebuild them."""
+
     form: Callable[[Any], Any]
     rebuild: Callable[[Any, Any, Details], Any]  # from the class, the form and the details
     details: Callable[[Any], Details] | None = None
@@ -55,7 +58,10 @@ def way_of(kind: type) -> Way | None:
         *((base, Way(dict, _filled, base=base)) for base in (dict, UserDict)),
         (Mapping, Way(dict, _filled)),
         *((base, Way(list, _filled, base=base)) for base in (list, UserList)),
-        *((base, Way(methodcaller("isoformat"), moment, zone, base=base)) for base in (dt.datetime, dt.time)),
+        *(
+            (base, Way(methodcaller("isoformat"), _moment, _zone, base=base))
+            for base in (dt.datetime, dt.time)
+        ),
         (
             dt.date,
             Way(
@@ -65,7 +71,7 @@ def way_of(kind: type) -> Way | None:
                 base=dt.date,
             ),
         ),
-        (dt.timedelta, Way(lambda span: span.total_seconds(), span, exact_span)),
+        (dt.timedelta, Way(lambda span: span.total_seconds(), _span, _exact_span)),
         (
             (PurePath, *(each for name in _TEXTS for each in loaded_class(*name))),
             Way(str, _called, is_dumped_alike=True),
@@ -118,7 +124,7 @@ def _numpy_scalars(kind: type) -> Way:
 
 
 def _member_name(member: enum.Enum) -> Details:
-    """A number may mean another member after a deploy, as with `auto()`."""
+    """Notes a member's name, since its number may mean another member after a deploy, as with `auto()`."""
     return {"name": member._name_} if member._name_ and not isinstance(member._value_, str) else {}
 
 
@@ -222,10 +228,12 @@ def _decimal(kind: Any, form: str | float, details: Details) -> Any:
     return kind(details.get("text", form))
 
 
-def zone(moment: dt.datetime | dt.time) -> dict[str, Any]:
+def _zone(moment: dt.datetime | dt.time) -> Details:
+    """Notes what ISO 8601 text leaves out: the zone's name, the fold, and pandas' unit."""
     found: dict[str, Any] = {"fold": 1} if moment.fold else {}
     tz = moment.tzinfo
-    # As zoneinfo, pytz and dateutil have it.
+    # zoneinfo and pytz tell a zone's name. dateutil has no public way, so its file's name is read.
+    # Should that go, the time is kept with its offset.
     key = (
         getattr(tz, "key", None)
         or getattr(tz, "zone", None)
@@ -240,7 +248,7 @@ def zone(moment: dt.datetime | dt.time) -> dict[str, Any]:
     return found
 
 
-def moment(kind: Any, text: str, details: dict[str, Any]) -> Any:
+def _moment(kind: Any, text: str, details: dict[str, Any]) -> Any:
     # pandas' `fromisoformat` drops the nanoseconds.
     read = kind(text).as_unit(details["unit"]) if "unit" in details else kind.fromisoformat(text)
     fold = details.get("fold", 0)
@@ -248,8 +256,6 @@ def moment(kind: Any, text: str, details: dict[str, Any]) -> Any:
         return read.replace(tzinfo=dt.timezone(read.utcoffset(), details["zone_name"]), fold=fold)
     if "zone" not in details:
         return read.replace(fold=fold) if fold else read
-    from zoneinfo import ZoneInfo
-
     try:
         tz = ZoneInfo(details["zone"])
     except (KeyError, ValueError):
@@ -260,14 +266,14 @@ def moment(kind: Any, text: str, details: dict[str, Any]) -> Any:
     return placed if placed.utcoffset() == read.utcoffset() else read.astimezone(tz)
 
 
-def exact_span(span: dt.timedelta) -> dict[str, Any]:
+def _exact_span(span: dt.timedelta) -> dict[str, Any]:
     if unit := getattr(span, "unit", None):
         return {"count": int(span.asm8.view("i8")), "unit": unit}  # type: ignore[attr-defined]
     is_exact = abs(span.days) < 10_000 and dt.timedelta(seconds=span.total_seconds()) == span
     return {} if is_exact else {"parts": [span.days, span.seconds, span.microseconds]}
 
 
-def span(kind: Any, seconds: float, details: dict[str, Any]) -> Any:
+def _span(kind: Any, seconds: float, details: dict[str, Any]) -> Any:
     if "unit" in details:
         import numpy
 

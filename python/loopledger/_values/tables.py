@@ -1,13 +1,11 @@
-"""Hands out a table that the ledger keeps. Within a run it is built once, and lent to each call."""
-
-from __future__ import annotations
+"""Writes Arrow tables as bytes in Arrow's IPC format, reads them back, and hands them out."""
 
 from typing import Any
 
 from .json_data import readable
 
 
-def write(table: Any) -> bytes:
+def write_table(table: Any) -> bytes:
     import pyarrow
 
     sink = pyarrow.BufferOutputStream()
@@ -17,34 +15,30 @@ def write(table: Any) -> bytes:
     return written
 
 
-def from_column(column: Any) -> bytes:
-    """Of one of pandas' extension arrays. Text needs none of pandas' metadata, which is slow to make."""
-    import pandas
-    import pyarrow
-
-    if isinstance(column.dtype, pandas.StringDtype):
-        return write(pyarrow.table({"c": pyarrow.array(column)}))
-    return write(pyarrow.Table.from_pandas(pandas.DataFrame({"c": column}), preserve_index=False))
+def read_table(data: bytes) -> Any:
+    return _read_in_place(_copy_of(data), is_batch=False)
 
 
-def private_copy(data: bytes) -> bytes:
-    """Arrow reads in place, and C code could write there."""
+def _copy_of(data: bytes) -> bytes:
+    """Copies the ledger's bytes, because Arrow reads in place and C code could write there."""
     return bytes(memoryview(data))
 
 
-def read(data: bytes, *, is_private: bool = False, is_batch: bool = False) -> Any:
+def _read_in_place(data: bytes, *, is_batch: bool) -> Any:
     import pyarrow
 
-    reader = pyarrow.ipc.open_stream(data if is_private else private_copy(data))
+    reader = pyarrow.ipc.open_stream(data)
     table = reader.read_next_batch() if is_batch else reader.read_all()
     table.validate(full=True)  # its offsets may come from a store
     return table
 
 
 class ArrowSource:
+    """Hands out a kept Arrow table or batch. Those are immutable, so a run's calls all get the same."""
+
     def __init__(self, parts: dict[str, Any]) -> None:
-        self._kept, self._copy = parts["ipc"], private_copy(parts["ipc"])
-        self._table = read(self._copy, is_private=True, is_batch=parts["type"] == "batch")
+        self._kept, self._copy = parts["ipc"], _copy_of(parts["ipc"])
+        self._table = _read_in_place(self._copy, is_batch=parts["type"] == "batch")
 
     def lend(self) -> Any:
         return self._table
