@@ -12,7 +12,7 @@ from ..._providers import Message, ModelError, ModelRequest
 from ..ingredients import note_model
 from .attachments import Attachments
 from .chat import Chat, bind_history, history
-from .conversation import Conversation
+from .conversation import Conversation, Limits
 from .model import Model
 from .prompts import Prompts
 from .tools import Tools
@@ -37,7 +37,7 @@ def generate(setup: NodeSetup) -> Callable[..., Awaitable[object]]:
     note_model(setup)
     setup.alias("text", "output")
     setup._prepare_runs(Belongings)
-    max_tool_rounds = setup.config.get("max_tool_rounds", 10)
+    limits = Limits(**{name: setup.config[name] for name in Limits._fields if name in setup.config})
     max_messages = setup.config.get("max_messages")
 
     @takes(Form.ReadOnly, but_kept=tools.bound)
@@ -52,8 +52,7 @@ def generate(setup: NodeSetup) -> Callable[..., Awaitable[object]]:
         schema = prompt.schema.json_schema if prompt.schema else None
         request = ModelRequest(None, [], toolbox.fit(prompt.config), toolbox.offered, schema)
         chat = Chat(system, earlier, added, max_messages)
-        return await Conversation(ctx, model.given(variables), request, chat, toolbox).finish(
-            prompt.schema, max_tool_rounds
-        )
+        conversation = Conversation(ctx, model.given(variables), request, chat, toolbox, limits)
+        return await conversation.finish(prompt.schema)
 
     return call_model

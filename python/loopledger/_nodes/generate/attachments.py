@@ -1,24 +1,19 @@
-"""A node's `images` and `files`, as parts of the user's message. What each is, is told by its content."""
+"""Turns a node's `images` and `files` into parts of the user's message. Their bytes tell their types."""
 
 from __future__ import annotations
 
 import base64
-import mimetypes
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes
 
+from ..._chats import media_part, media_type_of
 from ..._providers.protocol import Message, ModelError
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
 
-_KIND = re.compile(
-    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)|(?:\xef\xbb\xbf)?\s*(?P<pdf>%PDF-)",
-    re.S,
-)
 _FORMS = {
     "image": "is not an image: give an http(s) URL, a data: URL, or the bytes or base64 of a PNG, JPEG, GIF "
     "or WebP file (paths are not read)",
@@ -54,21 +49,6 @@ def _flatten(value: Any) -> Iterator[Any]:
             yield from _flatten(item)
     elif value is not None:
         yield value
-
-
-def media_type_of(content: bytes) -> str | None:
-    """The media type of an image or a PDF, told by its first bytes. None for anything else."""
-    found = _KIND.match(content)
-    return found and ("application/pdf" if found.lastgroup == "pdf" else f"image/{found.lastgroup}")
-
-
-def media_part(media_type: str, data: str) -> dict[str, Any]:
-    """`data` is base64."""
-    url = f"data:{media_type};base64,{data}"
-    if media_type.startswith("image/"):
-        return {"type": "image_url", "image_url": {"url": url}}
-    name = f"document{mimetypes.guess_extension(media_type) or ''}"
-    return {"type": "file", "file": {"filename": name, "file_data": url}}
 
 
 def _part(item: Any, kind: str) -> dict[str, Any]:

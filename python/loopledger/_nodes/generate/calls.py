@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
+from ..._chats import (
+    ROUND_MEMO,
+    TOOL_FAILED,
+    media_part,
+    returned_value,
+    tool_error_in,
+    tool_failure,
+    tool_result,
+)
 from ..._core import Kept
 from ..._errors import ChildFailed, ToolError
-from ..._providers import Message, to_json
-from ..._values import readable
+from ..._providers import Message, ModelReply, assistant_message, to_json
 from ..mcp_servers import blocks_of, value_of
 from ..mcp_session import McpError
-from .attachments import media_part, media_type_of
 from .output_schema import STRICT_JSON
 from .tools import LocalTool, McpTool, Toolbox
 
 if TYPE_CHECKING:
     from ..._core import Context
+    from .chat import Chat
     from .transcript import Transcript
 
 _log = logging.getLogger("loopledger")
@@ -29,9 +36,6 @@ _log = logging.getLogger("loopledger")
 Input = dict[str, Any] | Kept
 
 _CALLS_AT_ONCE = 8
-_MOST_BYTES_AS_TEXT = 1000  # enough for a hash or a key
-_FAILED = "the tool failed"
-_TOLD = "ToolError: "  # how the journal marks the only text that it keeps of a tool's failure
 
 
 @dataclass(eq=False)
@@ -42,37 +46,32 @@ class Call:
     key: str  # for what is remembered of it
     result: dict[str, Any] | None = None  # the part of a message that tells it
     output: Any = None
+    frame: int | None = None  # the number of the child that last ran it
 
     def succeed(self, output: Any) -> None:
-        fields = output.fields() if isinstance(output, Kept) else output
-        self.output = fields["result"] if isinstance(fields, dict) and fields.keys() == {"result"} else output
-        self.result = {"content": content_of(self.output)}
+        self.output = returned_value(output)
+        self.result = tool_result(self.output)
 
     def fail(self, text: str) -> None:
-        self.result = {"content": to_json({"error": text or _FAILED}), "_error": True}
+        self.result = tool_failure(text)
 
 
 class Calls:
-    def __init__(
-        self,
-        ctx: Context,
-        toolbox: Toolbox,
-        transcript: Transcript,
-        waiting: Sequence[Mapping[str, str]],
-    ) -> None:
-        self._waiting = waiting
+    """The tool calls of one execution."""
+
+    def __init__(self, ctx: Context, toolbox: Toolbox, transcript: Transcript, chat: Chat) -> None:
+        self._chat = chat
         self._transcript = transcript
         self._ctx = ctx
         self._toolbox = toolbox
         self._children = 0
 
-    async def run(
-        self, requested: Sequence[Mapping[str, Any]], turn: int, *, announce: bool
-    ) -> tuple[list[Message], dict[str, Any] | None]:
-        """The result of each call, in order, and the `_tool` output if one of them ends the turn."""
+    async def run(self, reply: ModelReply, *, announce: bool) -> tuple[list[Message], dict[str, Any] | None]:
+        """Returns the result of each call, in order, and the `_tool` output if one of them ends the turn."""
+        turn = self._transcript.length
         calls = [
             Call(each["id"], each["name"], _parse(each["arguments"]), f"tool {turn}.{n}")
-            for n, each in enumerate(requested)
+            for n, each in enumerate(reply.tool_calls)
         ]
         local: dict[Call, tuple[LocalTool, Input]] = {}
         remote: list[tuple[Call, McpTool]] = []
@@ -88,8 +87,14 @@ class Calls:
             except ToolError as error:
                 call.fail(str(error))
         ending = [call for call, (tool, _) in local.items() if tool.ends_turn]
-        while local:
-            local = await self._run_children(local)
+        refusals = [call.result for call in calls]
+        while True:
+            for number, call in enumerate(local, self._children):
+                call.frame = number
+            if self._chat.is_in_session and calls:
+                self._note_round(f"{ROUND_MEMO} {turn}", reply, calls, refusals)
+            if not (local and (local := await self._run_children(local))):
+                break
 
         async def call_servers() -> None:
             while remote:
@@ -103,6 +108,16 @@ class Calls:
                 return messages, {"name": call.name, "arguments": call.arguments, "result": call.output}
         return messages, None
 
+    def _note_round(
+        self, name: str, reply: ModelReply, calls: list[Call], refusals: list[Message | None]
+    ) -> None:
+        """Notes where the journal will have each call's outcome, so a chat finds it if this node stops."""
+        places = (call.key if call.frame is None else call.frame for call in calls)
+        outcomes = [refusal or place for refusal, place in zip(refusals, places, strict=True)]
+        memo = {"message": assistant_message(reply), "calls": outcomes}
+        if self._ctx.recall(name) != memo:
+            self._ctx.remember(name, memo)
+
     def _tool_for(self, call: Call) -> LocalTool | McpTool:
         tools = self._toolbox.tools
         if call.name not in tools:
@@ -112,7 +127,9 @@ class Calls:
         tool = tools[call.name]
         # If its variables are all that a tool is given, nothing tells that two calls mean the same.
         is_comparable = isinstance(tool, LocalTool) and (call.arguments or not tool.variables)
-        earlier = (_parse(each["arguments"]) for each in self._waiting if each["name"] == call.name)
+        earlier = (
+            _parse(each["arguments"]) for each in self._chat.waiting_calls if each["name"] == call.name
+        )
         if is_comparable and call.arguments in earlier:
             raise ToolError("not done: the same call was made earlier, and waits for someone's decision")
         return tool
@@ -160,10 +177,11 @@ class Calls:
                 cause, text = output.__cause__, str(output)
                 if call in traced:
                     traced[call].error = cause or output
-                if isinstance(cause, ToolError) or (cause is None and text.startswith(_TOLD)):
-                    call.fail(str(cause) if cause else text.removeprefix(_TOLD))
+                told = str(cause) if isinstance(cause, ToolError) else None if cause else tool_error_in(text)
+                if told is not None:
+                    call.fail(told)
                     continue
-                call.fail(_FAILED)
+                call.fail(TOOL_FAILED)
                 # The journal has no text. It is all there is of a failure that a pause or a crash overtook.
                 key = f"{call.key} reported"
                 if text or not self._ctx.recall(key):
@@ -190,7 +208,7 @@ class Calls:
             try:
                 result = await tool.server.call(tool.name, call.arguments)
             except McpError as error:
-                call.fail(error.told or _FAILED)
+                call.fail(error.told or TOOL_FAILED)
                 if span:
                     span.error = error
                 if error.told is None:
@@ -207,29 +225,6 @@ class Calls:
         self._ctx.emit(
             {"id": call.id, "name": call.name, "error": f"{type(error).__name__}: {error}"}, "tool_error"
         )
-
-
-def content_of(output: Any) -> str | list[dict[str, Any]]:
-    """A tool's result as a message's `content`: its text or JSON, and then the images and PDFs in it."""
-    files: list[dict[str, Any]] = []
-
-    def without_files(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: without_files(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [*map(without_files, value)]
-        if isinstance(value, bytes) and (media_type := media_type_of(value)):
-            files.append(media_part(media_type, base64.b64encode(value).decode()))
-            return f"[attachment {len(files)}: {media_type}]"
-        if isinstance(value, bytes) and len(value) > _MOST_BYTES_AS_TEXT:
-            return f"[{len(value)} bytes that can't be shown]"
-        return value
-
-    if isinstance(output, Kept) and output.is_beyond_json:
-        output = without_files(output.plain())
-    told = readable(output)
-    text = told if isinstance(told, str) else to_json(told)
-    return [{"type": "text", "text": text}, *files] if files else text
 
 
 def _parse(arguments: str) -> Any:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextvars import ContextVar
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..._chats import SUMMARY, UNSEEN, WAITING, summary_message
 from ..._core import digest, extend_digest
 from ..._per_run import run_local
-from ..._providers.protocol import Message, ModelError
+from ..._providers import Message, ModelError
+from ..._runs import Hook, Job
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
@@ -18,21 +21,31 @@ _SPEAKING = ("user", "assistant")
 _ROLES = (*_INSTRUCTING, *_SPEAKING, "tool")
 _MOST_HISTORIES = 256  # of one run
 _OF_NOTHING = digest([])
+# It follows a summary, since some models want the user and the assistant to take turns.
+_NOTED = {"role": "assistant", "content": "Noted."}
+_IS_TURN = ContextVar("is a chat's turn", default=False)
 
 
 class History(NamedTuple):
+    """A node's `messages`, checked and flattened."""
+
     messages: list[Message]
     digest: str  # empty if there are none
     waiting_calls: list[Mapping[str, str]]  # earlier turns' tool calls that are paused
 
 
 class Chat:
+    """The messages of one execution: the system prompt, the node's `messages`, and those that it adds."""
+
     def __init__(self, system: str, history: History, added: list[Message], limit: int | None) -> None:
         self._system = [{"role": "system", "content": system}] if system else []
         self._earlier, self.history_digest, self.waiting_calls = history
+        self.is_in_session = bool(self._earlier) and _IS_TURN.get()
         self._limit = limit
         self._sent = 0  # of the added messages
         self.added = added
+        self._instructions = [*takewhile(lambda message: message["role"] in _INSTRUCTING, self._earlier)]
+        self._summary = [each for each in self.oldest(1) if SUMMARY in each]
 
     def __len__(self) -> int:
         return len(self._system) + len(self._earlier) + len(self.added)
@@ -41,37 +54,77 @@ class Chat:
         """Counted without the system prompt."""
         return self._earlier[index] if index < len(self._earlier) else self.added[index - len(self._earlier)]
 
+    def oldest(self, count: int) -> list[Message]:
+        """Returns the first of the node's `messages` that are not instructions."""
+        return self._earlier[len(self._instructions) : len(self._instructions) + count]
+
+    def head(self, summary: str | None = None) -> list[Message]:
+        """Returns what is always sent: the instructions, and this summary or else the chat's own."""
+        summaries = [summary_message(summary)] if summary else self._summary
+        return [*self._system, *self._instructions, *summaries, *[_NOTED] * len(summaries)]
+
     def to_send(self, extra: list[Message]) -> list[Message]:
-        end = len(self._earlier) + len(self.added)
-        if self._limit is None or end <= self._limit:
+        if not self._summary and (self._limit is None or len(self) <= self._limit):
             return [*self._system, *self._earlier, *self.added, *extra]
-        instructions = list(takewhile(lambda message: message["role"] in _INSTRUCTING, self._earlier))
-        start = max(end - self._limit, len(instructions))
-        while start > len(instructions) and self[start]["role"] == "tool":
+        return [*self.head(), *map(self.__getitem__, self._within_limit()), *extra]
+
+    def split(self, left_out: int) -> tuple[dict[int, Message], list[Message]]:
+        """Returns the earlier turns' messages, by their numbers in `oldest`, and those of this turn."""
+        offset, begins = len(self._instructions), self._turn_begins()
+        numbers = self._within_limit()
+        past = {number - offset: self[number] for number in numbers if offset + left_out <= number < begins}
+        return past, [self[number] for number in numbers if number >= begins]
+
+    def _within_limit(self) -> list[int]:
+        """The numbers of the messages after the head that `max_messages` lets through."""
+        first, end = len(self._instructions) + len(self._summary), len(self._earlier) + len(self.added)
+        start = first if self._limit is None else max(end - self._limit, first)
+        while start > first and self[start]["role"] == "tool":
             start -= 1
         # Services want a user's message first, and a model in a tool loop needs its task. Only the
         # first of the added messages can be the user's.
-        before = range(min(start, len(self._earlier), end - 1), len(instructions) - 1, -1)
-        asked = next((index for index in before if self[index]["role"] == "user"), start)
-        question = [self[asked]] if asked < start else []
-        return [*self._system, *instructions, *question, *map(self.__getitem__, range(start, end)), *extra]
+        before = range(min(start, len(self._earlier), end - 1), first - 1, -1)
+        asked = next((number for number in before if self[number]["role"] == "user"), start)
+        return [asked] * (asked < start) + [*range(start, end)]
+
+    def _turn_begins(self) -> int:
+        """The number of the user's message that is being answered, or of the notes that stand before it."""
+        earlier, has_prompt = self._earlier, bool(self.added) and self.added[0]["role"] == "user"
+        if not earlier or (has_prompt and earlier[-1]["role"] == "assistant"):
+            return len(earlier)
+        users = (number for number in reversed(range(len(earlier))) if earlier[number]["role"] == "user")
+        begins = next(users, len(earlier))
+        while begins and UNSEEN in earlier[begins - 1] and earlier[begins - 1]["role"] != "user":
+            begins -= 1
+        return begins
 
     def news_in(self, messages: list[Message], extra: list[Message]) -> dict[str, Any]:
-        """What the journal keeps of the messages that were sent. All of them would fill it too quickly."""
+        """Returns what the journal keeps of a request's messages: those that the last request lacked."""
         count = len(messages) - len(self._system)
         new = min(max(len(self.added) - self._sent + len(extra), 1), count)
-        self._sent = len(self.added)
         system = self._system[0]["content"] if self._system else ""
         return {"system": system, "earlier": count - new, "messages": messages[len(messages) - new :]}
+
+    def mark_sent(self) -> None:
+        self._sent = len(self.added)
 
 
 def bind_history(setup: NodeSetup) -> None:
     if "messages" in setup.config:
         setup.bind("@messages", setup.config["messages"], "messages")
+        setup._prepare_runs(_TurnMark)
+
+
+class _TurnMark(Hook):
+    """Notes whether a run is a chat's turn. Its input tells, so a resume or a replay of it is one too."""
+
+    def begin(self, job: Job) -> None:
+        input = job.run.report.input()
+        job.context.run(_IS_TURN.set, "message" in input and "messages" in input)
 
 
 def history(variables: Mapping[str, Any], reader: Hashable) -> History:
-    """The checked messages, not to be changed, and their digest. It looks only at what `reader` lacks."""
+    """Checks a node's `messages`, or only those that are new since this `reader` last had them."""
     bound = variables.get("@messages")
     if bound is None or bound == []:
         return History([], "", [])
@@ -90,9 +143,9 @@ def history(variables: Mapping[str, Any], reader: Hashable) -> History:
     waiting += [
         call["function"]
         for message in new
-        if "_waiting" in message
+        if WAITING in message
         for call in message.get("tool_calls") or ()
-        if call["id"] in message["_waiting"]
+        if call["id"] in message[WAITING]
     ]
     if len(latest) >= _MOST_HISTORIES:
         del latest[next(iter(latest))]

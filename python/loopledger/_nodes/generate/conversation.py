@@ -7,13 +7,17 @@ the same replies again, so it opens the same tool calls, and asks the model only
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._core import Kept
-from ..._providers.protocol import Message, ModelError, ModelReply, ModelRequest, assistant_message
+from ..._chats import ANSWER_MEMO, TRIMMING_MEMO
+from ..._core import Kept, digest
+from ..._providers import Message, ModelError, ModelReply, ModelRequest, assistant_message
 from .calls import Calls
 from .output_schema import BrokenAnswer, Outputs, OutputSchema
 from .transcript import Transcript
+from .window import Window
 
 if TYPE_CHECKING:
     from ..._core import Context
@@ -27,27 +31,46 @@ _MAX_CORRECTIONS = 2
 _NO_TOOL = {
     "_tool": dict.fromkeys(("name", "arguments", "result"))
 }  # so that conditions can read `_tool.name`
+_NOT_FOR_A_SUMMARY = ("max_tokens", "stop", "tool_choice", "enable_search")
 _CUT_OFF = "the reply was cut off by `max_tokens` before it was usable: raise it in the template's `config`"
 
 
+class Limits(NamedTuple):
+    """The keys of a node's `config` that bound a conversation."""
+
+    max_tool_rounds: int = 10
+    max_context_tokens: int | None = None
+    summarize: bool = False
+
+
 class Conversation:
+    """Asks a model, runs the tools that it calls, and asks again, until it has answered."""
+
     def __init__(
-        self, ctx: Context, model: Model, request: ModelRequest, chat: Chat, toolbox: Toolbox
+        self, ctx: Context, model: Model, request: ModelRequest, chat: Chat, toolbox: Toolbox, limits: Limits
     ) -> None:
         self._ctx = ctx
         self._model = model
         self._request = request
         self._chat = chat
         self._toolbox = toolbox
+        self._max_tool_rounds, max_tokens, summarizes = limits
         self._corrections: list[Message] = []  # broken answers and our complaints; not part of the chat
-        self._transcript = Transcript(ctx, chat.history_digest)
         self._usage = {"input_tokens": 0, "output_tokens": 0}
         self._may_be_empty = request.schema is not None  # then the model is told what it lacks
+        # A reply is reused only for the same messages, shortened by the same rules.
+        rules = digest([max_tokens, summarizes]) if max_tokens or summarizes else ""
+        self._transcript = Transcript(ctx, chat.history_digest + rules)
+        self._window = None
+        if chat.is_in_session or rules:
+            # Not a bound method, which would put this object in a cycle.
+            summarize = partial(_summary, ctx, model, request) if summarizes else None
+            self._window = Window(ctx, chat, (request.tools, request.schema), max_tokens, summarize)
 
-    async def finish(self, schema: OutputSchema | None, max_tool_rounds: int) -> Outputs:
-        toolbox, rounds = self._toolbox, 0
+    async def finish(self, schema: OutputSchema | None) -> Outputs:
+        toolbox, rounds, max_tool_rounds = self._toolbox, 0, self._max_tool_rounds
         earlier_text = ""  # of turns that the server paused
-        calls = Calls(self._ctx, toolbox, self._transcript, self._chat.waiting_calls)
+        calls = Calls(self._ctx, toolbox, self._transcript, self._chat)
         while True:
             reply, is_new = await self._next_reply()
             if reply.stop == "pause" or (reply.tool_calls and reply.stop == "end"):
@@ -55,7 +78,7 @@ class Conversation:
                     raise _too_many(rounds)
                 earlier_text = "" if reply.tool_calls else earlier_text + reply.text
                 self._add([assistant_message(reply)])
-                results, ending = await calls.run(reply.tool_calls, self._transcript.length, announce=is_new)
+                results, ending = await calls.run(reply, announce=is_new)
                 self._add(results)
                 if ending:
                     return self._finished({} if schema else {"output": reply.text}, {"_tool": ending})
@@ -75,10 +98,15 @@ class Conversation:
             else:
                 if reply.text.strip() or earlier_text:  # services refuse a chat with an empty message
                     self._add([assistant_message(reply)])
+                if reply.native and self._chat.is_in_session:
+                    self._ctx.remember(ANSWER_MEMO, assistant_message(reply))
                 return self._finished(outputs, _NO_TOOL if toolbox.may_end_turn else {})
 
     def _finished(self, answer: Outputs, about: dict[str, Any]) -> Outputs:
         about = {**about, "_messages": self._chat.added, "_usage": self._usage}
+        if self._window and (trimming := self._window.trimming):
+            about["_trimmed"] = True
+            about["_usage"] = {name: count + getattr(trimming, name) for name, count in self._usage.items()}
         return answer.annotated(about) if isinstance(answer, Kept) else answer | about
 
     def _after_round(self, reply: ModelReply) -> None:
@@ -89,16 +117,42 @@ class Conversation:
             self._request = self._request._replace(config={**config, "tool_choice": "auto"})
 
     async def _next_reply(self) -> tuple[ModelReply, bool]:
-        config, tools, schema = self._request.config, self._request.tools, self._request.schema
-        messages = self._chat.to_send(self._corrections)
-        sent: dict[str, Any] = {"settings": config, "tools": self._toolbox.kept_offers, "schema": schema}
-        sent |= self._chat.news_in(messages, self._corrections)
-        self._transcript.ask(sent | self._model.chosen)
-        while (reply := self._transcript.known_reply()) is not None:
-            if self._flaw(self._counted(reply)) is None:
-                return reply, False
-        request = ModelRequest(None, messages, config, tools, schema, bool(self._corrections))
-        return await self._model.call(self._ctx, request, sent, self._accept), True
+        """Returns the reply to the chat as it stands, and whether the model was asked for it just now."""
+        chat, window, extra = self._chat, self._window, self._corrections
+        messages = chat.to_send(extra)
+        self._transcript.ask((sent := self._sent(messages)) | self._model.chosen)
+        try:
+            while (reply := self._transcript.known_reply()) is not None:
+                if window and not window.trimming:
+                    window.restore(self._transcript.reused_memo(TRIMMING_MEMO))
+                if self._flaw(self._counted(reply)) is None:
+                    return reply, False
+            if window:
+                return await self._ask_within(window, messages), True
+            return await self._ask(messages, sent), True
+        finally:
+            chat.mark_sent()
+
+    async def _ask_within(self, window: Window, whole: list[Message]) -> ModelReply:
+        messages = await window.fitted(whole, self._corrections)
+        while True:
+            try:
+                return await self._ask(messages, self._sent(messages))
+            except ModelError as error:
+                if not (error.too_long and (shorter := await window.shorter(messages, self._corrections))):
+                    raise
+                messages = shorter
+                self._ctx.emit({"error": str(error)}, "retry")
+
+    def _ask(self, messages: list[Message], sent: dict[str, Any]) -> Awaitable[ModelReply]:
+        request = self._request._replace(messages=messages, is_correction=bool(self._corrections))
+        return self._model.call(self._ctx, request, sent, self._accept)
+
+    def _sent(self, messages: list[Message]) -> dict[str, Any]:
+        """Returns a request as the journal keeps it."""
+        request, tools = self._request, self._toolbox.kept_offers
+        news = self._chat.news_in(messages, self._corrections)
+        return {"settings": request.config, "tools": tools, "schema": request.schema, **news}
 
     def _accept(self, reply: ModelReply) -> ModelReply:
         reply = self._with_call_ids(reply)
@@ -113,7 +167,7 @@ class Conversation:
         return reply
 
     def _flaw(self, reply: ModelReply) -> ModelError | None:
-        """Why a reply is not whole."""
+        """Returns why a reply is not whole, or None if it is."""
         if reply.stop == "refusal":
             return ModelError(
                 f"the model refused to answer{': ' if reply.text else ', or was filtered'}{reply.text[:500]}"
@@ -173,6 +227,20 @@ class Conversation:
         ]
         if is_new:
             self._ctx.emit({"error": f"the reply broke `output_schema`: {fault}"}, "retry")
+
+
+async def _summary(ctx: Context, model: Model, like: ModelRequest, messages: list[Message]) -> ModelReply:
+    """Asks the node's model for a summary, with no tools and no schema."""
+
+    def accept(reply: ModelReply) -> ModelReply:
+        if reply.stop not in ("end", "max_tokens") or not reply.text.strip():
+            raise ModelError(f"the model gave no summary of the earlier turns ({reply.stop:.200})", True)
+        return reply
+
+    config = {name: value for name, value in like.config.items() if name not in _NOT_FOR_A_SUMMARY}
+    request = like._replace(messages=messages, config=config, tools=[], schema=None)
+    sent = {"settings": config, "tools": [], "schema": None, "system": messages[0]["content"], "earlier": 0}
+    return await model.call(ctx, request, sent | {"messages": messages[1:]}, accept, streams=False)
 
 
 def _too_many(rounds: int) -> ModelError:

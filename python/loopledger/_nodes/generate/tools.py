@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core import keep
 from ..._definition import did_you_mean
-from ..._providers.protocol import TOOL_MODES, ModelError
+from ..._providers import TOOL_MODES, ModelError
 from ..mcp_servers import McpServer
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from ..._core import Attempt, digest
-from ..._providers.protocol import ModelError, ModelReply
+from ..._providers import ModelError, ModelReply
 
 if TYPE_CHECKING:
     from ..._core import Context
@@ -20,6 +20,8 @@ _SUM = "sum"
 
 
 class Transcript:
+    """The replies of one execution, in order. `length` is how many it has had so far."""
+
     def __init__(self, ctx: Context, history_digest: str) -> None:
         self.length = 0
         self._ctx = ctx
@@ -30,7 +32,7 @@ class Transcript:
         self._go_on_after_tools()
 
     def _go_on_after_tools(self) -> None:
-        """Tools may have paid or sent something, so their conversation outlasts other variables."""
+        """Keeps a conversation whose variables have changed if it has called tools, which may have paid."""
         first = None
         for number in count():
             if (found := self._attempt.recall_regardless(f"reply {number}")) is None:
@@ -42,16 +44,20 @@ class Transcript:
                 return self._attempt.adopt_memos(fingerprint)
 
     def ask(self, sent: Mapping[str, Any]) -> None:
-        """`sent` is the next request, with only the messages that are new."""
+        """Notes the next request. `sent` has only the messages that are new."""
         self._sent, self._sum = sent, digest([self._sum, sent])
 
     def known_reply(self) -> ModelReply | None:
-        """To the last request. None if the model must be asked."""
+        """Returns the recorded reply to the last request, or None if the model must be asked."""
         ctx, key = self._ctx, f"reply {self.length}"
         own, earlier = ctx.recall(key), self._attempt.earlier(key)
         is_fitting = earlier is not None and earlier.get(_SUM) == self._sum
         if own is None and is_fitting:
             ctx.remember(key, own := earlier)
+        elif own is None:
+            fitting = (memo for memo in self._attempt.older_memos(key) if memo.get(_SUM) == self._sum)
+            if (own := next(fitting, None)) is not None:
+                ctx.remember(key, own)
         self._is_as_before = is_fitting and own["tool_calls"] == earlier["tool_calls"]
         if own is None:
             self._stop_if_offline(self._sent, earlier and {name: earlier.get(name) for name in self._sent})
@@ -65,16 +71,20 @@ class Transcript:
         self._ctx.remember(f"reply {self.length}", {**reply._asdict(), **self._sent, _SUM: self._sum})
         self.length += 1
 
+    def reused_memo(self, key: str) -> Any:
+        """Returns a memo of the reused run, if the conversation has so far been the same there."""
+        return self._attempt.earlier(key) if self._is_as_before else None
+
     def take_over_input(self, key: str) -> None:
-        """What a tool's defaults and validators made of the same call in the reused run."""
+        """Remembers what a tool's defaults and validators made of the same call in the reused run."""
         input = self._attempt.earlier(key, needs_version=True) if self._is_as_before else None
         if input is not None and self._ctx.recall(key) is None:
             self._ctx.remember(key, input)
 
     def known_result(self, key: str, request: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Of a call to an MCP server. None if it must be made."""
+        """Returns the recorded result of a call to an MCP server, or None if the call must be made."""
         result: dict[str, Any] | None = self._ctx.recall(key)
-        earlier = self._attempt.earlier(key) if result is None and self._is_as_before else None
+        earlier = self.reused_memo(key) if result is None else None
         if earlier and ("_error" not in earlier or self._attempt.is_offline()):
             self._ctx.remember(key, result := earlier)
         if result is None:
