@@ -228,3 +228,7 @@ class ModelNode(Node[..., Out]):
     @property
     def truncated(self) -> bool | None:
         return cast(bool, self._own("_truncated"))
+
+    @property
+    def trimmed(self) -> bool | None:
+        return cast(bool, self._own("_trimmed"))
