@@ -40,6 +40,7 @@ def run_page(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_examples_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     ran = subprocess.run([sys.executable, __file__, page], cwd=tmp_path, env=environment, capture_output=True)

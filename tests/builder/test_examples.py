@@ -55,6 +55,7 @@ def comparable(value):
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in EXAMPLES.glob("*/workflow.yaml")))
+@pytest.mark.slow
 def test_an_examples_graph_is_its_file(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     input, replies, answers = CASES[name]

@@ -64,6 +64,7 @@ def pyright(folder):
 
 
 @pytest.mark.parametrize("checker", [mypy, pyright])
+@pytest.mark.slow
 def test_a_checker_passes_the_examples_and_flags_each_mistake(checker, project):
     lines = enumerate(CASES.read_text(encoding="utf-8").splitlines(), 1)
     wrong = {(Path(CASES.name), number): line for number, line in lines if line.endswith("# wrong")}

@@ -50,6 +50,7 @@ def limits_of(workflow):
 
 @pytest.mark.parametrize(("depth", "is_stored"), [(0, False), (1, False), (2, False), (0, True), (1, True)])
 @pytest.mark.timeout(3600)
+@pytest.mark.slow
 def test_upgrading_ahead_of_the_position_equals_a_fresh_run(depth, is_stored, tmp_path):
     counts, options = Counter(), {"store": tmp_path / "runs.db"} if is_stored else {}
     for seed in range(GRAPHS // (1 + depth + 2 * is_stored)):

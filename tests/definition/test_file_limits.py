@@ -95,6 +95,7 @@ def test_the_node_limit_counts_subgraphs():
     ]
 
 
+@pytest.mark.slow
 def test_a_chain_of_100_000_nodes_loads():
     nodes = "".join(f"- {{id: n{i}, type: step}}\n" for i in range(100_000))
     edges = "".join(f"- {{from: n{i}, to: n{i + 1}}}\n" for i in range(99_999))
@@ -103,6 +104,7 @@ def test_a_chain_of_100_000_nodes_loads():
 
 
 @pytest.mark.parametrize("separator", ["\n", " "])
+@pytest.mark.slow
 def test_a_flood_of_faults_is_kept_whole_and_shown_in_part(separator):
     nodes = "".join(f"{{id: node{i}, type: start}},{separator}" for i in range(10_000))
     edges = "".join(f"{{from: nod{i}, to: noed{i}}},{separator}" for i in range(10_000))

@@ -285,6 +285,7 @@ def test_a_per_run_context_manager_is_entered_on_first_use_and_told_how_the_run_
 
 
 @pytest.mark.parametrize("executor", [per_run(Aggregator), pool(Aggregator, size=4)], ids=["per_run", "pool"])
+@pytest.mark.slow
 def test_threads_and_tasks_share_one_workflow(executor):
     workflow = collecting(executor)
 
@@ -363,6 +364,7 @@ def test_a_kept_result_keeps_no_executor_alive():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_many_runs_leave_memory_threads_and_files_as_they_were():
     # In a process of its own, since what other tests have left running would count too.
     program = "from engine.test_lifecycle import check_many_runs; check_many_runs()"

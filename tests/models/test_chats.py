@@ -349,6 +349,7 @@ def take_turns(path, first, last):
         agent.session(id="ann", store=path).send(text_of(turn))
 
 
+@pytest.mark.slow
 def test_a_thousand_turns_in_two_processes_take_at_most_three_times_their_text(tmp_path):
     program = "import sys; from models.test_chats import take_turns; take_turns(*sys.argv[1:])"
     for span in (("0", "500"), ("500", "1000")):

@@ -3,6 +3,7 @@
 import json
 import runpy
 
+import pytest
 from loopledger.testing import Scripted, tool_call
 
 from .flows import EXAMPLES, command, run_example, support
@@ -45,6 +46,7 @@ def test_summarize(server, tmp_path):
     assert [item["summary"].split()[0] for item in output["summaries"]] == ["Order", "Checkout", "Search"]
 
 
+@pytest.mark.slow
 def test_support(server, tmp_path):
     server.script(
         {"desk": "billing"},

@@ -160,6 +160,7 @@ def test_a_script_prints_nothing(capfd):
     ],
     ids=lambda text: text[-24:],
 )
+@pytest.mark.slow
 def test_a_script_that_goes_too_far_fails_its_node(script, message, capfd):
     with pytest.raises(loopledger.RunFailed, match=message):
         outputs(script)
@@ -205,6 +206,7 @@ def test_a_script_sees_its_variables_unchanged_however_often_it_starts(work):
     assert outputs(script, items=[1]) == {"result": [[1, 2], [1, 3]]}
 
 
+@pytest.mark.slow
 def test_variables_count_against_the_memory():
     text = "x" * (100 << 20)
     assert outputs("a.len()", a=text) == {"result": 100 << 20}

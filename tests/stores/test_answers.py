@@ -183,6 +183,7 @@ def try_each(where, run_ids, moments, move):
 
 
 @pytest.mark.parametrize("rival", ["Bob", "cancel", "deadline"])
+@pytest.mark.slow
 def test_a_race_has_one_outcome_and_the_loser_is_told(store, where, log, children, rival):
     deadline_ms, chance = 1500 if rival == "deadline" else DEADLINE * 1000, random.Random(1)
     workflow = ticket(deadline_ms)

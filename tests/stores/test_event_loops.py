@@ -127,6 +127,7 @@ def test_a_call_goes_on_only_when_its_children_are_stored(path, other):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("is_locked_at_once", [False, True])
+@pytest.mark.slow
 def test_a_timeout_fires_while_the_store_is_locked(path, other, is_async, is_locked_at_once):
     def lock():
         other.execute("BEGIN IMMEDIATE")
@@ -148,6 +149,7 @@ def test_a_timeout_fires_while_the_store_is_locked(path, other, is_async, is_loc
     wait_until(lambda: store.runs(status="Timeout"))
 
 
+@pytest.mark.slow
 def test_a_result_that_the_store_has_not_taken_in_time_is_not_returned(path, other):
     async def step():
         other.execute("BEGIN IMMEDIATE")

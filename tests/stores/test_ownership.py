@@ -200,6 +200,7 @@ def test_a_living_owner_renews_its_lease(where, log, children):
     assert owner.answer() == trail(6)
 
 
+@pytest.mark.slow
 def test_the_run_of_another_host_is_taken_over_only_after_its_lease(postgres, log, children, tmp_path):
     where = postgres.new_store()
     owner = children.start(count_and_wait, where, log, 2, str(tmp_path))

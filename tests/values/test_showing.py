@@ -30,6 +30,7 @@ def give(ctx):
 """
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path):
     (tmp_path / "flow.yaml").write_text(WORKFLOW)
     (tmp_path / "steps.py").write_text(STEPS)
