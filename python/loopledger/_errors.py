@@ -70,11 +70,11 @@ class GraphChanged(ResumeError):
 
 
 class AnswerAtStake(ResumeError):
-    """To go on would start a child frame again, and drop an answer that was given in it."""
+    """A resume would start a child frame again, and so drop an answer that was given in it."""
 
 
 class RunMovedOn(ResumeError):
-    """A checkpoint's run is in the store, at another point."""
+    """A checkpoint's run is in the store, but has gone further than the checkpoint."""
 
 
 class AnswerRefused(InputError, ResumeError):

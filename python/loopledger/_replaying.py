@@ -91,7 +91,7 @@ def _departures(
     for number, (key, kind, fields, _) in differences(then, now):
         # A child workflow's time is never the same.
         if kind == "changed" and fields != ("_timing_ms",):
-            outputs = (each.by_key[key].record._kept for each in (then, now))
+            outputs = (each.by_key[key].outputs for each in (then, now))
             yield _Departure(number, 2, f"`{key}` gives other outputs", partial(changed_fields, *outputs))
         elif kind == "added" and is_finished:
             yield _Departure(number, 0, f"{_ANOTHER_WAY}: it comes to `{key}`, which the recording lacks")

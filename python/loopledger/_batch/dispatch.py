@@ -58,7 +58,7 @@ class Dispatcher:
         self._fault: Exception | None = None
 
     def outcomes(self) -> Iterator[ItemOutcome]:
-        """A fault of the inputs or of the executor is raised after the results that come before it."""
+        """Yields the outcomes in order. A fault of the inputs or the executor is raised in its turn."""
         while True:
             while self._delivered in self._outcomes:
                 self._delivered += 1
@@ -74,7 +74,7 @@ class Dispatcher:
             raise self._fault
 
     def stop(self, *, wait_for_threads: bool) -> None:
-        """Runs in this process are cancelled. Elsewhere, the chunks that have begun go on to their end."""
+        """Cancels the runs in this process. In other processes, chunks that have begun go on to their end."""
         self._shipper.assignment.stop()
         begun = [future for future in self._under_way if not future.cancel()]
         if wait_for_threads and self._shipper.sealed_assignment is None:

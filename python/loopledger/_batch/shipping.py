@@ -55,7 +55,7 @@ class Shipper:
 
 
 class Chunk:
-    """Not a tuple or a list, which Dask would search for tasks."""
+    """Some inputs on their way to a worker. It is no tuple or list, which Dask would search for tasks."""
 
     def __init__(self, shipper: Shipper, items: list[Item]) -> None:
         self._shipper = shipper

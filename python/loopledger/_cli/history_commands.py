@@ -220,7 +220,7 @@ def _described(difference: Difference, then: Steps, now: Steps) -> list[str]:
     key, kind, _, cause = difference
     if kind != "changed":
         return [f"{key} {kind}"]
-    lines = changed_fields(then.by_key[key].record._kept, now.by_key[key].record._kept)
+    lines = changed_fields(then.by_key[key].outputs, now.by_key[key].outputs)
     return [f"{key} changed ({_CAUSES[cause]})", *(f"  {line}" for line in lines)]
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .._core import Kept, Record
 from .checkpoint import Checkpoint
-from .records import executions_of
+from .records import executions_of, outputs_of
 from .result import Result, contents_of, recorded
 from .starts import record_number
 
@@ -35,6 +35,10 @@ class KeyedRecord(NamedTuple):
     node: str
     record: Record
 
+    @property
+    def outputs(self) -> Kept:
+        return outputs_of(self.record)
+
 
 class Steps:
     """All the records of a run, those of child frames too, by key."""
@@ -56,6 +60,7 @@ class Steps:
                     )
 
     def has_dropped(self, key: str) -> bool:
+        """Whether the run had this record, and `history="window"` has dropped it."""
         name, _, index = key.rpartition("[")
         return int(index[:-1]) < self._dropped.get(name, 0)
 
@@ -64,31 +69,34 @@ class Steps:
         return self._run.retracer.variables(step.frame, step.record.short_id)
 
     def has_other_variables(self, other: Steps, key: str) -> bool:
-        """False if those of either are not known."""
-        sums = {each._variables_sum(key) for each in (self, other)}
+        """Whether a step was given other variables in the other run. False if either run can't tell."""
+        sums = {each.variables_sum(key) for each in (self, other)}
         return len(sums) == 2 and None not in sums
 
-    def _variables_sum(self, key: str) -> int | None:
+    def variables_sum(self, key: str) -> int | None:
         step = self.by_key[key]
         return self._run.retracer.variables_sum(step.frame, step.record.short_id)
 
 
 def diff(a: Recording, b: Recording) -> list[Difference]:
-    """The records that differ from `a` to `b`, first one first. Each is a result or a saved one's path."""
+    """Returns the records that differ from run `a` to run `b`, earliest first.
+
+    Each run is a result, a checkpoint, or the path of a file from `Result.save`.
+    """
     found = differences(Steps(recorded(a, "a")), Steps(recorded(b, "b")))
     return [difference for _, difference in sorted(found, key=lambda pair: pair[0])]
 
 
 def differences(a: Steps, b: Steps) -> Iterator[tuple[int, Difference]]:
-    """Each with the number of its record in `b`, or in `a` if it was removed."""
+    """Yields each difference with its record's number in `b`, or in `a` if the record was removed."""
     for key, then in a.by_key.items():
         if key not in b.by_key and not b.has_dropped(key):
-            yield then.number, Difference(key, "removed", tuple(then.record._kept.fields()), None)
+            yield then.number, Difference(key, "removed", tuple(then.outputs.fields()), None)
     for key, now in b.by_key.items():
         if key not in a.by_key:
             if not a.has_dropped(key):
-                yield now.number, Difference(key, "added", tuple(now.record._kept.fields()), None)
-        elif fields := differing_fields(a.by_key[key].record._kept, now.record._kept):
+                yield now.number, Difference(key, "added", tuple(now.outputs.fields()), None)
+        elif fields := differing_fields(a.by_key[key].outputs, now.outputs):
             yield now.number, Difference(key, "changed", fields, _cause(a, b, key))
 
 

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
-from .._core import Ledger, Record, Report
+from .._core import Kept, Ledger, Record, Report
 from .contents import RunContents
 from .starts import record_number
 
@@ -91,12 +91,17 @@ def executions_of(owner: Ledger | Report, run: RunContents | None = None, frame:
     }
 
 
+def outputs_of(record: Record) -> Kept:
+    """Returns a record's outputs as they are kept."""
+    return record._kept
+
+
 def rows_of(
     node: str, executions: Mapping[str, Sequence[Record]], loops: Mapping[str, list[str]]
 ) -> list[dict[str, Any]]:
     """Returns a row for each record. `loops` has the heads of the loops around each node, outermost first."""
     records = list(executions.get(node, ()))
-    outputs = [record._kept.plain() for record in records]
+    outputs = [outputs_of(record).plain() for record in records]
     names = ["execution_index", "short_id", "started_at", "timestamp", "duration_ms"]
     names += [f"round_of_{head}" for head in loops[node]]
     taken = {name for each in outputs for name in each}

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from .. import _core
-from .._definition.model import ErrorHandling
+from .._definition import ErrorHandling
 
 ROOT = ""
 _SHOWN = 10
@@ -23,10 +23,12 @@ class GraphShape(TypedDict):
 
 
 Shapes = Mapping[str, GraphShape]
-"""By the graph's name: `ROOT`, and one for each subgraph, child workflow and tool."""
+"""A workflow's graphs by name: `ROOT`, and one for each subgraph, child workflow and tool."""
 
 
 class BindingSpec(NamedTuple):
+    """A binding as `_core.Program` takes it."""
+
     name: str
     sources: tuple[str, ...] = ()
     has_default: bool = False
@@ -35,7 +37,7 @@ class BindingSpec(NamedTuple):
 
 
 class Alias(NamedTuple):
-    """Where a record lacks the field `name`, paths read `other`."""
+    """Makes paths read the field `other` where a record lacks the field `name`."""
 
     name: str
     other: str
@@ -66,11 +68,12 @@ class EdgeSpec(NamedTuple):
 
 
 def skeleton(graph: GraphShape, window_only: bool) -> _core.Program:
-    """A program that can replay a run of this graph, but not go on with it."""
+    """Returns a program that can replay a run of this graph, but not go on with it."""
     return _skeleton(_core.dump_json(graph), window_only)
 
 
 def bare_plan(graph: GraphShape) -> _core.Plan:
+    """Returns the plan of a graph, without bindings or conditions."""
     return _bare_plan(_core.dump_json(graph))
 
 
@@ -104,17 +107,18 @@ def _specs(text: str) -> tuple[list[NodeSpec], list[EdgeSpec]]:
 
 
 def digest_of(graphs: Shapes) -> int:
-    """The same for the graphs in which `graph_changes` finds none."""
+    """Returns a hash that is equal for graphs between which `graph_changes` finds no change."""
     parts = [(name, sorted(_parts(g).items()), sorted(g["heads"])) for name, g in sorted(graphs.items())]
     return _core.checksum(_core.dump_json(parts).encode(errors="surrogatepass")) % 2**63
 
 
 def graph_changes(then: Shapes, now: Shapes) -> str:
-    """Empty if a run of the one can go on in the other without an upgrade."""
+    """Says how the graphs differ. The text is empty if a run can go on without an upgrade."""
     return "" if then == now else shortened(list(_differences(then, now)))
 
 
 def shortened(reasons: list[str]) -> str:
+    """Joins the first few reasons for a message, and counts the rest."""
     more = [f"and {len(reasons) - _SHOWN} more"] if len(reasons) > _SHOWN else []
     return "; ".join(reasons[:_SHOWN] + more)
 

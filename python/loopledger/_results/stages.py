@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._definition.secrets import without_secrets
+from .._definition import without_secrets
 from .headers import RunHeader, Upgrade
 from .shape import ROOT, Alias, BindingSpec, EdgeSpec, NodeSpec, bare_plan
 from .starts import NodeVersion, NotedGraph, read_noted
@@ -16,7 +16,7 @@ Secrets = Mapping[tuple[str, str, str], Any]
 
 
 class Stage(NamedTuple):
-    """As `_core.Lineages` takes it."""
+    """A graph as it was up to the record `until`, in the form that `_core.Lineages` takes."""
 
     until: int | None
     plan: _core.Plan
@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 
 def layout_of(nodes: Sequence[NodeSpec], edges: Sequence[EdgeSpec], classes: _core.Classes | None) -> Any:
-    """A graph as JSON data, from which each step's variables can be worked out again."""
+    """Returns a graph as JSON data, from which each step's variables can be worked out again."""
 
     def binding(spec: BindingSpec) -> list[Any]:
         default = _spelt(spec.name, spec.default, classes) if spec.has_default else None
@@ -47,7 +47,7 @@ def hashes_of(node: NodeVersion) -> tuple[int, int]:
 
 
 def before_upgrades(upgrades: Sequence[Upgrade]) -> _core.Lineages:
-    """What a replay needs."""
+    """Returns the graphs that a run had before each upgrade, which is all that a replay needs."""
     stages = defaultdict(list)
     for upgrade in upgrades:
         for name, shape in upgrade["graphs"].items():
@@ -61,9 +61,9 @@ def whole_lineages(
     classes: _core.Classes | None = None,
     first_plan: _core.Plan | None = None,
 ) -> _core.Lineages:
-    """With bindings and versions, to the run's end. `secrets` take the places of those that were left out.
+    """Returns every stage of a run's graphs, with their bindings and versions.
 
-    `first_plan` is the top graph for the records of format 1.
+    `secrets` fill in the literals that were not saved. `first_plan` is the top graph for records of format 1.
     """
     starts, upgrades = header.starts, header.upgrades
     if len(starts) == 1 and starts[0][0] == 0 and not upgrades and not secrets:

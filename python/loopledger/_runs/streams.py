@@ -123,6 +123,7 @@ class _Reading:
 
 
 def _reader() -> Reader:
+    """Identifies the user's function that reads the stream, for finding deadlocks."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, "contextlib"):
         frame = frame.f_back
@@ -148,7 +149,7 @@ class _Handle:
         return self._job().run.id
 
     def progress(self) -> dict[str, Any]:
-        """The records so far, the calls under way and the tokens used. Any thread may ask."""
+        """Returns the records so far, the calls under way and the tokens used. Any thread may ask."""
         return self._job().run.report.progress()
 
     def _result(self) -> Result:
@@ -181,6 +182,7 @@ class Stream(_Handle):
         self.close()
 
     def close(self) -> None:
+        """Stops the run if it has not ended, and waits for that."""
         if self._events is not None:
             self._events.close()
 
@@ -244,11 +246,13 @@ class AsyncStream(_Handle):
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Stops the run if it has not ended, and waits for that."""
         if self._events is not None:
             await self._events.aclose()
 
     @property
     def result(self) -> Result:
+        """The run's result, once the stream has been read to its end or left."""
         return self._result()
 
 

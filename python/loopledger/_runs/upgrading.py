@@ -28,6 +28,8 @@ class _Frame(NamedTuple):
 
 
 class Position:
+    """Where a run stands in each of its unfinished frames, seen from a workflow that may have changed."""
+
     def __init__(self, compiled: Compiled, past: RunContents) -> None:
         self._compiled = compiled
         self._then = past.header.graphs
@@ -36,12 +38,12 @@ class Position:
         self._plans: dict[str, _core.Plan] = {}
 
     def unfinished(self, nodes: Collection[str]) -> list[str]:
-        """The keys of these nodes' executions that have begun."""
+        """Returns the keys of these nodes' executions that have begun."""
         due = (each for frame in self._frames(nodes) for each in frame.standing["due"])
         return [each["key"] for each in due if each["node"] in nodes and each["has_begun"]]
 
     def due(self) -> set[str]:
-        """The keys of the executions that were under way or next to start."""
+        """Returns the keys of the executions that were under way or next to start."""
         keys = {each["key"] for frame in self._frames(()) for each in frame.standing["due"]}
         children = (child for key in keys for child in self._retracer.children_of(key))
         tools = ((child, self._retracer.graph_of(child) or "") for child in children)
@@ -50,7 +52,7 @@ class Position:
         }
 
     def survey(self, restart: Collection[str]) -> tuple[list[str], list[int]]:
-        """The obstacles to an upgrade, and the numbers of the records whose edges are undecided."""
+        """Returns the obstacles to an upgrade, and the numbers of the records whose edges are undecided."""
         obstacles, undecided = dict[str, str](), list[int]()
         for frame in self._frames(restart):
             undecided += frame.standing["undecided"]
@@ -73,7 +75,7 @@ class Position:
         yield from standing["obstacles"]
 
     def _frames(self, restart: Collection[str]) -> Iterator[_Frame]:
-        """But for those beneath the nodes that start afresh."""
+        """Yields the unfinished frames, apart from those beneath the nodes that are restarted."""
         waiting = [self._frame("", ROOT, True)]
         while waiting:
             yield (frame := waiting.pop())
@@ -84,7 +86,7 @@ class Position:
                         waiting += self._children(key, wanted)
 
     def _children(self, key: str, wanted: Sequence[str]) -> Iterator[_Frame]:
-        """Format 1 does not say which graph a frame is of, so it counts as one of each that fits."""
+        """Yields a child frame. Format 1 does not name its graph, so it comes once for each that fits."""
         if (graph := self._retracer.graph_of(key)) is not None:
             if graph in self._then:  # or it is a tool of one step
                 yield self._frame(key, graph, graph in wanted)
@@ -105,7 +107,7 @@ class Position:
         return _Frame(key, graph, standing, is_wanted)
 
 
-def other_name(compiled: Compiled, past: RunContents) -> str | None:
+def _other_name(compiled: Compiled, past: RunContents) -> str | None:
     then, now = past.header.name, compiled.definition.name
     if then and now and then != now:
         return f"the run belongs to the workflow `{then}`, and this one is `{now}`"
@@ -113,7 +115,8 @@ def other_name(compiled: Compiled, past: RunContents) -> str | None:
 
 
 def obstacles_to(compiled: Compiled, past: RunContents, restart: Collection[str] = ()) -> list[str]:
-    if refusal := other_name(compiled, past):
+    """Returns the reasons why a run could not be upgraded to this workflow."""
+    if refusal := _other_name(compiled, past):
         return [refusal]
     if not graph_changes(past.header.graphs, compiled.header.graphs):
         return []
@@ -126,8 +129,8 @@ def upgrades_after_resume(
     may_upgrade: bool,
     restart: Collection[str],
 ) -> Sequence[Upgrade]:
-    """Raises if the run can't go on in this workflow."""
-    if refusal := other_name(compiled, past):
+    """Returns the run's upgrades, with a new one if the graph has changed. Raises if it can't go on here."""
+    if refusal := _other_name(compiled, past):
         raise ResumeError(f"{refusal}. Resume it with that workflow")
     upgrades = past.header.upgrades
     if not (changes := graph_changes(past.header.graphs, compiled.header.graphs)):
