@@ -14,7 +14,7 @@ from .._errors import PathError
 from .._executors import NodeType, Roster, name_of_executor, shape_behind
 from .._types import Deps, Input
 from .._values import Hint, is_blurred, is_put_under_result
-from .._workflow import Workflow
+from .._workflow import Workflow, compiled_of
 from .classes import answer_schema, fields_of
 from .drafts import Draft, Drafted, DraftPart, Entries, draft_of, here, refusal
 from .expressions import condition, json_form, require_executor, require_own
@@ -361,7 +361,7 @@ class Graph(Drafted, Generic[Input, Deps]):
         if isinstance(schemas := options.get("schemas") or {}, Mapping):
             given["schemas"] = {**own["schemas"], **schemas}
         workflow = Workflow(source, **given)
-        used = workflow._compiled.roster.used()
+        used = compiled_of(workflow).roster.used()
         for name in others:
             if name not in used:
                 fix = f"executors go by type, not by id; the types are: {', '.join(used) or 'none'}"

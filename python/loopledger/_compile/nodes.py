@@ -24,11 +24,11 @@ from .setup import NodeDraft, NodeSetup
 ENGINE_TYPES = frozenset({"start", "response", "checkpoint"})
 _MODULES = {
     "generate": "generate",
-    "iterator": "iterator",
+    "iterator": "children",
     "mcp": "mcp",
     "mcp_tools": "mcp",
     "transform": "transform",
-    "workflow": "workflow",
+    "workflow": "children",
 }
 _NO_HANDLING = ErrorHandling()
 
@@ -114,13 +114,7 @@ class NodeCompiler:
         else:
             fix = f'pass `executors={{"{node.type}": function}}` to `load`, or `-x steps.py` to the command'
             message = f"there is no executor for the type `{node.type}`"
-            self._faults.add(
-                (*node.at, "type"),
-                message,
-                suggestion=fix,
-                in_python="give `node` the function itself, or pass `executors=` to `build`",
-                near=(node.type, self._types),
-            )
+            self._faults.add((*node.at, "type"), message, suggestion=fix, near=(node.type, self._types))
         if entry and entry.shape:
             self._check_variables(node, entry.shape, [binding.name for binding in bindings or ()])
         if entry and isinstance(entry.executor, Leased):
@@ -211,7 +205,6 @@ class NodeCompiler:
                 f"which node `{node.id}` doesn't bind",
                 suggestion=f"add `{missing[0]}: ...` under `config.variables`, "
                 "or give the parameter a default",
-                in_python=f"call `.takes({missing[0]}=...)` on the node, or give the parameter a default",
             )
 
     def _policy(self, node: Node) -> ErrorHandling | None:

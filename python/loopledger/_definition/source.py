@@ -147,16 +147,15 @@ class Faults:
         mark: str | int | None = None,
         on_key: bool = False,
         near: tuple[str, Collection[str]] | None = None,
-        in_python: str | None = None,
     ) -> None:
         """Notes a fault of the value at `at`, or with `on_key` of its key.
 
         `mark` is the piece of the value to underline, or an offset in it. `near` is a word and what it may
         be a misspelling of: a match replaces `suggestion`, and is looked for only if the fault is shown.
-        For a definition that a `Graph` wrote, `suggestion` is put into Python, or `in_python` replaces it.
+        For a definition that a `Graph` wrote, `suggestion` is put into Python.
         """
-        if self._source.is_graph:
-            suggestion = in_python or (suggestion and advice_in_python(suggestion))
+        if suggestion and self._source.is_graph:
+            suggestion = advice_in_python(suggestion)
         self._mistakes.append(Mistake(message, suggestion, self._source.at + at, None, mark, on_key, near))
 
     def add_ignored(self, at: Location, message: str, suggestion: str, **details: Any) -> None:

@@ -23,6 +23,8 @@ _KINDS = (
 # How advice about a file is said to the author of a `Graph`: patterns and their replacements, in order.
 _IN_PYTHON = {
     r"it under `(template|provider|mcp_server|subgraph|node)s`": r"it with `graph.\1(...)`",
+    r"pass `executors=\{.*": "give `node` the function itself, or pass `executors=` to `build`",
+    r"add `([^`]+): \.\.\.` under `config.variables`": r"call `.takes(\1=...)` on the node",
     r"add a node: `-.*": "add one with `graph.node(function)`",
     r"add it to `executors` or `subgraphs`": "list the function or the `Graph` itself in `tools`",
     r"(`schemas=[^`]*`) to `load`": r"\1 to `build`",

@@ -1,1 +1,1 @@
-"""The built-in node types, a module each, imported on first use. They use the protocol that users have."""
+"""The built-in node types, which are imported on first use. They use the protocol that users have."""

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 class ScriptError(LoopledgerError):
-    """A script has failed, or gone past a limit."""
+    """Raised when a script fails, or goes past a limit."""
 
     retryable = False  # it would do the same again
 
 
 class ScriptExecutor(Script):
-    """Tells the loader how a script is called."""
+    """A compiled script, with the attributes that tell the loader how to call it."""
 
     shareable = True
     _loopledger_form = Form.Strict

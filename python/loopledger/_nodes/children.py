@@ -1,30 +1,31 @@
-"""The `iterator` node: runs a subgraph once for each item of a list."""
+"""The nodes that run another graph.
+
+An `iterator` runs a subgraph for each item of a list, and a `workflow` node runs a workflow as one step.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Callable, Generator, Mapping
+from typing import Any
 
-from .._compile import node_type
-from .._core import Form
-from .._errors import ChildFailed, InputError
+from .._compile import NodeSetup, node_type, scope_of
+from .._core import Attempt, Context, Form, Kept
+from .._errors import ChildFailed, InputError, PathError
 from .._executors import takes
-
-if TYPE_CHECKING:
-    from .._compile import NodeSetup
-    from .._core import Context, Kept
 
 _ITEMS = "@items"
 
 
 class ItemsError(InputError):
-    """An iterator can't take its `items`."""
+    """Raised when an iterator's `items` are no list, or too many."""
 
     retryable = False
 
 
 @node_type(blocking=False)
 def iterator(setup: NodeSetup) -> Callable[..., Any]:
+    """Makes the executor of an `iterator` node."""
     config = setup.config
     key = "subgraph" if "subgraph" in config else "subgraph_ref"
     subgraph = setup.subgraph(config[key], key)
@@ -90,3 +91,44 @@ def _outputs(outcomes: list[Any], fail_fast: bool) -> dict[str, Any]:
         "error_count": len(failures),
         "errors": [{"index": index, "error": str(failure)} for index, failure in failures],
     }
+
+
+@node_type(blocking=False)
+def workflow(setup: NodeSetup) -> Callable[..., Any]:
+    """Makes the executor of a `workflow` node."""
+    stem = setup.config["workflow"]
+    child = setup.workflow(stem, "workflow")
+    fields = setup.config.get("output")
+    # These two are output only if they are read, since a time would make each run's record differ.
+    is_status_read = not scope_of(setup).own_fields_read.isdisjoint(("_status", "_timing_ms"))
+
+    @takes(Form.Kept)
+    def run_child(ctx: Context, /, **variables: Kept) -> Generator[Any, list[Any], object]:
+        assert child is not None  # or the load would have failed
+        try:
+            input = child.check_input(variables)
+        except InputError as error:
+            raise InputError(f"the workflow `{stem}` refuses its input: {error}") from None
+        start = time.perf_counter()
+        [output] = yield ctx.run([(child, input)], _kept=True)
+        if isinstance(output, ChildFailed):
+            raise ChildFailed(f"the workflow `{stem}` failed: {output}") from output.__cause__
+        outputs = _chosen(output.fields(), fields, stem) if fields else output
+        if not is_status_read:
+            return outputs
+        status = "Partial" if Attempt(ctx).children_fell_short() else "Success"
+        return {
+            **(outputs if fields else output.fields()),
+            "_status": status,
+            "_timing_ms": round((time.perf_counter() - start) * 1000),
+        }
+
+    return run_child
+
+
+def _chosen(output: Mapping[str, Any], fields: Mapping[str, str], stem: str) -> dict[str, Any]:
+    for field in fields.values():
+        if field not in output:
+            there = ", ".join(f"`{name}`" for name in output) or "none"
+            raise PathError(f"the workflow `{stem}` has no output `{field}`; its outputs are: {there}")
+    return {name: output[field] for name, field in fields.items()}
