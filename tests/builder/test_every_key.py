@@ -47,6 +47,7 @@ def everything():
         "llm",
         **{"kind": "openai", "api": "chat", "base_url": "http://127.0.0.1:1/v1", "api_key": "${KEY:-}"},
         **{"default_model": "m", "requests_per_minute": 1, "tokens_per_minute": 1, "max_concurrency": 1},
+        prices={"m": {"input": 1, "output": 1, "cached_input": 1, "cache_write": 1}},
     )
     graph.provider("vertex", region="r", project="p")
     server = graph.mcp_server(
@@ -85,7 +86,8 @@ def everything():
         **{"model": "m", "fallbacks": [{"provider": llm, "model": "n"}], "template": usual, "retry": 1},
         **{"templates_when": [(own.out["n"] > 1, usual)], "messages": [], "max_messages": 2, "stream": True},
         **{"output_schema": Verdict, "images": [graph.input.item], "files": [graph.input.item]},
-        **{"tools": [tool, inner], "max_tool_rounds": 2, "mcp_tool_sets": [listed]},
+        **{"tools": [tool, inner], "max_tool_rounds": 2, "mcp_tool_sets": [listed], "cache": True},
+        **{"max_context_tokens": 1000, "summarize": True},
     ).takes(n=1)
     each = graph.iterator(
         inner,

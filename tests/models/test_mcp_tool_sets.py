@@ -37,6 +37,14 @@ def test_a_servers_tools_are_offered_and_no_call_is_repeated(mcp):
     assert refused["_error"] and "refused" in refused["content"]
 
 
+def test_the_model_gets_a_tools_text_as_it_was_written(mcp):
+    texts = ["3.10", '{"price": 1.10, "amount": 12345678901234567.89, "n": 1e3}', '"quoted"', "null"]
+    calls = [tool_call(name, value=text) for name in ("text", "unstructured") for text in texts]
+    model = Scripted([[*calls, tool_call("listed", values=["a", "b"])], "done"])
+    with_mcp(mcp, model).run({})
+    assert [each["content"] for each in model.requests[1].messages[2:]] == [*texts, *texts, '["a", "b"]']
+
+
 def test_two_tools_of_one_name_fail_the_node(mcp):
     with pytest.raises(RunFailed, match="two tools are named `add`"):
         with_mcp(mcp, Scripted([]), tools=[{"name": "add", "ref": "local"}]).run({})

@@ -152,6 +152,7 @@ def crashed(tmp_path):
         yield store, run_id
 
 
+@pytest.mark.slow
 def test_after_a_crash_the_stored_events_say_what_to_discard(crashed):
     store, run_id = crashed
     with loopledger.Worker(store, [desk("It shipped.")]):
@@ -160,6 +161,7 @@ def test_after_a_crash_the_stored_events_say_what_to_discard(crashed):
     assert [call.error and "cut off" in call.error for call in result.model_calls] == [None, True, None]
 
 
+@pytest.mark.slow
 def test_after_a_crash_a_new_stream_has_nothing_to_discard(crashed):
     store, run_id = crashed
     with desk("It shipped.").stream_resume(run_id, store=store) as events:

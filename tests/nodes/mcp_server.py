@@ -9,7 +9,8 @@ import threading
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from starlette.responses import PlainTextResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse
 
 from .flows import DEADLINE
 
@@ -61,6 +62,8 @@ class Server:
         self.requests = []  # their headers
         self.refusals = []  # statuses for the next calls of a tool
         self.handshake_only = False  # like a server from before the protocol dropped its handshake
+        self.forgotten = set()  # the ids of sessions
+        self.pages = None  # by cursor, the names of the listed tools and the next cursor
         self._app = _tools()
         self._socket = socket.create_server(("127.0.0.1", 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -73,9 +76,25 @@ class Server:
             self.requests.append(headers)
             if self.handshake_only and headers.get("mcp-method") == "server/discover":
                 app = PlainTextResponse("no session", 400)
+            elif headers.get("mcp-session-id") in self.forgotten:
+                app = PlainTextResponse("no such session", 404)
+            elif self.pages and headers.get("mcp-method") == "tools/list":
+                app = self._page(await Request(scope, receive).json())
             elif self.refusals and headers.get("mcp-method") == "tools/call":
                 app = PlainTextResponse(str(headers), self.refusals.pop(0), {"retry-after": "0"})
         await app(scope, receive, send)
+
+    def _page(self, request):
+        names, cursor = self.pages[request["params"].get("cursor")]
+        tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
+        page = {
+            "tools": tools,
+            "nextCursor": cursor,
+            "resultType": "complete",
+            "ttlMs": 0,
+            "cacheScope": "private",
+        }
+        return JSONResponse({"jsonrpc": "2.0", "id": request["id"], "result": page})
 
     @contextlib.contextmanager
     def running(self):

@@ -24,6 +24,7 @@ def server(running_server):
     running_server.requests.clear()
     running_server.refusals.clear()
     running_server.handshake_only = False
+    running_server.pages = None
     return running_server
 
 
@@ -102,6 +103,34 @@ def test_only_passing_faults_are_retried(server, status, outcome):
     server.refusals.append(status)
     workflow = calling(server.url, "add", {"a": 1, "b": 2}, error_handling={"retry": 1, "retry_delay_ms": 0})
     assert workflow.run({}, check=False).status == outcome
+
+
+def test_a_session_that_the_server_has_forgotten_is_started_again(server):
+    def restart():
+        server.forgotten |= {each["mcp-session-id"] for each in server.requests if "mcp-session-id" in each}
+
+    server.handshake_only = True
+    before, *after = (
+        node(id, "mcp", server="tools", tool="add", variables={"a": 1, "b": 2}) for id in "abcd"
+    )
+    flow = {
+        "nodes": [before, node("restart", "restart"), *after],
+        "edges": [{"from": "a", "to": "restart"}, *({"from": "restart", "to": id} for id in "bcd")],
+        "mcp_servers": {"tools": {"url": server.url}},
+    }
+    result = loopledger.Workflow(flow, executors=[restart]).run()
+    assert [result.read(f"{id}.result") for id in "bcd"] == [3, 3, 3]
+    assert len({each["mcp-session-id"] for each in server.requests if "mcp-session-id" in each}) == 2
+
+
+@pytest.mark.parametrize("last_cursor", [None, ""])
+def test_an_empty_cursor_is_followed_once(server, last_cursor):
+    server.pages = {None: ("a", ""), "": ("b", last_cursor)}
+    flow = {
+        "nodes": [node("list", "mcp_tools", server="tools")],
+        "mcp_servers": {"tools": {"url": server.url}},
+    }
+    assert [tool["name"] for tool in loopledger.Workflow(flow).run().read("list.tools")] == ["a", "b"]
 
 
 def test_a_timeout_ends_the_call(driver, server):

@@ -42,8 +42,6 @@ class NodeSetup:
         self.mcp_server_overrides: Mapping[str, Any] = options.mcp_servers or {}
         self.transforms: Mapping[str, str] = file.definition.transforms
         self.schemas: Mapping[str, Any] = options.schemas or {}
-        self._tracing = options.tracing
-        self._classes = file.load.classes
         self.shared: dict[Any, Any] = file.load.shared
 
     @property
@@ -93,9 +91,6 @@ class NodeSetup:
         """Has `check` called before each run and resume. It may refuse the run by raising."""
         if check not in self._file.load.checks:
             self._file.load.checks.append(check)
-
-    def _prepare_runs(self, make_hook: Callable[[], Any]) -> None:
-        self._file.load.add_hook(make_hook)
 
     def has_subgraph(self, id: str) -> bool:
         return id in self._file.definition.subgraphs

@@ -18,7 +18,7 @@ from .protocol import (
 )
 from .remote import Remote
 from .services import SELLERS, SERVICES, Prices, cost_at, seller_at
-from .settings import BadSetting, Settings, expand, provider_secrets_in
+from .settings import BadSetting, Settings, expand, provider_secrets_in, refuse_misspelt_override
 from .vendors import adapter_of, is_model
 
 __all__ = [
@@ -48,6 +48,7 @@ __all__ = [
     "is_placeholder",
     "provider_secrets_in",
     "redact",
+    "refuse_misspelt_override",
     "seller_at",
     "text_of",
     "to_json",

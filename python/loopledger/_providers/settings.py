@@ -9,16 +9,19 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .._definition import PRICE_KEYS
+from .._definition import PRICE_KEYS, misspelling_of, quote
 from .._errors import LoopledgerError
 from .limits import Limits
 from .protocol import ModelError
 from .services import COMPATIBLE, SELLERS, SERVICES, Prices, Service, seller_at
+
+if TYPE_CHECKING:
+    from .._compile import NodeSetup
 
 _TEXT_SETTINGS = ("kind", "api", "base_url", "api_key", "default_model", "region", "project")
 _OPENAI_APIS = ("chat", "responses")
@@ -284,3 +287,17 @@ class Settings:
         if name in self._values and name not in self._overridden:
             error.setting = name
         return error
+
+
+def refuse_misspelt_override(
+    setup: NodeSetup, id: str, given: Collection[object], known: Collection[str], *keys: str | int
+) -> None:
+    """Adds a fault if `load` was given a misspelling of `id`, whose calls would go to the real service.
+
+    Other unused ids are no fault, since one mapping often serves many workflows. `known` need no override.
+    """
+    if id in known and id not in given:
+        strays = [name for name in given if isinstance(name, str) and name not in known]
+        if stray := misspelling_of(id, strays):
+            message = f"settings were given for {quote(stray)}, but this node uses {quote(id)}"
+            setup.fault(message, *keys, suggestion=f"give them for {quote(id)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..._compile import node_type
+from ..._compile import node_type, scope_of
 from ..._core import Form, frame_of
 from ..._executors import takes
 from ..._per_run import Belongings
@@ -26,17 +26,17 @@ if TYPE_CHECKING:
 
 @node_type
 def generate(setup: NodeSetup) -> Callable[..., Awaitable[object]]:
-    spans = None
-    if setup._tracing:
-        from .spans import Spans
+    load, spans = scope_of(setup).file.load, None
+    if load.options.tracing:
+        from .spans import Spans  # needs the `tracing` extra
 
-        spans = Spans(setup._tracing)
+        spans = Spans(load.options.tracing)
     model, prompts, tools = Model(setup, spans), Prompts(setup), Tools(setup, spans)
     bind_history(setup)
     attachments = Attachments(setup)
     note_model(setup)
     setup.alias("text", "output")
-    setup._prepare_runs(Belongings)
+    load.add_hook(Belongings)
     limits = Limits(**{name: setup.config[name] for name in Limits._fields if name in setup.config})
     max_messages = setup.config.get("max_messages")
 

@@ -21,8 +21,7 @@ from ..._chats import (
 from ..._core import Kept
 from ..._errors import ChildFailed, ToolError
 from ..._providers import Message, ModelReply, assistant_message, to_json
-from ..mcp_servers import blocks_of, value_of
-from ..mcp_session import McpError
+from ..mcp import McpError, blocks_of, text_for_model
 from .output_schema import STRICT_JSON
 from .tools import LocalTool, McpTool, Toolbox
 
@@ -214,10 +213,8 @@ class Calls:
                 if error.told is None:
                     self._report(call, error)
             else:
-                if blocks := blocks_of(result):
-                    call.result = {"content": [*map(_part, blocks)]}
-                else:
-                    call.succeed(value_of(result))
+                blocks = blocks_of(result)
+                call.result = {"content": [*map(_part, blocks)] if blocks else text_for_model(result)}
         self._ctx.remember(call.key, call.result)
 
     def _report(self, call: Call, error: BaseException) -> None:

@@ -25,9 +25,9 @@ from ..._providers import (
     expand,
     is_model,
     provider_secrets_in,
+    refuse_misspelt_override,
     seller_at,
 )
-from ..overrides import refuse_misspelt_override
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup

@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._chats import SUMMARY, UNSEEN, WAITING, summary_message
+from ..._compile import scope_of
 from ..._core import digest, extend_digest
 from ..._per_run import run_local
 from ..._providers import Message, ModelError
@@ -112,7 +113,7 @@ class Chat:
 def bind_history(setup: NodeSetup) -> None:
     if "messages" in setup.config:
         setup.bind("@messages", setup.config["messages"], "messages")
-        setup._prepare_runs(_TurnMark)
+        scope_of(setup).file.load.add_hook(_TurnMark)
 
 
 class _TurnMark(Hook):

@@ -32,14 +32,14 @@ class Model:
     """Asks a node's model, and its fallbacks if that fails."""
 
     def __init__(self, setup: NodeSetup, spans: Spans | None) -> None:
-        self._candidates = candidates(setup)
+        self.candidates = candidates(setup)
         self._spans = spans
         self._streams = setup.config.get("stream", False)
         self._caches: bool | None = setup.config.get("cache")
         # A node's own `retry` takes the place of those within an attempt, so that the two don't multiply.
         node = setup.node(setup.id)
         self._has_own_retry = bool(node and node.error_handling.has_retry)
-        self._has_bindings = any(candidate.variable for candidate in self._candidates)
+        self._has_bindings = any(candidate.variable for candidate in self.candidates)
         self.chosen: dict[str, Any] = {}  # part of each request's digest, since the version lacks it
 
     def given(self, variables: Mapping[str, Any]) -> Model:
@@ -47,7 +47,7 @@ class Model:
         if not self._has_bindings:
             return self
         own = copy(self)
-        own._candidates = chosen = [candidate.given(variables) for candidate in self._candidates]
+        own.candidates = chosen = [candidate.given(variables) for candidate in self.candidates]
         own.chosen = {"models": [candidate.model() for candidate in chosen]}
         return own
 
@@ -71,11 +71,11 @@ class Model:
         goes_on = any(message["role"] == "assistant" for message in request.messages)
         request = request._replace(cache=goes_on if self._caches is None else self._caches)
         errors: dict[int, Exception] = {}
-        waiting = list(range(len(self._candidates)))
+        waiting = list(range(len(self.candidates)))
         rounds = 0
         while True:
             for number in waiting:
-                candidate = self._candidates[number]
+                candidate = self.candidates[number]
                 outcome = await self._ask(ctx, candidate, request, sent, accept, streams and self._streams)
                 if isinstance(outcome, ModelReply):
                     return outcome
@@ -174,7 +174,7 @@ class Model:
     def _joined(self, errors: dict[int, Exception]) -> Exception:
         if len(errors) == 1:
             return errors[0]
-        reasons = "; ".join(f"`{self._candidates[number].id}`: {error}" for number, error in errors.items())
+        reasons = "; ".join(f"`{self.candidates[number].id}`: {error}" for number, error in errors.items())
         waits = [error.retry_after or 0 for error in errors.values() if _may_pass(error)]
         too_long = any(isinstance(error, ModelError) and error.too_long for error in errors.values())
         wait = min(waits, default=0) or None

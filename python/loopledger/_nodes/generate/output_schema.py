@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pydantic
 
+from ..._compile import scope_of
 from ..._core import Classes, Kept, keep_mapping, thaw
 from ..._definition import did_you_mean
 from ..._providers import ModelError, to_json
@@ -107,7 +108,7 @@ def build_schema(
     try:
         if isinstance(written, Mapping):
             return _of_json_schema(thaw(dict(written)))
-        return _of_class(written, setup._classes)
+        return _of_class(written, scope_of(setup).file.load.classes)
     except ValueError as error:
         fault(f"this `output_schema` can't be used: {error}")
         return None

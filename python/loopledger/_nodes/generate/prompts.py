@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..._compile import scope_of
 from ..._core import Classes, Template
 from ..._definition import did_you_mean
 from ..._providers import TOOL_MODES, ModelError
@@ -91,7 +92,7 @@ class Prompts:
         schema = self._schema
         if setup.config.get("output_schema") is None:
             schema = build_schema(setup, template.get("output_schema"), ("output_schema",), at)
-        return Prompt(id, parts, config, schema, setup._classes)
+        return Prompt(id, parts, config, schema, scope_of(setup).file.load.classes)
 
     def _check_tool_choice(self, choice: str, at: Location) -> None:
         setup = self._setup

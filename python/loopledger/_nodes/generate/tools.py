@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._core import keep
 from ..._definition import did_you_mean
 from ..._providers import TOOL_MODES, ModelError
-from ..mcp_servers import McpServer
+from ..mcp import McpServer
+from . import parameters
 
 if TYPE_CHECKING:
     from ..._compile import Child, NodeSetup
@@ -119,11 +120,9 @@ def _offer(name: str, description: str | None, parameters: Mapping[str, Any]) ->
 def _bind_variables(
     setup: NodeSetup, entry: Mapping[str, Any], function: Any, keys: tuple[str, int]
 ) -> dict[str, str]:
-    from .parameters import keywords_of
-
     bound, schema = {}, entry.get("parameters") or {}
     for name, binding in (entry.get("variables") or {}).items():
-        at, known = (*keys, "variables", name), keywords_of(function)
+        at, known = (*keys, "variables", name), parameters.keywords_of(function)
         if known is not None and name not in known:
             fix = did_you_mean(name, known) or "rename the variable, or add the parameter"
             setup.fault(f"the executor `{entry['ref']}` has no parameter `{name}`", *at, suggestion=fix)
@@ -139,8 +138,6 @@ def _bind_variables(
 
 
 def _local_tool(setup: NodeSetup, entry: Mapping[str, Any], keys: tuple[str, int]) -> LocalTool | None:
-    from . import parameters  # slow to import, and most nodes have no tools
-
     ref, ref_keys = entry["ref"], (*keys, "ref")
     is_graph = setup.has_subgraph(ref)
     child = setup.subgraph(ref, *ref_keys) if is_graph else setup.executor(ref, *ref_keys)
