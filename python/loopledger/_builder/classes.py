@@ -25,6 +25,9 @@ from .expressions import json_form
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", tuple: "array"}
 _NONE: Any = dataclasses.MISSING
 
+_VALIDATORS = ("validators", "field_validators", "root_validators", "model_validators")
+_ANNOTATED_VALIDATORS = ("AfterValidator", "BeforeValidator", "PlainValidator", "WrapValidator")
+
 
 class _Declared(NamedTuple):
     name: str
@@ -119,10 +122,6 @@ def parameters_of(kind: type, fields: list[Entries]) -> Entries:
     required = [field["name"] for field in fields if field.get("required")]
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
     return {"type": "object", "properties": properties, "required": required, **definitions}
-
-
-_VALIDATORS = ("validators", "field_validators", "root_validators", "model_validators")
-_ANNOTATED_VALIDATORS = ("AfterValidator", "BeforeValidator", "PlainValidator", "WrapValidator")
 
 
 def has_rules(kind: Any) -> bool:

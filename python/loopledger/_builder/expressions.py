@@ -20,6 +20,8 @@ IN_A_STEP = "work it out in an executor, and read that node's `out`"
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "xor")
 _UNARY = ("neg", "pos", "abs", "int", "float", "index", "round")
 
+_PARENTHESES = "`&` and `|` bind before comparisons do, so write `(a < 8) & (b == 1)`"
+
 
 def _refused(problem: str, fix: str) -> Callable[..., NoReturn]:
     def refuse(self: Later, *_: object, **__: object) -> NoReturn:
@@ -95,9 +97,6 @@ def json_form(value: Any, keyword: str | None, depth: int = 0) -> Any:
         fix = "a fixed value is data; give a client or a secret to `run(deps=...)`, and read `ctx.deps`"
         message = f"this {type(value).__name__} can't be part of a workflow"
         raise refusal(message, fix, keyword=keyword) from None
-
-
-_PARENTHESES = "`&` and `|` bind before comparisons do, so write `(a < 8) & (b == 1)`"
 
 
 def quoted(text: str) -> str:

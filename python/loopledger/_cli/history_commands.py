@@ -30,6 +30,12 @@ from .options import store_exists, store_to_read, stored_run
 from .output import Exit, integers_of_any_size, printable, say, take_stdout, write_json, write_result
 from .tables import print_calls, print_result, print_runs
 
+_CAUSES = {
+    "version": "its version changed",
+    "variables": "its variables changed",
+    None: "with the same version and variables",
+}
+
 
 @click.command()
 @options.once(
@@ -177,13 +183,6 @@ def _timeline_of_json(name: str, result: dict[str, Any]) -> str:
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is not a run's whole result ({fault}); write one with --json") from error
-
-
-_CAUSES = {
-    "version": "its version changed",
-    "variables": "its variables changed",
-    None: "with the same version and variables",
-}
 
 
 @click.command()

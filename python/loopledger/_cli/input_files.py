@@ -21,6 +21,14 @@ _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _TABLES, _JSON = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson")
 _SHOWN_NAMES = 8
 
+_SEPARATORS = ",\t;|"
+_HEADER_WITHIN = 50  # lines
+_SAYS_SEPARATOR = re.compile(r"(?i)\"?sep=(.)\"?\s*")
+# One thousand in much of Europe, where semicolons part the cells.
+_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
+_WITH_COMMAS = re.compile(r"\s*-?[\d.]+,[\d,.]+\s*")
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+
 
 class Line(NamedTuple):
     number: int
@@ -137,15 +145,6 @@ class Lines:
                 f"workflow reads ({names}); name the columns in the first row"
             )
         warn_of_misspellings(dict.fromkeys(columns), self._fields)
-
-
-_SEPARATORS = ",\t;|"
-_HEADER_WITHIN = 50  # lines
-_SAYS_SEPARATOR = re.compile(r"(?i)\"?sep=(.)\"?\s*")
-# One thousand in much of Europe, where semicolons part the cells.
-_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
-_WITH_COMMAS = re.compile(r"\s*-?[\d.]+,[\d,.]+\s*")
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 
 
 class _Table:

@@ -25,6 +25,8 @@ from .._workflow import Workflow
 from .options import DEFAULT, module_of
 from .output import user_traceback
 
+_DECLARATIONS = (NodeType, PerRun, Pool, Shareable)
+
 
 class Launch(NamedTuple):
     """How the command line loaded a workflow. A run stores it, so that `resume` needs only the run's id."""
@@ -193,9 +195,6 @@ def _laid_over(own: Mapping[str, Any] | None, given: Mapping[str, Mapping[str, A
             key: each for key, each in kept if key not in ("api_key", "auth", "url", "args")
         } | dict(settings)
     return merged
-
-
-_DECLARATIONS = (NodeType, PerRun, Pool, Shareable)
 
 
 def import_all(specs: Sequence[str], directory: Path) -> list[ModuleType]:

@@ -24,6 +24,8 @@ from .._values import readable_json
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"  # slow to compile, and often not needed
 
+_PATIENCE_SECONDS = 0.5
+
 
 class Exit(IntEnum):
     SUCCESS = 0
@@ -100,8 +102,6 @@ def user_traceback(error: BaseException) -> str:
         return ""
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
-
-_PATIENCE_SECONDS = 0.5
 
 ctrl_c_was_pressed = threading.Event()
 

@@ -28,6 +28,10 @@ from .output import (
 )
 from .progress import EVENT_KINDS, RunDisplay
 
+_PLACEHOLDERS = {"boolean": "true", "string": "TEXT", "number": "NUMBER", "integer": "NUMBER"}
+_RESUMABLE = ("Error", "Timeout", "Cancelled")
+_SHOWN_PAUSES = 10
+
 
 class RunCommand:
     """Runs or resumes one run, with its progress on a terminal, and prints the outcome."""
@@ -91,11 +95,6 @@ def _watch(streamed: Callable[..., Any], *args: Any, **options: Any) -> Result:
             display.show(event)
     result: Result = events.result
     return result
-
-
-_PLACEHOLDERS = {"boolean": "true", "string": "TEXT", "number": "NUMBER", "integer": "NUMBER"}
-_RESUMABLE = ("Error", "Timeout", "Cancelled")
-_SHOWN_PAUSES = 10
 
 
 def exit_status(result: Result) -> Exit:

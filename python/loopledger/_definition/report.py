@@ -21,6 +21,37 @@ _MOST_SHOWN = 50
 _MOST_SPELLINGS_COMPARED = 300_000
 _WIDEST_LINE = 160
 
+_ALIGN = "line it up with the other keys or items, and quote a value that starts with a quote as a whole"
+_QUOTE_PATHS = 'close it, and put quotes around any value in it with `[`, `{` or `,`, such as "step[*].n"'
+_FIXES = {
+    "mapping values are not allowed": "put quotes around text that has `: ` in it, or check the indentation",
+    "could not find expected ':'": "write `key: value`, with a space after the colon",
+    "did not find expected ','": _QUOTE_PATHS,
+    "did not find expected key": _ALIGN,
+    "did not find expected '-'": _ALIGN,
+    "unknown escape": "write the backslash twice, or use single quotes",
+    "escape code": "write the character itself",
+    "hexdecimal number": "write the backslash twice, or use single quotes",
+    "quoted scalar": "close the quote",
+    "an anchor": "put quotes around a value that starts with `!` or `&`",
+    "an alias": "put quotes around a value that starts with `*`",
+    "a tag": "put quotes around a value that starts with `!`",
+    "cannot start any token": QUOTE_IT,
+}
+# What pasting and other keyboards leave behind. libyaml may stumble only on the next line.
+_LOOKALIKES = {
+    r"(?m)^ *\t": "indent with spaces, not tabs",
+    r"(?m)^```": "remove the Markdown fence",
+    r"(?m)(?:^ *|[:-])[\xa0\u3000]": "replace the no-break or wide space on this line or the one before",
+    r"(?m)^[ -]*\w+\uff1a": "replace the full-width colon on this line or the one before",
+}
+# These are noticed only later in the text; the cause is where the construct began.
+_BLAME_THE_START = (
+    "could not find expected ':'",
+    "unexpected end of stream",
+    "unexpected document indicator",
+)
+
 
 def report(
     mistakes: Iterable[Mistake], file: str | None, text: str | None, locate: Locate | None = None
@@ -113,38 +144,6 @@ def _width(text: str) -> int:
 def _as_path(at: Location) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in at).removeprefix(".")
     return path if len(path) <= _WIDEST_LINE else path[:_WIDEST_LINE] + "..."
-
-
-_ALIGN = "line it up with the other keys or items, and quote a value that starts with a quote as a whole"
-_QUOTE_PATHS = 'close it, and put quotes around any value in it with `[`, `{` or `,`, such as "step[*].n"'
-_FIXES = {
-    "mapping values are not allowed": "put quotes around text that has `: ` in it, or check the indentation",
-    "could not find expected ':'": "write `key: value`, with a space after the colon",
-    "did not find expected ','": _QUOTE_PATHS,
-    "did not find expected key": _ALIGN,
-    "did not find expected '-'": _ALIGN,
-    "unknown escape": "write the backslash twice, or use single quotes",
-    "escape code": "write the character itself",
-    "hexdecimal number": "write the backslash twice, or use single quotes",
-    "quoted scalar": "close the quote",
-    "an anchor": "put quotes around a value that starts with `!` or `&`",
-    "an alias": "put quotes around a value that starts with `*`",
-    "a tag": "put quotes around a value that starts with `!`",
-    "cannot start any token": QUOTE_IT,
-}
-# What pasting and other keyboards leave behind. libyaml may stumble only on the next line.
-_LOOKALIKES = {
-    r"(?m)^ *\t": "indent with spaces, not tabs",
-    r"(?m)^```": "remove the Markdown fence",
-    r"(?m)(?:^ *|[:-])[\xa0\u3000]": "replace the no-break or wide space on this line or the one before",
-    r"(?m)^[ -]*\w+\uff1a": "replace the full-width colon on this line or the one before",
-}
-# These are noticed only later in the text; the cause is where the construct began.
-_BLAME_THE_START = (
-    "could not find expected ':'",
-    "unexpected end of stream",
-    "unexpected document indicator",
-)
 
 
 def refusal_of(

@@ -17,6 +17,15 @@ SECRET_KEY = (
 )
 SECRET_NAME = r"(?i)api[-_ ]?key|(?<![a-z])(?:auth(?:orization)?|token|secret|password)(?![a-z])"
 
+_SECTIONS = {"providers": "api_key", "mcp_servers": "auth"}
+# These name fields of data, which may well be called `token`.
+_SCHEMA_KEYS = {"output", "fields", "output_schema", "answer_schema", "tools"}
+_HARMLESS_SETTINGS = {"kind", "default_model", "requests_per_minute"}
+_ENVIRONMENT_REFERENCE = r"\$\{\w+(?::-)?\}"
+_COMMENTED_OUT = (
+    rf"\b(?:api_key|auth|token)[\"']?[ \t]*:[ \t]*(?![\s\"']*{_ENVIRONMENT_REFERENCE})(\S[^\r\n]*)"
+)
+
 
 def without_secrets(name: object, literal: Any, is_secret: bool = False) -> Any:
     """Replaces the secrets in a binding's literal, as `redact` does. Without any, it is not copied."""
@@ -37,16 +46,6 @@ def may_hold_a_secret(line: str) -> bool:
 
 def _names_a_value(found: re.Match[str]) -> bool:
     return found.string[found.end() : found.end() + 8].lstrip("\"' \t").startswith((":", "="))
-
-
-_SECTIONS = {"providers": "api_key", "mcp_servers": "auth"}
-# These name fields of data, which may well be called `token`.
-_SCHEMA_KEYS = {"output", "fields", "output_schema", "answer_schema", "tools"}
-_HARMLESS_SETTINGS = {"kind", "default_model", "requests_per_minute"}
-_ENVIRONMENT_REFERENCE = r"\$\{\w+(?::-)?\}"
-_COMMENTED_OUT = (
-    rf"\b(?:api_key|auth|token)[\"']?[ \t]*:[ \t]*(?![\s\"']*{_ENVIRONMENT_REFERENCE})(\S[^\r\n]*)"
-)
 
 
 def redact(text: str) -> str:

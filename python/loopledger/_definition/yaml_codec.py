@@ -53,6 +53,11 @@ NUMBER = (
 )
 _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": float}
 
+# What the open container waits for, when that is not the value of an ordinary key.
+_ITEM, _KEY, _MERGE, _DISCARD = object(), object(), object(), object()
+_CONTAINER_TAGS = (None, "!", f"{TAG_PREFIX}map", f"{TAG_PREFIX}seq")
+FAILURES = (UnicodeDecodeError, ReaderError, MarkedYAMLError, Unreadable)
+
 
 def number_or_text(text: str) -> int | float | str:
     """Reads an unquoted scalar that is none of `WORDS`. Raises ValueError for a number that JSON lacks."""
@@ -91,11 +96,6 @@ def unknown_tag(tag: str) -> str:
     return f"YAML reads {name} as a tag, and a workflow has no such tag"
 
 
-# What the open container waits for, when that is not the value of an ordinary key.
-_ITEM, _KEY, _MERGE, _DISCARD = object(), object(), object(), object()
-_CONTAINER_TAGS = (None, "!", f"{TAG_PREFIX}map", f"{TAG_PREFIX}seq")
-
-FAILURES = (UnicodeDecodeError, ReaderError, MarkedYAMLError, Unreadable)
 """What `decoded` and `read_yaml` raise."""
 
 

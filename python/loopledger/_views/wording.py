@@ -10,6 +10,8 @@ from typing import Any
 
 from .._values import readable, readable_json
 
+RECURRING_PARTS = ("settings", "system", "tools", "schema")  # of a model call
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -62,9 +64,6 @@ def preview(value: Any, width: int) -> str:
 
 def limit_reached(source: str, target: str, limit: int | None, by_default: bool) -> str:
     return f"{source} → {target} stopped at {'the default' if by_default else 'its'} limit of {limit:,}"
-
-
-RECURRING_PARTS = ("settings", "system", "tools", "schema")  # of a model call
 
 
 def call_headline(call: Mapping[str, Any]) -> str:

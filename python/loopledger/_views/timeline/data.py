@@ -21,6 +21,9 @@ _OPENED_BY = re.compile(r"\[(\d+)\]/([^/]+)$")
 _ITERATOR_OUTPUTS = {"results", "count", "success_count", "error_count", "errors"}
 _PARENT_END = re.compile(r"\[\d+\]/\d+(?=/)")
 
+_PAGE_CHARACTERS = 256 * 1024
+_LARGE = 200
+
 
 def chart_data(
     result: Mapping[str, Any], background: Background | None, values: ValuePages
@@ -166,10 +169,6 @@ class _Tree:
     def _add_row(self, **row: Any) -> int:
         self.rows.append(row)
         return len(self.rows) - 1
-
-
-_PAGE_CHARACTERS = 256 * 1024
-_LARGE = 200
 
 
 class ValuePages:
