@@ -151,6 +151,28 @@ def test_a_ctrl_c_between_runs_stops_none_and_a_programs_handler_keeps_its_own()
     assert heard == ["once"]
 
 
+@pytest.mark.usefixtures("pythons_own_handler")
+def test_a_step_that_swallows_ctrl_c_is_told_at_once_that_it_is_cancelled():
+    told = []
+
+    def step(ctx):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        told.append(ctx.cancelled)
+
+    with pytest.raises(KeyboardInterrupt):
+        single(step).run()
+    assert told == [True]
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
+def test_a_handler_of_sigint_that_a_step_sets_stays():
+    def handler(number, frame): ...
+
+    single(lambda: signal.signal(signal.SIGINT, handler) and None).run()
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="faulthandler can't register there")
 def test_a_run_leaves_a_handler_of_sigint_that_was_set_from_c():
     code = """

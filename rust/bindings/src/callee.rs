@@ -10,7 +10,7 @@ use crate::hooks;
 use crate::raw::{Attached, Obj, thread_safe};
 use crate::values::{Builder, Classes, Converter, Kept, PyValue, Style, text_of};
 
-/// Beyond it, a float may not be the number that was written.
+/// The largest float below which every whole number is exact.
 const LARGEST_WHOLE_FLOAT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 #[pyclass(frozen, immutable_type, eq, from_py_object, module = "loopledger._core")]
@@ -42,7 +42,7 @@ pub enum Form {
     Strict,
 }
 
-/// A `Callee` of `_executors/signatures.py`.
+/// How to call an executor. It is read from a `Callee` of `_executors/signatures.py`.
 #[derive(FromPyObject)]
 pub struct CalleeSpec {
     pub function: Obj,
@@ -51,7 +51,7 @@ pub struct CalleeSpec {
     pub context_is_first: bool,
     pub lane: Lane,
     pub snapshot: Option<Obj>,
-    /// With their variables' names.
+    /// The converters, each with the name of its variable.
     pub converters: Vec<(Obj, Py<Converter>)>,
     pub form: Form,
     /// The names of its first parameters, as far as they may be given by position or by name alike.
@@ -60,7 +60,7 @@ pub struct CalleeSpec {
     pub awaitless_code: Option<Obj>,
     /// The names of the parameters that get `2.0` as `2`.
     pub whole_numbers: Vec<Obj>,
-    /// Likewise inside their lists and mappings.
+    /// The names of the parameters that get `[2.0]` as `[2]`, in lists and mappings.
     pub whole_numbers_within: Vec<Obj>,
 }
 
@@ -151,7 +151,7 @@ impl CalleeSpec {
     }
 }
 
-/// This recurses as deep as values nest, which is limited.
+/// Turns each whole float in a value into an integer. This recurses as deep as values nest, which is limited.
 fn with_whole_numbers(value: &PyValue) -> PyValue {
     match value {
         Value::Float(number) if number.get().fract() == 0.0 && number.get().abs() <= LARGEST_WHOLE_FLOAT => {
@@ -168,7 +168,7 @@ fn with_whole_numbers(value: &PyValue) -> PyValue {
     }
 }
 
-/// For what went wrong as a variable was built.
+/// Makes the step's error for a variable that could not be built.
 #[cold]
 fn bad_variable(py: Python<'_>, name: &PyValue, error: PyErr) -> PyErr {
     if !error.is_instance_of::<PyException>(py) {

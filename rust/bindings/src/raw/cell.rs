@@ -41,7 +41,7 @@ impl<T> Drop for Attached<T> {
     }
 }
 
-/// Proof that the thread is attached, by the same rule as an `Obj`.
+/// Proves that the thread is attached. Like an `Obj`, it is neither `Send` nor `Sync`.
 pub struct Attachment(PhantomData<*mut ()>);
 
 impl Attachment {

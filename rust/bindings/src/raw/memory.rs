@@ -60,15 +60,15 @@ impl ArrayMemory {
 }
 
 pub struct Buffer<'a> {
-    /// As the `struct` module writes it.
+    /// The type of an element, as the `struct` module writes it.
     pub format: &'a [u8],
     pub item_size: usize,
     pub shape: &'a [isize],
-    /// `None` unless its elements lie in order, with the last index varying fastest.
+    /// The elements, if they lie in order with the last index varying fastest.
     pub bytes: Option<&'a [u8]>,
 }
 
-/// `None` if the object has no buffer. `read` must run no Python code.
+/// Gives `read` an object's buffer, or returns `None` if it has none. `read` must run no Python code.
 pub fn with_buffer<T>(object: &Obj, read: impl FnOnce(Buffer<'_>) -> T) -> Option<T> {
     let mut view = ffi::Py_buffer::new();
     // SAFETY: the view is filled in as the flags ask, stays where it is, and is released after its last use.

@@ -10,7 +10,7 @@ use super::object::Obj;
 pub struct Variables(Obj);
 super::thread_safe!(Variables(context));
 
-/// The context is the thread's current one for as long as this lives.
+/// Keeps a context the thread's current one for as long as this lives.
 pub struct Entered(Variables);
 
 impl Variables {

@@ -10,14 +10,14 @@ use crate::raw::Obj;
 use crate::values::{ALTERED, Alteration, Builder, Lending};
 
 impl Run {
-    /// `counter` is how many records the run has.
+    /// Returns a builder that lends values to this run's calls. `counter` is how many records the run has.
     #[inline(always)]
     pub(super) fn builder<'py>(&self, py: Python<'py>, counter: u64) -> Builder<'_, 'py> {
         Builder { py, classes: self.classes.get(), lending: Some(Lending { lender: &self.lender, counter }) }
     }
 }
 
-/// After a call: false if its arguments, or what its `ctx` gave it, have been changed.
+/// Checks a finished call. Returns false if its arguments, or what its `ctx` gave it, have been changed.
 #[inline(never)]
 pub fn check_call(run: &Bound<'_, Run>, ticket: Ticket, arguments: &[Obj]) -> PyResult<bool> {
     let (py, this) = (run.py(), run.get());
@@ -34,7 +34,7 @@ pub fn check_call(run: &Bound<'_, Run>, ticket: Ticket, arguments: &[Obj]) -> Py
     }
 }
 
-/// Before something that a call has made is stored ahead of its record.
+/// Checks all that is on loan, if the run has a store. Call it before storing something ahead of a record.
 pub fn check_if_stored(run: &Bound<'_, Run>, ticket: Ticket) -> PyResult<()> {
     if run.get().is_stored.load(Relaxed) { check_all(run, Some(ticket)) } else { Ok(()) }
 }

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
 
 use loopledger_core::run::Status;
-use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -123,9 +123,7 @@ fn set_handler(run: &Bound<'_, Run>) -> PyResult<()> {
     HAS_SET_HANDLER.set(true);
     match signals.replace(py, &signals.our_handler) {
         // Before Python 3.13, `threading` takes the thread that first imported it for the main one.
-        Err(error) if error.is_instance_of::<pyo3::exceptions::PyValueError>(py) => {
-            HAS_SET_HANDLER.set(false)
-        }
+        Err(error) if error.is_instance_of::<PyValueError>(py) => HAS_SET_HANDLER.set(false),
         outcome => drop(outcome?),
     }
     Ok(())
@@ -137,7 +135,7 @@ fn restore_handler(py: Python<'_>) -> PyResult<()> {
     let replaced = signals.replace(py, &signals.default_handler)?;
     if !replaced.is(&signals.our_handler) {
         // An executor has set a handler of its own, which stays.
-        signals.signal.call_method1(py, intern!(py, "signal"), (signals.sigint, replaced))?;
+        signals.replace(py, &replaced)?;
     }
     Ok(())
 }

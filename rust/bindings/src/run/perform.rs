@@ -1,4 +1,4 @@
-//! Calling an executor and making sense of what comes back. No lock is held here.
+//! Calls an executor, and turns what comes back into an outcome. No lock is held here.
 
 use loopledger_core::run::{AttemptFailure, Outcome, Replies, Ticket};
 use loopledger_core::value::Value;
@@ -19,7 +19,7 @@ pub enum Performed {
     CameTo(Outcome<PythonHost>),
     /// The rest is left to the task lane.
     Awaits(Routine),
-    /// Its variables failed the frame.
+    /// No call was made, because its variables failed the frame.
     NotCalled,
 }
 
@@ -64,7 +64,7 @@ pub fn perform<'py>(
     }
 }
 
-/// The arguments stay on the bench, unless they are all such that it could not change them.
+/// Calls the executor. The arguments stay on the bench to be checked, unless all of them are immutable.
 #[inline(always)]
 fn call(
     run: &Bound<'_, Run>,
@@ -181,7 +181,7 @@ fn resume(
     }
 }
 
-/// Takes it to its next request for children, or to its end.
+/// Runs a generator to its next request for children, or to its end.
 fn resume_generator(
     run: &Bound<'_, Run>,
     scope: &mut Scope<'_>,
@@ -221,7 +221,7 @@ fn resume_generator(
     digest(run, ticket, returned, &routine.arguments, routine.snapshot.as_ref())
 }
 
-/// What a finished call comes to.
+/// Turns what a call returned or raised into its outcome, and checks that it left its arguments unchanged.
 #[inline(always)]
 pub fn digest(
     run: &Bound<'_, Run>,

@@ -63,6 +63,7 @@ impl Stepper {
         }
     }
 
+    /// Whether this stepper works in the task that awaits the run.
     /// There it makes only calls that can't suspend, and leaves the rest to tasks of their own: a task
     /// can't tell its cancellation from that of an executor's own `asyncio.timeout`.
     #[inline(always)]
@@ -70,7 +71,7 @@ impl Stepper {
         self.task.get(py).is(&none(py))
     }
 
-    /// What to yield to the task; `None` when there is no more to do.
+    /// Works until something must be awaited. Returns what to yield to the task, or `None` at the end.
     pub fn resume(&self, py: Python<'_>, thrown: Option<PyErr>) -> PyResult<Option<Obj>> {
         let _exposure = Exposure::of(self.run.bind(py));
         let mut state = self.state.lock(py)?.take().unwrap_or_default();
@@ -214,7 +215,7 @@ impl Stepper {
         self.wait_for(state, |services| &services.channel, intern!(py, "room"))
     }
 
-    /// `method` returns a coroutine, or `None` if there is nothing to wait for.
+    /// Waits for a service, whose `method` returns a coroutine, or `None` if there is nothing to wait for.
     fn wait_for(
         &self,
         state: &mut StepperState,
@@ -276,12 +277,13 @@ impl Stepper {
         Ok(CallState::Finished(Some((ticket, outcome))))
     }
 
-    /// Those that a call has dealt with, as a `TaskGroup` does, must not count against the next.
+    /// Resets the task's count of cancellations. Those that a call has dealt with must not count against the next.
     fn forget_cancellations(&self, py: Python<'_>) -> PyResult<()> {
         while self.task.get(py).call_method(intern!(py, "uncancel"), &[])?.bind(py).is_truthy()? {}
         Ok(())
     }
 
+    /// Whether other code cancelled this task.
     /// A coroutine may also raise `CancelledError` on its own, which is a failure like any other.
     #[cold]
     fn was_cancelled_by_another(&self, py: Python<'_>, ticket: Ticket, error: &PyErr) -> PyResult<bool> {

@@ -24,7 +24,7 @@ const TURN: Duration = Duration::from_millis(20);
 pub enum Role {
     /// The thread that called `run`, at the start.
     Caller,
-    /// The same, woken because there is work for it.
+    /// The thread that called `run`, woken because there is work for it.
     WokenCaller,
     Worker,
     /// A worker that was added because calls were waiting.
@@ -35,7 +35,7 @@ pub enum Role {
 type InHand = Option<(Ticket, Option<Outcome<PythonHost>>)>;
 
 /// Does blocking work until there is none. Whatever goes wrong stops the run, for its caller to raise.
-/// False if the thread's last call had been given up.
+/// Returns false if the thread's last call had been given up.
 pub fn advance(run: &Bound<'_, Run>, role: Role, variables: &Variables) -> PyResult<bool> {
     let (_exposure, mut in_hand) = (Exposure::of(run), None);
     work(run, role, variables, &mut in_hand).or_else(|error| {

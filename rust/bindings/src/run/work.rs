@@ -1,4 +1,4 @@
-//! What a worker takes along when it unlocks the machine.
+//! Gathers what a worker needs for a call while the machine is locked, so that the call can be made without it.
 
 use std::borrow::Cow;
 
@@ -19,13 +19,13 @@ use crate::values::{PyValue, none, scalar};
 pub struct Routine {
     /// A coroutine or a generator.
     pub object: Obj,
-    /// Those that it could change.
+    /// The arguments that the call could change, which are checked when it ends.
     pub arguments: Vec<Obj>,
     pub snapshot: Option<Obj>,
     pub awaitless_code: Option<Obj>,
     /// Its context variables, once it has left the worker that began it.
     pub variables: Option<Variables>,
-    /// Of the children that it waits for.
+    /// Who is to get the outcomes of the children that the call waits for.
     pub asker: Option<Asker>,
 }
 
@@ -48,7 +48,7 @@ impl Routine {
         !(self.object.is_coroutine() && self.awaitless_code.as_ref().is_some_and(is_its))
     }
 
-    /// Dropping it would do the same, but warn that it was never awaited.
+    /// Closes the coroutine or generator. Dropping it would too, but would warn that it was never awaited.
     pub fn close(&self, py: Python<'_>) {
         _ = self.with_variables(py, |object| object.call_method(intern!(py, "close"), &[]));
     }
@@ -70,7 +70,7 @@ thread_safe!((usize, PyValue));
 thread_safe!(Bench { arguments, unbuilt, context, counter });
 
 impl Bench {
-    /// All that this drops is held elsewhere too, or runs no code.
+    /// Empties the bench. This may be done under the lock: what it drops is held elsewhere too, or runs no code.
     #[cold]
     pub fn clear(&mut self) {
         (self.arguments, self.unbuilt, self.context) = Default::default();
@@ -88,7 +88,7 @@ impl Bench {
 }
 
 pub enum Work<'py> {
-    /// With what is on the bench.
+    /// Calls an executor with the arguments on the bench.
     Call {
         program: Bound<'py, Program>,
         node: usize,
@@ -100,7 +100,7 @@ pub enum Work<'py> {
 }
 
 impl Engine {
-    /// `None` if `next` is no call, or its variables have failed its frame.
+    /// Prepares the work for `next`. Returns `None` if that is no call, or its variables have failed its frame.
     #[inline(always)]
     pub fn work_for<'py>(
         &mut self,

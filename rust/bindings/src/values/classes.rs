@@ -11,7 +11,7 @@ use super::{Freezer, PyValue};
 use crate::hooks;
 use crate::raw::{Attached, Lock, Obj, thread_safe};
 
-/// More than a program defines. Classes that are made on the fly must not pile up.
+/// How many plans are remembered, so that classes which are made on the fly don't pile up.
 const MOST_CLASSES: usize = 1024;
 
 #[pyclass(frozen, immutable_type, eq, from_py_object, module = "loopledger._core")]
@@ -25,7 +25,7 @@ pub enum Layout {
     Other,
 }
 
-/// Its namesake in `_values/plans.py` says what its members mean.
+/// How a class's instances are kept. `ClassPlan` in `_values/plans.py` says what the members mean.
 #[derive(FromPyObject)]
 pub struct ClassPlan {
     pub kind: Obj,
@@ -75,7 +75,7 @@ impl Classes {
 }
 
 impl Classes {
-    /// With no codecs.
+    /// The classes of a workflow that has no codecs.
     pub fn standard(py: Python<'_>) -> PyResult<&Py<Classes>> {
         static STANDARD: PyOnceLock<Py<Classes>> = PyOnceLock::new();
         STANDARD.get_or_try_init(py, || Py::new(py, Classes::new(super::none(py))))
@@ -85,7 +85,7 @@ impl Classes {
         classes.map_or_else(|| Ok(Classes::standard(py)?.clone_ref(py)), Ok)
     }
 
-    /// A run's input, an answer or a change of input. `whole` names it in the error.
+    /// Keeps a run's input, an answer or a change of input. `whole` names it in the error.
     pub fn mapping(&self, object: &Obj, whole: &str) -> PyResult<PyValue> {
         Freezer::new(object.py(), self, None).mapping(object, whole)
     }

@@ -26,7 +26,7 @@ impl FromPyObject<'_, '_> for Need {
     }
 }
 
-/// A `Conversion` of `_executors/conversions.py`, which says what its members mean.
+/// How to build values for one annotation. It is read from a `Conversion` of `_executors/conversions.py`.
 #[derive(FromPyObject)]
 struct Conversion {
     convert: Obj,

@@ -15,7 +15,7 @@ use crate::saved::damaged;
 #[pyclass(frozen, immutable_type, module = "loopledger._core")]
 pub struct Kept {
     value: Attached<PyValue>,
-    /// `None` for the standard ones.
+    /// The workflow's classes, or `None` if it has no codecs.
     classes: Option<Py<Classes>>,
 }
 
@@ -39,7 +39,7 @@ impl Kept {
         }
     }
 
-    /// `is_for_step` says that what can't be rebuilt is an error.
+    /// Builds something from the value. `is_for_step` says that what can't be rebuilt is an error.
     fn build<T>(
         &self,
         py: Python<'_>,
@@ -61,7 +61,7 @@ impl Kept {
         json::load(text.as_bytes()).map(Kept::plain_new).map_err(damaged)
     }
 
-    /// In words, such as "a list".
+    /// The kind of the value in words, such as "a list".
     #[getter]
     fn kind(&self, py: Python<'_>) -> &'static str {
         self.value(py).kind_name()
@@ -97,7 +97,7 @@ impl Kept {
         matches!(beneath_objects(self.value(py)), Value::List(_) | Value::Map(_))
     }
 
-    /// Of the class that it was an instance of.
+    /// The noted name of the class that the value was an instance of.
     #[getter]
     fn noted_name(&self, py: Python<'_>) -> Option<Obj> {
         match self.value(py) {
@@ -106,7 +106,7 @@ impl Kept {
         }
     }
 
-    /// Of a list or an array.
+    /// The items of a list or an array.
     fn items(&self, py: Python<'_>) -> Option<Vec<Kept>> {
         match self.value(py).view() {
             View::List(items) => Some(items.iter().map(|item| self.part(py, item.clone())).collect()),
@@ -117,13 +117,13 @@ impl Kept {
         }
     }
 
-    /// Of a mapping, as pairs.
+    /// The entries of a mapping, as pairs.
     fn entries(&self, py: Python<'_>) -> Vec<(Kept, Kept)> {
         let entries = self.value(py).entries().iter();
         entries.map(|(key, value)| (self.part(py, key.clone()), self.part(py, value.clone()))).collect()
     }
 
-    /// Of a mapping whose keys are text.
+    /// The entries of a mapping whose keys are text, by name.
     fn fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         self.by_name(py, |value| Ok(Bound::new(py, self.part(py, value.clone()))?.into()))
     }
@@ -141,7 +141,7 @@ impl Kept {
         self.build(py, false, |builder, value| builder.read_only(value))
     }
 
-    /// With objects as their JSON forms.
+    /// Builds the value, with objects as their JSON forms.
     #[pyo3(signature = (*, arrays_as_lists = false))]
     fn plain(&self, py: Python<'_>, arrays_as_lists: bool) -> PyResult<Obj> {
         self.build(py, false, |builder, value| {
@@ -149,7 +149,7 @@ impl Kept {
         })
     }
 
-    /// With objects as instances of the classes that `finder` gives for their names.
+    /// Builds the value, with objects as instances of the classes that `finder` gives for their names.
     fn exact(&self, py: Python<'_>, finder: Obj) -> PyResult<Obj> {
         self.build(py, true, |builder, value| builder.owned(value, Style::Exact(&finder)))
     }
@@ -202,7 +202,7 @@ impl Kept {
     }
 }
 
-/// `whole` names the value in the `InputError` that refuses it.
+/// Keeps any value. `whole` names it in the `InputError` that refuses it.
 #[pyfunction]
 #[pyo3(signature = (value, whole = "the value", classes = None))]
 pub fn keep(py: Python<'_>, value: Obj, whole: &str, classes: Option<Py<Classes>>) -> PyResult<Kept> {
@@ -211,7 +211,7 @@ pub fn keep(py: Python<'_>, value: Obj, whole: &str, classes: Option<Py<Classes>
     Ok(Kept::new(frozen.map_err(|refusal| refusal.into_error(whole))?, classes))
 }
 
-/// A run's input, an answer or a change of input. `None` is an empty mapping.
+/// Keeps a run's input, an answer or a change of input. `None` is an empty mapping.
 #[pyfunction]
 #[pyo3(signature = (value, whole, classes = None))]
 pub fn keep_mapping(py: Python<'_>, value: Obj, whole: &str, classes: Option<Py<Classes>>) -> PyResult<Kept> {
@@ -219,7 +219,7 @@ pub fn keep_mapping(py: Python<'_>, value: Obj, whole: &str, classes: Option<Py<
     Ok(Kept::new(classes.get().mapping(&value, whole)?, classes))
 }
 
-/// The same for equal values, in every process and release.
+/// Returns a digest that is the same for equal values, in every process and release.
 #[pyfunction]
 pub fn digest(py: Python<'_>, value: Obj) -> PyResult<String> {
     Ok(Digester::default().of(&Freezer::document(py, &value)?).to_hex())
@@ -234,26 +234,26 @@ pub fn extend_digest(py: Python<'_>, so_far: &str, items: Vec<Obj>) -> PyResult<
     Ok(items.iter().try_fold(so_far, extend)?.to_hex())
 }
 
-/// As JSON data that the caller owns: arrays as lists, NaN and infinity as `None`, bytes as base64.
+/// Copies a value as JSON data: arrays as lists, NaN and infinity as `None`, bytes as base64.
 #[pyfunction]
 pub fn strict(py: Python<'_>, value: Obj) -> PyResult<Obj> {
     Builder::for_reader(py, Classes::standard(py)?.get())
         .owned(&Freezer::document(py, &value)?, Style::Strict)
 }
 
-/// As data that the caller owns, with objects as their JSON forms.
+/// Copies a value as data that the caller may change, with objects as their JSON forms.
 #[pyfunction]
 pub fn thaw(py: Python<'_>, value: Obj) -> PyResult<Obj> {
     Builder::for_reader(py, Classes::standard(py)?.get()).owned(&Freezer::document(py, &value)?, Style::Plain)
 }
 
-/// As JSON that `load_json` and `Kept.from_json` read back exactly.
+/// Writes a value as JSON that `load_json` and `Kept.from_json` read back exactly.
 #[pyfunction]
 pub fn dump_json(py: Python<'_>, value: Obj) -> PyResult<Obj> {
     Ok(Obj::from_utf8(py, &json::dump(&Freezer::document(py, &value)?)))
 }
 
-/// As compact, strict JSON, in the one spelling that checksums are taken of.
+/// Writes a value as compact, strict JSON, in the one spelling that checksums are taken of.
 #[pyfunction]
 pub fn dump_plain_json(py: Python<'_>, value: Obj) -> PyResult<Obj> {
     let shelf = Shelf::new(|_| None);
@@ -262,7 +262,7 @@ pub fn dump_plain_json(py: Python<'_>, value: Obj) -> PyResult<Obj> {
     splice_tables(py, printer.out, printer.tables, &shelf)
 }
 
-/// Into read-only values.
+/// Reads what `dump_json` wrote, into read-only values.
 #[pyfunction]
 pub fn load_json(py: Python<'_>, text: &str) -> PyResult<Obj> {
     Kept::from_json(text)?.read_only(py)

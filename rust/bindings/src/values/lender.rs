@@ -16,23 +16,23 @@ use super::views::{self, Contents, Depth};
 use super::{Builder, PyValue, scalar};
 use crate::raw::{Lock, Obj, thread_safe};
 
-/// In the units of `Measure::weight`.
+/// The weight, as `Measure::weight` gives it, up to which a value is built for each call.
 const SMALL: u32 = 256;
 const CREDIT_A_CALL: u64 = 64;
 /// Building a value pays for this many checks of it. One that is used once takes two to end, so with no more
 /// than that the checks would come ever more rarely, and such loans would pile up.
 const CHECKS_A_LOAN: u64 = 3;
-/// A longer list is quicker to find than to build.
+/// The length beyond which a list is shared, since it is quicker to find than to build.
 const SHORT_LIST: usize = 16;
 
 struct Loan {
     /// A view, an array, or what Python hands a table out from.
     object: Obj,
-    /// It keeps the address in use.
+    /// The value that the object shows. Holding it keeps its address from being used again.
     value: PyValue,
     /// How many items it shows, if it is of a history.
     items: usize,
-    /// Of checking it without what is inside it.
+    /// The cost of checking the object, without what is inside it.
     weight: u64,
     was_used: bool,
 }
@@ -81,9 +81,9 @@ pub struct Lending<'a> {
 }
 
 pub enum Alteration {
-    /// No other call can have seen it.
+    /// The changed object was built for one call, so no other can have seen it.
     Private,
-    /// Records from this number on may rest on it.
+    /// The changed object was shared. Records from this number on may rest on the change.
     Shared { trusted: u64 },
 }
 
@@ -131,7 +131,7 @@ impl Lending<'_> {
         self.new_or_longer_view(value, shorter, builder)
     }
 
-    /// `shorter` is the view of the same history that is on loan, with its length.
+    /// Lends a new view. `shorter` is the view of the same history that is on loan, with its length.
     #[inline(never)]
     fn new_or_longer_view(
         self,
@@ -226,7 +226,7 @@ impl Lender {
         lender != 0 && lender == self.id()
     }
 
-    /// The value that a table was lent for, if it has not been changed since.
+    /// Returns the value that a table was lent for, if the table still equals it.
     pub(super) fn table_behind(&self, table: &Obj) -> PyResult<Option<PyValue>> {
         let py = table.py();
         let loan = self.loans.lock(py)?.as_ref().and_then(|loans| {
@@ -300,7 +300,7 @@ impl Lender {
         Ok(are_views_intact && self.are_tables_intact(py)?)
     }
 
-    /// Also lets go of what nobody holds or has asked for since the last time.
+    /// Checks every loan, and ends those that nobody holds or has asked for since the last time.
     pub fn check_all(&self, py: Python<'_>, counter: u64) -> PyResult<Option<Alteration>> {
         // What nobody holds now can't be changed between its check and its end. What was changed stays, so
         // that no other thread's check passes meanwhile.
@@ -330,7 +330,7 @@ impl Lender {
         Ok(None)
     }
 
-    /// Nothing that is on loan is lent again.
+    /// Ends all loans, so that none of their objects is lent again.
     pub fn write_off(&self, py: Python<'_>) -> PyResult<Option<Alteration>> {
         let loans = self.loans.lock(py)?.take();
         self.id.store(0, Relaxed);

@@ -1,4 +1,4 @@
-//! Python objects into the ledger's values, and back.
+//! Turns Python objects into the ledger's values, and back.
 //!
 //! A value shares only its texts and bytes with Python. Whoever reads it gets containers that were built for
 //! them, so nothing that they do can change the ledger. The [`Lender`] keeps that cheap, and never silent.
@@ -79,7 +79,7 @@ impl Leaf for Obj {
     }
 }
 
-/// The same object as the key in an executor's `{"n": ...}`, so that a lookup compares addresses.
+/// Interns a key, to make it the same object as the key in an executor's `{"n": ...}`, so that a lookup compares addresses.
 /// Python 3.12 and free-threaded builds never free an interned string, so there keys from data would pile up.
 fn interned(py: Python<'_>, utf8: &[u8]) -> Obj {
     match std::str::from_utf8(utf8) {

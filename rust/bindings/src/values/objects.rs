@@ -1,4 +1,4 @@
-//! Instances of classes into values. Arrays, dataclasses and models are read here; Python takes the rest apart.
+//! Keeps instances of classes. Arrays, dataclasses and models are read here; Python takes the rest apart.
 
 use loopledger_core::value::{Array, Digester, Element, Kind, MAX_BYTES, Map, Value};
 use pyo3::intern;

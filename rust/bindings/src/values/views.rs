@@ -23,7 +23,7 @@ pub(super) struct Contents {
 
 thread_safe!(Contents { value, children });
 
-/// Each with the id of the lender that watches it, or 0.
+/// Each instance carries its contents, and the id of the lender that watches it or 0.
 static DICT: ReadOnly<PyDict, (Contents, u64)> = ReadOnly::new();
 /// A history's list grows while only its lender holds it.
 static LIST: ReadOnly<PyList, (Lock<Contents>, u64)> = ReadOnly::new();
@@ -80,7 +80,7 @@ pub(super) fn new_list(py: Python<'_>, contents: Contents, lender: u64) -> PyRes
     Ok(hidden(view))
 }
 
-/// Only code that gets past the guard can put a view in a cycle.
+/// Hides a view from the collector. Only code that gets past the guard can put one in a cycle.
 fn hidden(view: Obj) -> Obj {
     view.hide_from_collector();
     view
@@ -101,7 +101,7 @@ pub(super) fn extend_list(view: &Obj, value: PyValue, more: &[Obj]) -> PyResult<
     Ok(())
 }
 
-/// `None` if it is no read-only container.
+/// Gives `read` a view's contents and its lender's id. Returns `None` if the object is no view.
 #[inline(always)]
 pub(super) fn with_contents<T>(object: &Obj, read: impl FnOnce(&Contents, u64) -> T) -> Option<T> {
     if let Some((contents, lender)) = DICT.extra(object) {
@@ -126,7 +126,7 @@ pub(super) fn lender_of(object: &Obj) -> u64 {
         .unwrap_or(0)
 }
 
-/// `object` must be an array, or something else whose attributes can be asked for without harm.
+/// Returns the memory of ours that an array lies on, if the object is such an array.
 pub(super) fn memory_beneath(object: &Obj) -> Option<Bound<'_, ArrayMemory>> {
     let py = object.py();
     let is_array = super::build::ndarray_if_used(py)
@@ -151,14 +151,14 @@ pub(super) fn is_whole_of(array: &Obj, memory: &ArrayMemory) -> bool {
 /// How much of what was handed out to look at.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Not what is inside it.
+    /// Only the container itself.
     Top,
-    /// Not what the lender with this id watches.
+    /// All but what the lender with this id watches.
     Unlent(u64),
     All,
 }
 
-/// Whether it still holds what it was made with. What is no view and no array has nothing to change.
+/// Whether a view or an array still holds what it was made with. Any other object counts as intact.
 #[inline(always)]
 pub fn is_intact(object: &Obj, depth: Depth) -> bool {
     object.is_text() || object.is_int() || is_container_intact(object, depth)
