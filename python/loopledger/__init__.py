@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from ._runs.streams import AsyncStream, Stream
     from ._stores import PendingPause, RunInfo, Store, StoredEvent
     from ._types import AnyEvent
-    from ._worker import Worker
+    from ._worker import Schedule, Worker
     from ._workflow import Workflow, load, loads, run_yaml
 
 __all__ = [
@@ -81,6 +81,7 @@ __all__ = [
     "ResumeError",
     "RunFailed",
     "RunInfo",
+    "Schedule",
     "Session",
     "Status",
     "Store",
@@ -126,7 +127,7 @@ _HOMES = {
     "._runs.streams": "AsyncStream Stream",
     "._stores": "PendingPause RunInfo Store StoredEvent",
     "._types": "AnyEvent",
-    "._worker": "Worker",
+    "._worker": "Schedule Worker",
     "._workflow": "Workflow load loads run_yaml",
 }
 

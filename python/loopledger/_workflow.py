@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
 from ._compile import Compiled, LoadOptions, Options, compile_workflow
 from ._definition import Source, whole_number
-from ._driving import MAX_THREADS, asyncio_part, blocking_context
-from ._errors import InputError
+from ._driving import MAX_THREADS, Soon, asyncio_part, block, blocking_context
 from ._executors import Executors
-from ._results import Journals, Result
+from ._results import NewRun, Result
 from ._runs import (
     RUN_OPTIONS,
     AsyncStream,
     Origin,
     ResumeOptions,
     RunOptions,
-    RunRequest,
+    StartOptions,
     Stream,
     Where,
     amake_job,
@@ -29,11 +28,11 @@ from ._runs import (
     check_tags_are_kept,
     make_job,
     obstacles_of,
-    queue_of,
     queued_run,
     resume_request,
     run_bare,
     run_request,
+    start_request,
     store_at,
 )
 from ._types import CodecPairs, Deps
@@ -121,33 +120,30 @@ class Workflow(Generic[Deps]):
         job = await amake_job(compiled, run_request(copy_context(), input, options))
         return await job.adrive(check)
 
-    def start(self, input: Any = None, **options: Unpack[RunOptions[Deps]]) -> str:
-        """Checks the input, stores the run as `Queued` for a `Worker`, and returns its id."""
-        request, store = self._to_start(input, options)
-        return store._enqueue(queued_run(self._compiled, request))
+    def start(self, input: Any = None, **options: Unpack[StartOptions[Deps]]) -> str:
+        """Checks the input, stores the run as `Queued` for a `Worker`, and returns its id.
 
-    async def astart(self, input: Any = None, **options: Unpack[RunOptions[Deps]]) -> str:
-        """`start` for a task."""
-        request, store = self._to_start(input, options)
-        # The input is read before the first `await`, unless a run to reuse must come from the store.
-        new = queued_run(self._compiled, request) if request.reuse is None else None
-        run_id: str = await asyncio_part().on_store_thread(
-            lambda: store._enqueue(new or queued_run(self._compiled, request))
-        )
-        return run_id
-
-    def _to_start(self, input: Any, options: RunOptions[Deps]) -> tuple[RunRequest, Journals]:
-        if options.get("store") is None:
-            check_options(options, RUN_OPTIONS)
-            raise InputError("`start` needs the `store` from which a worker will take the run")
-        request = run_request(Context(), input, options)
-        if request.deps is not None:
-            raise InputError(
-                "`start` takes no `deps`, since they are never stored. Give them to the `Worker`"
-            )
-        queue_of(self._compiled)
+        No worker takes it before `at`. Workers take turns between `group`s, and the default is its name.
+        """
+        request = start_request(input, options)
         assert request.store
-        return request, request.store
+        new = queued_run(self._compiled, request)
+        block(Soon(stored := request.store.begin(new, True).last, None))
+        if stored.outcome:
+            raise stored.outcome
+        return new.run_id
+
+    async def astart(self, input: Any = None, **options: Unpack[StartOptions[Deps]]) -> str:
+        """`start` for a task."""
+        request, tasks = start_request(input, options), asyncio_part()
+        assert request.store
+        # The input is read before the first `await`, unless a run to reuse must come from the store.
+        make = partial(queued_run, self._compiled, request)
+        new: NewRun = make() if request.reuse is None else await tasks.on_store_thread(make)
+        await tasks.until_kept(stored := request.store.begin(new).last, None)
+        if stored.outcome:
+            raise stored.outcome
+        return new.run_id
 
     def resume(
         self,

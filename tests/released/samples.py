@@ -78,10 +78,15 @@ def file_for(where, name):
     return f"0.2.0/{name}.{'sql' if where.startswith('postgresql://') else 'db'}"
 
 
+def opened(where):
+    """Opens an old store. A SQLite file is read as it is, and migrated only by the first write."""
+    return Store(where, migrate=where.startswith("postgresql://"))
+
+
 def open_sample(where, name):
     """Opens 0.2.0's sample `store` or `shared` in `where`. Gives the store, and what 0.2.0 read from it."""
     file = file_for(where, name)
-    return Store(fill(where, file)), read_json(file)
+    return opened(fill(where, file)), read_json(file)
 
 
 def assert_same(found, expected):

@@ -6,13 +6,13 @@ from engine.test_pauses import approval
 from loopledger import Checkpoint, Store
 
 from .flows import TEXTS, answer, finish, go_on, shown
-from .samples import CHATS, CHECKPOINTS, RUNS, assert_same, fill, read, read_json
+from .samples import CHATS, CHECKPOINTS, RUNS, assert_same, fill, opened, read, read_json
 
 CHECKPOINTS_BY_RELEASE = {"0.1.0": CHECKPOINTS, "0.2.0": read_json("0.2.0/checkpoints")}
 
 
 def test_a_store_shows_what_its_release_showed(where):
-    store = Store(fill(where))
+    store = opened(fill(where))
 
     assert [list(run[:5]) for run in store.runs()] == [run["info"] for run in RUNS.values()]
     for run_id, run in RUNS.items():
@@ -22,7 +22,7 @@ def test_a_store_shows_what_its_release_showed(where):
 
 @pytest.mark.parametrize("run_id", [run_id for run_id, run in RUNS.items() if "end" in run])
 def test_a_stored_run_finishes_with_the_calls_and_keys_of_its_release(where, run_id):
-    run, store = RUNS[run_id], Store(fill(where))
+    run, store = RUNS[run_id], opened(fill(where))
 
     end = finish(run["info"][1], run_id, store=store)
 
@@ -46,7 +46,7 @@ def test_a_checkpoint_finishes_with_the_calls_and_keys_of_its_release(release, r
 def test_a_checkpoint_goes_on_in_the_store_that_it_came_from(where, run_id):
     sample = CHECKPOINTS[run_id]
 
-    end = finish(sample["workflow"], Checkpoint.from_json(sample["text"]), store=fill(where))
+    end = finish(sample["workflow"], Checkpoint.from_json(sample["text"]), store=opened(fill(where)))
 
     assert_same(end, sample["end"])
     assert Store(where).result(run_id).status == "Success"
@@ -79,7 +79,7 @@ class Add:
 
 @pytest.mark.parametrize("run_id", ["finished", "paused", "failed", "killed"])
 def test_the_runs_of_the_earliest_store_finish(where, run_id):
-    store = Store(fill(where, "earliest/store.db"))
+    store = opened(fill(where, "earliest/store.db"))
     assert store.result(run_id).read("risky._error") is True
     workflow = loopledger.loads(store.definition(run_id), executors={"add": Add, "refuse": lambda: None})
 

@@ -96,19 +96,19 @@ def test_one_changed_byte_gives_an_error_or_changes_nothing(tmp_path):
 
 
 CHANGES = [
-    "UPDATE loopledger2_runs SET status = 'Success'",
-    "UPDATE loopledger2_runs SET workflow = 'other'",
-    "UPDATE loopledger2_journal SET data = (SELECT data FROM loopledger2_journal "
+    "UPDATE loopledger3_runs SET status = 'Success'",
+    "UPDATE loopledger3_runs SET workflow = 'other'",
+    "UPDATE loopledger3_journal SET data = (SELECT data FROM loopledger3_journal "
     "WHERE position = 4294967301) WHERE position = 8589934597",
-    "UPDATE loopledger2_journal SET position = position + 1000 WHERE position = 8589934597",
-    "DELETE FROM loopledger2_journal WHERE position = (SELECT max(position) FROM loopledger2_journal)",
-    "DELETE FROM loopledger2_states",
-    "UPDATE loopledger2_states SET state = (SELECT state FROM loopledger2_states WHERE run = 1)",
-    "DELETE FROM loopledger2_endings",
-    "UPDATE loopledger2_endings SET summary = (SELECT summary FROM loopledger2_endings WHERE run = 1)",
-    "UPDATE loopledger2_starts SET counter = 5",
-    "DELETE FROM loopledger2_starts",
-    "UPDATE loopledger2_texts SET text = digest",
+    "UPDATE loopledger3_journal SET position = position + 1000 WHERE position = 8589934597",
+    "DELETE FROM loopledger3_journal WHERE position = (SELECT max(position) FROM loopledger3_journal)",
+    "DELETE FROM loopledger3_states",
+    "UPDATE loopledger3_states SET state = (SELECT state FROM loopledger3_states WHERE run = 1)",
+    "DELETE FROM loopledger3_endings",
+    "UPDATE loopledger3_endings SET summary = (SELECT summary FROM loopledger3_endings WHERE run = 1)",
+    "UPDATE loopledger3_starts SET counter = 5",
+    "DELETE FROM loopledger3_starts",
+    "UPDATE loopledger3_texts SET text = digest",
 ]
 
 
@@ -126,4 +126,4 @@ def test_a_changed_row_is_refused_before_anything_runs_and_the_run_can_be_delete
 
     assert calls == []
     store.delete("paused")
-    assert sql(where, "SELECT run_id FROM loopledger2_runs") == [("finished",)]
+    assert sql(where, "SELECT run_id FROM loopledger3_runs") == [("finished",)]

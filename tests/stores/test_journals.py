@@ -62,14 +62,14 @@ def test_each_start_notes_its_workflow_and_a_refused_one_leaves_no_note(where):
 
     assert store._load("r").starts == [Start(0, "definition", "header"), *later]
     assert store._load("r").header == "another header"
-    assert sql(where, "SELECT count(*) FROM loopledger2_texts") == [(4,)]
+    assert sql(where, "SELECT count(*) FROM loopledger3_texts") == [(4,)]
 
 
 @pytest.mark.parametrize("output", ["small", "large" * 100_000], ids=len)
 def test_a_status_and_an_output_are_read_without_the_journal(where, output):
     store = Store(where)
     begin(store).finish("Success", "summary", output=output)
-    sql(where, "UPDATE loopledger2_journal SET data = 'nonsense'")
+    sql(where, "UPDATE loopledger3_journal SET data = 'nonsense'")
 
     stored = store._load("r")
 
@@ -124,7 +124,7 @@ def test_runs_share_commits_and_one_that_is_refused_stops_no_other(where):
         store._begin_soon(NewRun(str(n), facts=b"", **ABOUT), answers.put)
     writers = dict(enumerate(take(answers, 200)))
     assert isinstance(writers.pop(7), ResumeError)
-    sql(where, "DELETE FROM loopledger2_runs WHERE run_id = '9'")
+    sql(where, "DELETE FROM loopledger3_runs WHERE run_id = '9'")
 
     for step in range(3):
         for n, writer in writers.items():
@@ -142,7 +142,7 @@ def test_runs_share_commits_and_one_that_is_refused_stops_no_other(where):
         assert (stored.status, stored.output, stored.states) == ("Success", "output", {"tally": "1"})
         assert stored.journal == b"%d.0 %d.1 %d.2 " % (n, n, n)
     if "://" in where:
-        [(commits,)] = sql(where, "SELECT count(DISTINCT xmin::text) FROM loopledger2_journal")
+        [(commits,)] = sql(where, "SELECT count(DISTINCT xmin::text) FROM loopledger3_journal")
         assert commits < 100
 
 

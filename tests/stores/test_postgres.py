@@ -170,14 +170,14 @@ def test_a_full_server_stops_the_run_and_it_can_be_resumed(url):
     sql(url, "CREATE FUNCTION no_room() RETURNS trigger AS 'BEGIN RAISE disk_full; END' LANGUAGE plpgsql")
     sql(
         url,
-        "CREATE TRIGGER no_room BEFORE INSERT ON loopledger2_journal FOR EACH ROW "
+        "CREATE TRIGGER no_room BEFORE INSERT ON loopledger3_journal FOR EACH ROW "
         "WHEN (NEW.position % 4294967296 > 5) EXECUTE FUNCTION no_room()",
     )
 
     with pytest.raises(StoreError, match="the disk is full"):
         counter().run({"to": 20}, store=store, run_id="r")
 
-    sql(url, "DROP TRIGGER no_room ON loopledger2_journal")
+    sql(url, "DROP TRIGGER no_room ON loopledger3_journal")
     assert store.runs()[0].status == "Interrupted"
     assert counter().resume("r", store=store).output == trail(20)
 
@@ -192,7 +192,7 @@ def test_the_password_is_not_shown_or_stored(url):
         Store(url),
         whole_story(refusal.value),
         result.to_json(),
-        sql(url, "SELECT * FROM loopledger2_runs"),
+        sql(url, "SELECT * FROM loopledger3_runs"),
     ]
     assert PASSWORD not in repr(shown)
 

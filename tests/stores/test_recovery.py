@@ -39,7 +39,7 @@ def test_runs_end_rightly_while_a_worker_is_killed_again_and_again(store, where,
                     pass
         # A worker that has a run is the one whose death tests something. But to hunt down the last few
         # runs again and again would be what a run that kills its worker does.
-        owned = sql(where, "SELECT owner_name, recoveries FROM loopledger2_runs WHERE status = 'Running'")
+        owned = sql(where, "SELECT owner_name, recoveries FROM loopledger3_runs WHERE status = 'Running'")
         busy = {name for name, _ in owned} - {name for name, recoveries in owned if recoveries}
         if time.monotonic() > next_kill and busy:
             pid = int(chance.choice(sorted(busy)).split()[1])

@@ -124,7 +124,7 @@ def test_a_run_id_that_can_not_be_kept_is_refused(where, run_id):
 
 
 def test_any_text_and_number_comes_back_exactly(where):
-    run_id = "?'; DROP TABLE loopledger2_runs; -- %s" + "".join(map(chr, range(0x20000, 0x20000 + 450)))
+    run_id = "?'; DROP TABLE loopledger3_runs; -- %s" + "".join(map(chr, range(0x20000, 0x20000 + 450)))
     question = ["a\0b\n\r\\", "\ud800", "日本語😀", 2**200, 0.1 + 0.2, -0.0, "x" * 2_000_000]
 
     approval().run({"question": question}, store=where, run_id=run_id)
@@ -162,9 +162,9 @@ def test_the_definition_is_kept_once_and_without_keys(where):
     first, second = (workflow.run({}, store=where).run_id for _ in range(2))
     store = Store(where)
 
-    assert sql(where, "SELECT count(*) FROM loopledger2_texts") == [(2,)]  # with the header
-    for table in ("runs", "journal", "endings", "texts"):
-        assert "very-secret" not in repr(sql(where, f"SELECT * FROM loopledger2_{table}"))
+    assert sql(where, "SELECT count(*) FROM loopledger3_starts") == [(1,)]
+    for table in ("runs", "journal", "endings", "starts"):
+        assert "very-secret" not in repr(sql(where, f"SELECT * FROM loopledger3_{table}"))
     store.delete(first)
     assert store.definition(second).startswith(COUNTER)
 
@@ -188,7 +188,7 @@ class Tally:
 def test_only_the_latest_snapshot_is_kept_and_it_is_restored(where):
     workflow = loopledger.loads(COUNTER, executors={"count": Tally})
     workflow.run({"to": 30, "fail_at": 20}, store=where, run_id="r", check=False)
-    assert sql(where, "SELECT count(*) FROM loopledger2_states") == [(1,)]
+    assert sql(where, "SELECT count(*) FROM loopledger3_states") == [(1,)]
 
     result = workflow.resume("r", store=where, input={"fail_at": -1})
 
@@ -201,8 +201,8 @@ def test_deleting_leaves_nothing_behind_and_frees_the_id(where):
 
     Store(where).delete("r")
 
-    for table in ("runs", "journal", "states", "endings", "starts", "texts"):
-        assert sql(where, f"SELECT count(*) FROM loopledger2_{table}") == [(0,)]
+    for table in ("runs", "journal", "states", "endings", "starts"):
+        assert sql(where, f"SELECT count(*) FROM loopledger3_{table}") == [(0,)]
     assert workflow.run({}, store=where, run_id="r").output == trail(3)
 
 
@@ -220,12 +220,12 @@ def test_a_newer_format_is_refused_and_left_alone(where):
     with pytest.raises(StoreError, match=r"has format 99.*Upgrade loopledger"):
         counter().run({}, store=where)
 
-    assert sql(where, "SELECT run_id FROM loopledger2_runs") == [("r",)]
+    assert sql(where, "SELECT run_id FROM loopledger3_runs") == [("r",)]
 
 
 def test_a_journal_with_a_missing_step_is_refused(where):
     counter().run({"to": 9, "fail_at": 8}, store=where, run_id="r", check=False)
-    sql(where, "DELETE FROM loopledger2_journal WHERE position % 4294967296 = 4")
+    sql(where, "DELETE FROM loopledger3_journal WHERE position % 4294967296 = 4")
 
     with pytest.raises(StoreError, match="steps of run `r` are missing"):
         counter().resume("r", store=where)

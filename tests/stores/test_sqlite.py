@@ -203,7 +203,7 @@ def test_a_store_that_was_deleted_is_made_again(tmp_path, path):
 
     counter().run({}, store=path, run_id="new")
 
-    assert sql(path, "SELECT run_id FROM loopledger2_runs") == [("new",)]
+    assert sql(path, "SELECT run_id FROM loopledger3_runs") == [("new",)]
     with pytest.raises(StoreError, match="was deleted or replaced"):
         counter().run({}, store=stale)
 

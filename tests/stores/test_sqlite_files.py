@@ -186,7 +186,7 @@ def test_a_deletion_that_a_reader_keeps_from_being_erased_says_so(path):
     counter().run({}, store=store, run_id="r")
 
     with closing(sqlite3.connect(path)) as reader:
-        reader.execute("BEGIN").execute("SELECT * FROM loopledger2_runs")
+        reader.execute("BEGIN").execute("SELECT * FROM loopledger3_runs")
         with pytest.raises(StoreError, match="has deleted the run, but"):
             store.delete("r")
 

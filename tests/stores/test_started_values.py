@@ -169,9 +169,9 @@ def test_arrays_are_stored_once_though_they_are_emitted_and_asked_about(tmp_path
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE loopledger2_events SET step = step - 1",
-        "UPDATE loopledger2_events SET checksum = 0",
-        "DELETE FROM loopledger2_journal WHERE position = (SELECT min(position) FROM loopledger2_journal)",
+        "UPDATE loopledger3_events SET step = step - 1",
+        "UPDATE loopledger3_events SET checksum = 0",
+        "DELETE FROM loopledger3_journal WHERE position = (SELECT min(position) FROM loopledger3_journal)",
     ],
 )
 def test_damage_to_what_events_rest_on_is_an_error(store, where, damage):
@@ -185,7 +185,7 @@ def test_damage_to_what_events_rest_on_is_an_error(store, where, damage):
 def test_a_changed_deadline_is_damage_and_no_expiry(store, where):
     workflow = asking([])
     run_id = workflow.run({"given": values()}, store=store).run_id
-    sql(where, "UPDATE loopledger2_pauses SET deadline = 1, due_at = 1")
+    sql(where, "UPDATE loopledger3_pauses SET deadline = 1, due_at = 1")
     for use in (
         lambda: store.answer(run_id, {}, pause="ask[0]"),
         lambda: workflow.resume(run_id, store=store),

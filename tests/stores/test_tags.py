@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 import loopledger
 import pytest
 from loopledger import InputError, Worker
-from loopledger._stores import tags
 
 from .flows import approval, counter
 from .processes import DEADLINE
@@ -38,7 +37,7 @@ def test_every_way_to_run_takes_tags(store):
 
 @pytest.mark.parametrize("many", [1, 3, 1000])
 def test_runs_and_pauses_are_found_whichever_condition_leads(store, monkeypatch, many):
-    monkeypatch.setattr(tags, "_MANY", many)
+    monkeypatch.setattr("loopledger._stores.runs._MANY", many)
     workflow = approval()
     for n in range(8):
         given = {"half": str(n // 4), "odd": str(n % 2), "all": "' OR 1=1 --%s?"}
@@ -99,7 +98,7 @@ def test_a_pruned_run_leaves_nothing(store, where, log, tmp_path):
 
     assert store.prune(status="Paused", tags={"user": "Wilhelmina"}) == 1
 
-    for table in ("runs", "journal", "starts", "texts", "endings", "tags", "pauses", "events"):
-        assert sql(where, f"SELECT count(*) FROM loopledger2_{table}") == [(0,)]
+    for table in ("runs", "journal", "starts", "endings", "tags", "pauses", "events"):
+        assert sql(where, f"SELECT count(*) FROM loopledger3_{table}") == [(0,)]
     for file in tmp_path.glob("runs.db*"):
         assert b"Wilhelmina" not in file.read_bytes() and b"Dear customer" not in file.read_bytes()

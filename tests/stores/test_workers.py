@@ -174,7 +174,7 @@ def test_a_run_of_another_graph_is_left_with_the_reason(store, log):
 def test_a_damaged_run_holds_up_no_other(store, where, log):
     workflow = ticket()
     workflow.start({"log": log.path}, store=store)
-    sql(where, "UPDATE loopledger2_journal SET data = 'nonsense'")
+    sql(where, "UPDATE loopledger3_journal SET data = 'nonsense'")
     sound = workflow.start({"log": log.path}, store=store)
     with Worker(store, workflow, concurrency=1):
         assert store.wait(sound, timeout=DEADLINE).status == "Paused"

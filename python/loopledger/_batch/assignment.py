@@ -13,7 +13,7 @@ from .._errors import InputError, LoopledgerError, ResumeError, StoreError
 from .._once import shared_property
 from .._results import FINISHED, Result, contents_of, refused_result, stored_result
 from .._runs import make_job, resume_request, run_request
-from .._stores import RunTaken, Store, StoredRun
+from .._stores import Repository, RunTaken, StoredRun
 from .._workflow import Workflow, compiled_of
 from .staleness import INPUT_SUM, Judge, StaleRun, other_input, other_workflow
 from .usage import NOTHING, Usage, combined, tokens_in
@@ -50,7 +50,7 @@ class Assignment:
     """All that the runs of a batch have in common."""
 
     def __init__(
-        self, workflow: Workflow, store: Store | None, changed: Changed, options: dict[str, Any]
+        self, workflow: Workflow, store: Repository | None, changed: Changed, options: dict[str, Any]
     ) -> None:
         self._workflow, self._compiled = workflow, compiled_of(workflow)
         self._store = store
@@ -91,21 +91,23 @@ class Assignment:
         except LoopledgerError as error:
             return ItemOutcome(refused_result(error), stale=error if isinstance(error, StaleRun) else None)
 
-    def _stored_outcome(self, store: Store, run_id: str, item: Item) -> ItemOutcome:
+    def _stored_outcome(self, store: Repository, run_id: str, item: Item) -> ItemOutcome:
         """A run that another worker has is waited for: it may be a twin input, or a dead worker's lease."""
         item = item._replace(input=self._judge.checked(item.input))
         pause = 0.005
         while True:
-            is_unused = store._is_unused(run_id)
-            stored = None if is_unused else store._load_own(run_id, self._workflow.name)
+            is_unused = not store.used_among([run_id])
+            stored = None if is_unused else store.find(run_id, self._workflow.name)
             try:
                 if stored is None:
-                    return self._begin(item, None if is_unused else store._last_superseded(run_id))
+                    return self._begin(
+                        item, None if is_unused else next(iter(store.earlier_ids(run_id)), None)
+                    )
                 if stored.status != "Running":
                     if outcome := self._go_on(store, stored, item):
                         return outcome
                     _require_tokens(item)
-                    store._supersede(stored)
+                    store.supersede(stored)
                     continue
             except RunTaken:
                 continue  # another worker got there between the look and the start
@@ -126,7 +128,7 @@ class Assignment:
         key_scope = int.from_bytes(os.urandom(_KEY_SCOPE_BYTES))
         return self._run(item, notes=notes, key_scope=key_scope, reuse=replaced)
 
-    def _go_on(self, store: Store, stored: StoredRun, item: Item) -> ItemOutcome | None:
+    def _go_on(self, store: Repository, stored: StoredRun, item: Item) -> ItemOutcome | None:
         """None if the run is to be redone."""
         judge, is_finished = self._judge, stored.status in FINISHED
         earlier = stored_result(stored, store, output_only=is_finished)

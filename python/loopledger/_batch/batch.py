@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._definition import whole_number
 from .._errors import InputError
 from .._results import refused_result
-from .._stores import Store, open_store
+from .._stores import Repository, Store, repository_of
 from .assignment import Assignment, Changed, Item, ItemOutcome
 from .dispatch import Dispatcher
 from .usage import combined
@@ -104,9 +104,15 @@ def map_inputs(
         )
     if key is not None and not callable(key):
         raise InputError(f"`key` is a function from an input to its run id, not {key!r}")
-    assignment = Assignment(workflow, None if store is None else open_store(store), changed, run_options)
+    assignment = Assignment(workflow, None if store is None else _opened(store), changed, run_options)
     items = _items(iter(inputs), key, stored=store is not None)
     return Batch(_outcomes(assignment, items, on, workers, total_token_budget), keyed=key is not None)
+
+
+def _opened(where: Store | str | os.PathLike[str]) -> Repository:
+    """Opens the store now, so that its fault is raised once and does not fail each input."""
+    (store := repository_of(where)).database.query("SELECT 1")
+    return store
 
 
 def _items(inputs: Iterator[Any], key: Callable[[Any], str | int] | None, *, stored: bool) -> Iterator[Item]:

@@ -11,17 +11,16 @@ import signal
 import socket
 import sys
 import threading
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from typing import Any, BinaryIO, TextIO
 
-from .._batch import WAYS_ON, data_of
-from .._definition import field_changes, whole_number
+from .._batch import WAYS_ON
+from .._definition import whole_number
 from .._errors import InputError, ResumeError
-from .._results import FINISHED, Result, RunHeader, contents_of, output_of, stored_result
-from .._stores import Store, StoredRun
+from .._results import FINISHED, Result, output_of
 from .._views.wording import counted
 from .._workflow import Workflow
 from .input_files import Line, Lines
@@ -60,7 +59,7 @@ class Each:
 
     def run(self, out: TextIO, as_json: bool, **map_options: Any) -> Exit:
         is_stored = map_options["store"] is not None
-        keys = LineKeys(self._workflow, map_options["store"], self._key) if is_stored else None
+        keys = LineKeys(self._workflow, self._key) if is_stored else None
         # `map` asks for an input's key as it takes the input.
         batch = self._workflow.map(
             self._inputs(keys), key=(lambda _: self._last_key) if keys else None, **map_options
@@ -164,20 +163,16 @@ def _names_read(workflow: Workflow) -> set[str]:
 
 
 _DIGITS = 20
-# Release 0.1.0 hashed the workflow's text and the line's place too, so its runs are found by their input.
-_RELEASED_ID = re.compile(r"[0-9a-f]{24}")
 
 
 class LineKeys:
     """Gives each line the id of its run, by which a restarted batch finds it again."""
 
-    def __init__(self, workflow: Workflow, store: Store, field: str | None) -> None:
+    def __init__(self, workflow: Workflow, field: str | None) -> None:
         self._workflow = workflow
-        self._store = store
         self._field = field
         self._seen: Counter[bytes] = Counter()
         self._inputs_by_key: dict[str, bytes] = {}
-        self._released = self._released_runs()
 
     def of(self, input: Mapping[str, Any]) -> str:
         """Returns the id of a line's run. It must be called once for each line, in order."""
@@ -185,13 +180,8 @@ class LineKeys:
         if self._field is None:
             self._seen[digest] += 1
             identity = ascii((self._workflow.name, digest, self._seen[digest]))
-            key = hashlib.sha256(identity.encode()).hexdigest()[:_DIGITS]
-        else:
-            key = self._given_key(self._field, input, digest)
-        found = self._released and self._released.get(self._with_defaults(input))
-        if found and not self._store._status_of(key, self._workflow.name):
-            return found[0] if self._field else found.popleft()
-        return key
+            return hashlib.sha256(identity.encode()).hexdigest()[:_DIGITS]
+        return self._given_key(self._field, input, digest)
 
     def _given_key(self, field: str, input: Mapping[str, Any], digest: bytes) -> str:
         value = whole_number(input.get(field))
@@ -202,36 +192,6 @@ class LineKeys:
         if self._inputs_by_key.setdefault(str(value), digest) != digest:
             raise InputError(f"an earlier line with another input has the same `{field}`, which --key names")
         return str(value)
-
-    def _with_defaults(self, input: Mapping[str, Any]) -> bytes:
-        with suppress(InputError):
-            input = {**input, **field_changes(self._workflow._definition.input_fields, input, "input")}
-        return _digest(input)
-
-    def _is_released(self, stored: StoredRun) -> bool:
-        """Tells whether release 0.1.0 made this run, or the run that it replaced."""
-        has_versions = RunHeader.from_json(stored.starts[0].header).starts
-        return not has_versions or self._store._last_superseded(stored.run_id) is not None
-
-    def _released_runs(self) -> dict[bytes, deque[str]]:
-        """Finds 0.1.0's runs by their inputs. Those of today's text come first, finished ones first."""
-        today, found = data_of(self._workflow._source.redacted_text()), []
-        for run_id in self._store._ids_of_length(self._workflow.name, 24):
-            if _RELEASED_ID.fullmatch(run_id) and self._is_released(stored := self._store._load(run_id)):
-                result = stored_result(stored, None)
-                at_first = contents_of(result).saved.before("a")
-                rank = data_of(stored.starts[0].definition) != today, stored.status not in FINISHED
-                found.append(
-                    (
-                        rank,
-                        run_id,
-                        self._with_defaults(at_first.input.plain() if at_first else result.read("input")),
-                    )
-                )
-        by_input = defaultdict[bytes, deque[str]](deque)
-        for _, run_id, digest in sorted(found):
-            by_input[digest].append(run_id)
-        return by_input
 
 
 def _digest(input: Mapping[str, Any]) -> bytes:

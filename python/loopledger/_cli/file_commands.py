@@ -13,7 +13,7 @@ from .._definition import Faults, json_schema, parse
 from .._errors import LoopledgerError
 from .._results import FINISHED, RunHeader, StoredContents, graph_changes
 from .._runs import obstacles_to
-from .._stores import STATUSES, Store
+from .._stores import STATUSES, Store, repository_of
 from .._views.mermaid import flowchart
 from .._views.wording import counted
 from .._workflow import Workflow
@@ -104,7 +104,7 @@ def report_takeover(out: TextIO, workflow: Workflow, where: str | None) -> Exit:
 
 def _judged(workflow: Workflow, store: Store, run_id: str) -> tuple[str, list[str]]:
     try:
-        stored = store._load(run_id)
+        stored = repository_of(store).load(run_id)
         if obstacles := obstacles_to(workflow._compiled, StoredContents(stored)):
             return _BLOCKED, obstacles
     except LoopledgerError as error:  # one damaged run must not hide the others

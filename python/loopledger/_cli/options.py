@@ -12,7 +12,7 @@ import click
 
 from .._definition import whole_number
 from .._errors import StoreError
-from .._stores import Store, StoredRun, open_store
+from .._stores import Store, StoredRun, repository_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -138,7 +138,7 @@ def store_to_write(where: str | None) -> Store:
             raise StoreError(
                 f"runs can't be kept in {DEFAULT}: {error.strerror}; use --store WHERE or --no-store"
             ) from error
-    return open_store(where or DEFAULT)
+    return Store(where or DEFAULT)
 
 
 def store_to_read(where: str | None) -> Store:
@@ -147,13 +147,13 @@ def store_to_read(where: str | None) -> Store:
         raise StoreError(
             f"there are no runs in {where or DEFAULT}; go to the folder where they were run, or use --store"
         )
-    return open_store(where or DEFAULT)
+    return Store(where or DEFAULT)
 
 
 def stored_run(run: str | None, where: str | None) -> tuple[Store, StoredRun]:
     """Reads the run that the argument RUN names: by the start of its id, or else the last one."""
     store = store_to_read(where)
-    return store, store._load(store.find(run))
+    return store, repository_of(store).load(store.find(run))
 
 
 def store_exists(where: str | None) -> bool:

@@ -16,7 +16,7 @@ from .._results import (
     contents_of,
     stored_result,
 )
-from .._stores import StoredRun
+from .._stores import StoredRun, repository_of
 from .._views.wording import counted
 from .._workflow import Workflow
 from . import options
@@ -171,7 +171,7 @@ def resume(
         if answers or pause or values:
             raise ResumeError(f"run `{stored.run_id}` has finished, so it takes no answer and no input")
         say(f"Run {stored.run_id} had already finished.")
-        ctx.exit(command.report(stored_result(stored, store)))
+        ctx.exit(command.report(stored_result(stored, repository_of(store))))
 
     answer = _answer(stored, answers, pause) if answers or pause else None
     if answer is None:
@@ -267,7 +267,7 @@ def rerun(
     launch = Launch.of(stored, where).changed(file, modules, providers, mcp)
     if launch.file is None:
         raise InputError(f"run `{stored.run_id}` was started from Python; name its workflow with --file")
-    workflow, earlier = launch.load(), stored_result(stored, store)
+    workflow, earlier = launch.load(), stored_result(stored, repository_of(store))
     changes = given_input(workflow._definition.input_fields, values)
     input = workflow._compiled.checked_again(contents_of(earlier).report.input(), changes)
     command = RunCommand(out, as_json, where, store=store, reuse=stored.run_id, rerun=nodes, **limits)

@@ -5,15 +5,13 @@ from __future__ import annotations
 import re
 import sys
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from .. import _core
 from .._definition import Faults, Graph, Location, listed, quote
-from .._executors import WAYS_OUT, Roster, Shape, Tenancy, keeps_state
-from .._results.shape import ROOT
+from .._executors import WAYS_OUT, Roster, Shape, Tenancy
 from .._values import Access, Misread, misread_output
-from .scope import GraphScope, Load
+from .scope import GraphScope
 
 # For paths that the core has accepted. A key with an escape ends the part that is checked.
 _ACCESS = re.compile(r"""\.([^\s.\[\]()!=<>&|,'"]+)|\[(?:"([^"\\]*)"|'([^'\\]*)'|(-?\d+))\]""")
@@ -50,48 +48,6 @@ def _places_of_reads(graph: Graph) -> dict[tuple[str, str], tuple[Location, str 
             for path in binding.sources:
                 places[node.id, _core.path_source(path)] = binding.at, path
     return places
-
-
-def check_pauses_keep_state(load: Load, faults: Faults) -> None:
-    """Refuses a stateful executor without snapshots that is called both before and after a pause."""
-    seats = enumerate(load.roster.seats)
-    forgetful = [
-        (number, seat) for number, seat in seats if seat.kind and not keeps_state(seat.instance or seat.kind)
-    ]
-    if not (forgetful and load.pause_fields):
-        return
-    part = load.parts[ROOT]
-    nodes = part.graph.nodes
-    after, before = defaultdict(list), defaultdict(list)
-    for edge in part.graph.edges:
-        after[edge.source].append(edge.target)
-        before[edge.target].append(edge.source)
-    entries = part.program.entries()
-    for number, seat in forgetful:
-        users = {node for node, used in part.seats_by_node.items() if number in used}
-        callers = {node.id for node in nodes if node.id in users and node.type in load.roster.registered}
-        reached_without = _reach(entries, after, callers)
-        lead_to_it = _reach(users, before, ())
-        for node in nodes:
-            if node.type == "checkpoint" and node.id not in reached_without and node.id in lead_to_it:
-                faults.add(
-                    node.at,
-                    f"the executor `{seat.name}` holds state and is called both before and after the pause "
-                    f"`{node.id}`, which that state would not survive",
-                    suggestion="give it `snapshot()` and `restore(data)`, or if it holds no state of a run, "
-                    "mark it `shareable`",
-                )
-                break
-
-
-def _reach(starts: Iterable[str], arcs: Mapping[str, list[str]], barred: Container[str]) -> set[str]:
-    reached, frontier = set(), list(starts)
-    while frontier:
-        node = frontier.pop()
-        if node not in reached and node not in barred:
-            reached.add(node)
-            frontier += arcs[node]
-    return reached
 
 
 def warn_of_single_use(roster: Roster) -> None:

@@ -9,20 +9,24 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from .. import _core
-from .._definition import Definition, Field, Source, with_fields
+from .._definition import Definition, Field, Source, with_fields, without_secrets
 from .._driving import MAX_THREADS
 from .._errors import DefinitionError
 from .._executors import Executors, Roster, qualified_name
-from .._results import RunHeader
+from .._results import Fit, RunHeader
 from .._results.shape import ROOT, digest_of
 from .._results.stages import Secrets
 from .._types import CodecPairs
 from .._values import Codecs
 from .part import InputCheck, Part
+from .states import forgetful_seats, is_used_across
 from .versions import Versioner
 
 NodeKey = tuple[str, str]
 """The name of a graph, and the id of one of its nodes."""
+
+# These differ between the machines of one deployment.
+_ADDRESSES = ("providers", "mcp_servers", "workflows")  # each of the `workflows` counts as a file
 
 
 class LoadOptions(TypedDict, total=False):
@@ -74,6 +78,7 @@ class Compiled:
     """What a load makes, and all of a workflow's runs share."""
 
     source: Source
+    files: Sequence[Source]  # that, and those of its child workflows
     options: Options
     definition: Definition
     roster: Roster
@@ -155,13 +160,18 @@ class Compiled:
         return self.new_header(self.versions.at_load().text, self.key_scope, has_deps)
 
     @cached_property
-    def shape_digest(self) -> int:
-        """A hash of the graphs. Workflows that have the same can go on with each other's runs."""
-        return digest_of(self.header.graphs)
+    def release(self) -> int:
+        """A hash of all that the workflow's files say, apart from secrets and the addresses of services."""
+        said = [
+            {key: part for key, part in file.data.items() if key not in _ADDRESSES} for file in self.files
+        ]
+        return _core.checksum(_core.digest([self.name, without_secrets(None, said)]).encode())
 
-    def fit(self, has_deps: bool) -> int:
-        """Returns the number by which workers find its runs. Runs that need `deps` have another."""
-        return self.shape_digest ^ has_deps
+    @cached_property
+    def fits(self) -> tuple[Fit, Fit]:
+        """What workers know its runs by, without and with `deps`. Runs of one graph can go on in another."""
+        graph = digest_of(self.header.graphs)
+        return Fit(graph, self.release), Fit(graph ^ 1, self.release)
 
     @cached_property
     def key_scope(self) -> int:
@@ -175,6 +185,24 @@ class Compiled:
     def seats_used_by(self, nodes: Iterable[str]) -> set[int]:
         """Returns the stateful executors that these nodes of the top graph, or their children, may call."""
         return {seat for node in nodes for seat in self.parts[ROOT].seats_by_node.get(node, ())}
+
+    def would_lose_state(self, nodes: Iterable[str]) -> bool:
+        """Tells whether these nodes of the top graph may call a stateful executor that has no snapshots."""
+        return bool(self.roster.seats and self.seats_used_by(nodes) & forgetful_seats(self.roster))
+
+    @cached_property
+    def survives_waits(self) -> bool:
+        """Whether a run can be put away during a `wait`, and resumed with its executors' states."""
+        waiting = {
+            name for name, part in self.parts.items() if any(n.type == "wait" for n in part.graph.nodes)
+        }
+        root = self.parts[ROOT]
+        waits = [
+            node.id
+            for node in root.graph.nodes
+            if node.type == "wait" or (waiting - {ROOT} and self.children.get((ROOT, node.id)))
+        ]
+        return not any(is_used_across(root, seat, waits) for seat in forgetful_seats(self.roster))
 
 
 def _new_header(common: RunHeader, noted: str, key_scope: int | None, has_deps: bool) -> RunHeader:

@@ -16,11 +16,12 @@ from .._driving import MAX_THREADS, executor_threads
 from .._errors import DefinitionError
 from .._executors import Callee, Executors, Leased, Roster
 from .._results.shape import ROOT, EdgeSpec, NodeSpec
-from .checks import check_pauses_keep_state, check_reads, report_plan_faults, warn_of_single_use
+from .checks import check_reads, report_plan_faults, warn_of_single_use
 from .compiled import Compiled, Options
 from .nodes import ENGINE_TYPES, NodeCompiler, binding_specs
 from .part import Child, Part
 from .scope import GraphScope, Load
+from .states import check_pauses_keep_state
 
 MAX_NESTING = 32
 _STEM = r"[^/\\\0:]+"
@@ -44,7 +45,8 @@ def compile_workflow(
     file = FileCompiler(load, source, ROOT)
     load.definition = file.definition
     file.compile()
-    check_pauses_keep_state(load, file.faults)
+    if load.pause_fields:
+        check_pauses_keep_state(load.parts[ROOT], load.roster, file.faults)
     file.faults.raise_if_any()
     warn_of_single_use(load.roster)
     return load.finish(file.input_class)
@@ -68,6 +70,7 @@ class FileCompiler:
     def __init__(self, load: Load, source: Source, name: str) -> None:
         self.load = load
         self.name = name
+        load.files.append(source)
         self.faults = Faults(source)
         self.definition = parse(source, self.faults, frozenset(load.roster.registered.keys() - ENGINE_TYPES))
         self.input_class = None

@@ -25,6 +25,7 @@ class Load:
 
     def __init__(self, source: Source, roster: Roster, options: Options) -> None:
         self.source = source
+        self.files: list[Source] = []
         self.roster = roster
         self.options = options
         self.codecs = None if options.codecs is None else Codecs(options.codecs)
@@ -56,6 +57,7 @@ class Load:
         graphs = self.parts | self.tools
         return Compiled(
             source=self.source,
+            files=self.files,
             options=self.options,
             definition=self.definition,
             roster=self.roster,

@@ -6,7 +6,9 @@ from .contents import LARGE_JOURNAL, LiveContents, RunContents, SavedContents, S
 from .differences import Difference, Recording, Steps, diff, differences, differing_fields
 from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States, Upgrade
 from .journals import (
-    Extras,
+    Change,
+    Ending,
+    Fit,
     History,
     JournaledRun,
     Journals,
@@ -41,10 +43,12 @@ __all__ = [
     "LARGE_JOURNAL",
     "WENT_WELL",
     "Bill",
+    "Change",
     "Checkpoint",
     "Difference",
     "Edge",
-    "Extras",
+    "Ending",
+    "Fit",
     "History",
     "JournalWriter",
     "JournaledRun",

@@ -1,20 +1,27 @@
-"""All that the kernel knows of a store."""
+"""All that the kernel knows of a store: the data that it hands over, and the calls that it makes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .._core import Kept
+from .._driving import Promise
 
-Done = Callable[[Exception | None], None]
+
+class Fit(NamedTuple):
+    """Says which workers may take a run: those that have its graph, and its release or a later one."""
+
+    graph: int  # a digest of the nodes and edges, and of whether the run needs `deps`
+    release: int  # a digest of the whole definition
 
 
 class Terms(NamedTuple):
     """What a start or a resume says of a run. What a resume leaves out stays as it was."""
 
-    graph: int | None = None  # a worker takes the runs whose graphs it has
+    fit: Fit | None = None
     timeout: float | None = None
     token_budget: int | None = None
     tags: Mapping[str, str] | None = None
+    group: str | None = None
 
 
 class Verdict(NamedTuple):
@@ -40,19 +47,43 @@ class PauseChange(NamedTuple):
     ms_left: int | None = None  # until its deadline
 
 
-class Extras(NamedTuple):
-    """What is committed together with facts."""
+class History(NamedTuple):
+    """A chat's messages, which a store keeps once for all the runs that begin with them."""
 
-    pauses: Sequence[PauseChange]
+    messages: Kept
+    base: bytes | None = None  # the store's key for the first `in_base` of them, if that is known
+    in_base: int = 0
+    salt: bytes = b""  # histories share only what they have under the same salt
+
+
+class Ending(NamedTuple):
+    """How a run has ended or paused. The texts are JSON."""
+
+    status: str
+    summary: str
+    output: str = ""  # empty if it is to be worked out from the journal
+    wakes_in: int | None = None  # the ms until a paused run's first `wait` is over
+
+
+class Change(NamedTuple):
+    """What a run adds to its store in one commit."""
+
+    facts: bytes = b""
+    mark: int = 0  # if not 0, it grows with each change, so that one which is given twice is stored once
     events: tuple[int, bytes] | None = None  # how many, and their tape
+    ending: Ending | None = None  # the owner gives the run up with it
+    states: Sequence[tuple[str, str]] = ()  # executors' snapshots, by name
+    pauses: Sequence[PauseChange] = ()
+    history: History | None = None  # it must extend the run's own
 
 
 class Listener(Protocol):
-    """The store's threads call it, and it must not keep them waiting."""
+    """The owner's side of a stored run. The store's threads call it, and it must not keep them waiting."""
 
+    def committed(self, mark: int) -> None: ...
     def take(self, verdicts: Sequence[Verdict]) -> None: ...
     def stop(self, error: Exception) -> None: ...
-    def flush(self) -> object:
+    def flush_events(self) -> None:
         """Called now and then if the run keeps its events."""
 
 
@@ -82,39 +113,24 @@ class JournaledRun(Protocol):
 
 
 class JournalWriter(Protocol):
-    """The owner's handle on a stored run. Calls that end in `_soon` don't wait."""
+    """The owner's handle on a stored run. Calls come from one thread at a time.
 
-    writes: int
+    A write gives a promise, which is kept with None once the write is committed, or with its error. With
+    `here`, the caller is going to wait for that, and so the commit may be made on its own thread.
+    """
+
+    last: Promise  # of the latest write
     keeps_events: bool
     listener: Listener | None
     pauses: dict[str, str]  # the texts of those that were unsettled when the run was taken over, by id
     verdicts: Sequence[Verdict]  # likewise
+    last_commit: bytes  # its checksum, which rests on all before it
 
-    @property
-    def last_commit(self) -> bytes: ...
     def follows(self, last_commit: bytes) -> bool: ...
     def note_resume(self, counter: int, definition: str, header: str, terms: Terms) -> None: ...
-    def append(
-        self, facts: bytes, states: Sequence[tuple[str, str]] = (), extras: Extras | None = None
-    ) -> None: ...
-    def append_soon(
-        self, facts: bytes, states: Sequence[tuple[str, str]], extras: Extras | None, done: Done
-    ) -> None: ...
-    def finish(self, status: str, summary: str, output: str | None, wakes_in: int | None) -> None: ...
-    def finish_soon(
-        self, status: str, summary: str, output: str | None, wakes_in: int | None, done: Done
-    ) -> None: ...
-    def release(self) -> None: ...
-    def release_soon(self, done: Done) -> None: ...
-
-
-class History(NamedTuple):
-    """A chat's messages, which a store keeps once for all the runs that begin with them."""
-
-    messages: Kept
-    base: bytes | None = None  # the store's key for the first `in_base` of them, if that is known
-    in_base: int = 0
-    salt: bytes = b""  # histories share only what they have under the same salt
+    def try_append(self, facts: bytes, mark: int) -> bool: ...
+    def write(self, change: Change, here: bool = False) -> Promise: ...
+    def release(self, here: bool = False) -> Promise: ...
 
 
 class NewRun(NamedTuple):
@@ -126,23 +142,17 @@ class NewRun(NamedTuple):
     counter: int = 0
     terms: Terms = Terms()
     history: History | None = None
-    arrival: Any = None  # for the run's chat
+    due_in: int | None = None  # the ms until a worker may take it; None if the caller drives it
+    arrival: Any = None  # what the store tells the run's chat
 
 
 class Journals(Protocol):
-    def _begin(self, run: NewRun) -> JournalWriter: ...
-    def _begin_soon(self, run: NewRun, done: Callable[[Any], None]) -> None:
-        """`done` is given the writer, or an exception."""
+    def begin(self, run: NewRun, here: bool = False) -> JournalWriter:
+        """Enters a run. It is stored when the writer's `last` promise is kept."""
 
-    def _enqueue(self, run: NewRun) -> str: ...
-    def _take_over(
-        self,
-        run_id: str,
-        *,
-        revives: bool,
-        patience: float | None,
-        rehearse: Callable[[JournaledRun], object],
+    def take_over(
+        self, run_id: str, *, revives: bool, patience: float | None
     ) -> tuple[JournalWriter, JournaledRun]: ...
-    def _load_if_there(self, run_id: str) -> JournaledRun | None: ...
-    def _status_of(self, run_id: str, workflow: str) -> str | None: ...
+    def find(self, run_id: str) -> JournaledRun | None: ...
+    def status_of(self, run_id: str, workflow: str) -> str | None: ...
     def delete(self, run_id: str) -> None: ...

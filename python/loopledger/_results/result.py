@@ -284,7 +284,7 @@ def stored_result(stored: JournaledRun, store: Journals | None, *, output_only: 
     contents = StoredContents(stored, store)
     if not (output_only and stored.output) and stored.journal_size < LARGE_JOURNAL:
         _ = contents.saved, contents.header, contents.states
-    return Result(Status.__members__.get(stored.status, Status.Cancelled), contents)
+    return Result(Status(stored.status), contents)
 
 
 def recorded(run: object, parameter: str) -> Result:

@@ -1,6 +1,6 @@
 """One run of a workflow: a request becomes a job, and driving the job gives a result."""
 
-from .assembly import amake_job, made_on_thread, make_job, queue_of, queued_run, terms_of
+from .assembly import amake_job, fit_of, made_on_thread, make_job, queued_run, terms_of
 from .job import Hook, Job, arun_bare, run_bare
 from .requests import (
     RESUME_OPTIONS,
@@ -11,17 +11,17 @@ from .requests import (
     ResumeOptions,
     RunOptions,
     RunRequest,
+    StartOptions,
     Where,
     check_options,
     check_tags_are_kept,
     checked_tags,
     resume_request,
     run_request,
+    start_request,
     store_at,
 )
 from .resuming import checked_answer, obstacles_of
-from .stored_pauses import borrowed_classes
-from .storing_late import store_paused
 from .streams import AsyncStream, Stream
 from .upgrading import Position, obstacles_to
 
@@ -38,25 +38,25 @@ __all__ = [
     "ResumeOptions",
     "RunOptions",
     "RunRequest",
+    "StartOptions",
     "Stream",
     "Where",
     "amake_job",
     "arun_bare",
-    "borrowed_classes",
     "check_options",
     "check_tags_are_kept",
     "checked_answer",
     "checked_tags",
+    "fit_of",
     "made_on_thread",
     "make_job",
     "obstacles_of",
     "obstacles_to",
-    "queue_of",
     "queued_run",
     "resume_request",
     "run_bare",
     "run_request",
+    "start_request",
     "store_at",
-    "store_paused",
     "terms_of",
 ]

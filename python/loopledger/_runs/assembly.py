@@ -13,7 +13,7 @@ from .._core import Run
 from .._driving import GRACE_SECONDS, asyncio_part
 from .._errors import InputError, StoreError
 from .._results import (
-    JournaledRun,
+    Fit,
     JournalWriter,
     NewRun,
     RunContents,
@@ -22,7 +22,7 @@ from .._results import (
 )
 from .job import Job
 from .recorder import Recorder
-from .requests import Resume, RunRequest, check_tags_are_kept
+from .requests import RunRequest, check_tags_are_kept
 from .resuming import (
     Past,
     Resumption,
@@ -44,7 +44,8 @@ class RunSettings(NamedTuple):
     id: str | None
     deps: Any
     token_budget: int | None
-    is_workers: bool  # it pauses where it would only wait, and fails where a resume would be refused
+    is_workers: bool  # it fails where a resume would be refused
+    pauses_for_waits: bool  # where it would only wait
     past: Past | None
     reuse: ReusePlan | None
 
@@ -66,17 +67,13 @@ def make_job(compiled: Compiled, request: RunRequest) -> Job:
     if (run_id := stored_id(compiled, request, resume.origin, recent)) is None:
         return _armed(assemble(compiled, request, recent or checkpoint_contents(resume.origin)), request)
     assert request.store
-    writer, stored = request.store._take_over(
-        run_id,
-        revives=resume.revives,
-        patience=None if request.timeout is None else request.timeout + GRACE_SECONDS / 2,
-        rehearse=partial(_rehearse, compiled, request, resume),
-    )
+    patience = None if request.timeout is None else request.timeout + GRACE_SECONDS / 2
+    writer, stored = request.store.take_over(run_id, revives=resume.revives, patience=patience)
     try:
         past = stored_contents(stored, writer, recent, resume.origin)
         return _armed(assemble(compiled, request, past, writer), request)
     except BaseException:
-        writer.release()
+        writer.release(True)
         raise
 
 
@@ -89,23 +86,25 @@ async def amake_job(compiled: Compiled, request: RunRequest) -> Job:
 
 def queued_run(compiled: Compiled, request: RunRequest) -> NewRun:
     """Returns the run that a request asks for as a store keeps it, for a worker to drive later."""
+    fit_of(compiled)
     recorder = assemble(compiled, request).recorder
     assert recorder
-    return recorder.new_run()
+    return recorder.new_run(request.due_in)
 
 
 def terms_of(compiled: Compiled, request: RunRequest) -> Terms:
     """Returns what a store notes of a request, so that a worker can go on with the run."""
-    return Terms(compiled.fit(request.deps is not None), request.timeout, request.token_budget, request.tags)
+    fit = compiled.fits[request.deps is not None]
+    return Terms(fit, request.timeout, request.token_budget, request.tags, request.group)
 
 
-def queue_of(compiled: Compiled, has_deps: bool = False) -> tuple[str, int]:
-    """Returns the name and graph that a stored run must have for a worker to drive it with this workflow."""
+def fit_of(compiled: Compiled, has_deps: bool = False) -> Fit:
+    """Returns what workers know a workflow's runs by, beside its name. Raises if it has no name."""
     if not compiled.definition.name:
         raise InputError(
             "a worker knows a run's workflow by its name, and this one has none. Add `name:` to its file"
         )
-    return compiled.definition.name, compiled.fit(has_deps)
+    return compiled.fits[has_deps]
 
 
 def assemble(
@@ -144,7 +143,13 @@ def assemble(
 
     is_workers = bool(resume and resume.taken)
     settings = RunSettings(
-        run_id, request.deps, request.token_budget, is_workers, resumption.past if resumption else None, reuse
+        run_id,
+        request.deps,
+        request.token_budget,
+        is_workers,
+        is_workers and compiled.survives_waits,
+        resumption.past if resumption else None,
+        reuse,
     )
     run = Run(compiled.program, input, request.context, compiled.max_threads, key_scope, settings)
     if header and reusing and store:
@@ -170,15 +175,6 @@ def _armed(job: Job, request: RunRequest) -> Job:
     for make_hook in job.compiled.hooks:
         job.add_hook(make_hook())
     return job
-
-
-def _rehearse(compiled: Compiled, request: RunRequest, resume: Resume, stored: JournaledRun) -> None:
-    """Tries a resume without its store, and raises what the real one would."""
-    past = stored_contents(stored, None, None, resume.origin)
-    run = assemble(compiled, request._replace(store=None, reuse=False, rerun=None), past).run
-    run.try_answers()
-    if refusal := run.take_raised():
-        raise refusal
 
 
 async def made_on_thread(make: Callable[[], Job], timeout: float | None) -> Job:

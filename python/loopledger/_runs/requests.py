@@ -1,9 +1,12 @@
 """What a caller asks of a run: the public options, their checks, and the request that they become."""
 
 import os
+import time
 from collections.abc import Callable, Collection, Mapping
 from contextvars import Context
+from datetime import datetime, timedelta
 from functools import cache
+from math import ceil
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict
 
 from .._definition import whole_number
@@ -42,6 +45,11 @@ class ResumeOptions(RunOptions[Deps], total=False):
     fresh: Collection[str]
     upgrade: bool
     restart: Collection[str]
+
+
+class StartOptions(RunOptions[Deps], total=False):
+    at: datetime | timedelta | None
+    group: str | None
 
 
 RUN_OPTIONS = RunOptions.__optional_keys__
@@ -91,6 +99,8 @@ class RunRequest(NamedTuple):
     history: History | None = None  # a chat's messages, which the store keeps apart from the input
     arrival: Any = None  # what the store tells the run's chat when it enters the run
     is_patient: bool = False  # the run queues for shared executors instead of failing
+    due_in: int = 0  # for a queued run: the ms until a worker may take it
+    group: str | None = None  # likewise: whose turns it takes
 
 
 def run_request(context: Context, input: Any, options: Mapping[str, Any], **own: Any) -> RunRequest:
@@ -99,6 +109,27 @@ def run_request(context: Context, input: Any, options: Mapping[str, Any], **own:
     request = _request(context, input, None, options, own)
     check_tags_are_kept(request.tags, request.store)
     return request
+
+
+def start_request(input: Any, options: Mapping[str, Any], **own: Any) -> RunRequest:
+    """Checks a caller's `StartOptions` and returns the request. `own` sets its other fields."""
+    check_options(options, StartOptions.__optional_keys__)
+    if options.get("store") is None:
+        raise InputError("`start` needs the `store` from which a worker will take the run")
+    if options.get("deps") is not None:
+        raise InputError("`start` takes no `deps`, since they are never stored. Give them to the `Worker`")
+    if (at := options.get("at")) is not None:
+        if not isinstance(at, datetime | timedelta):
+            raise InputError(f"`at` is a datetime, or a timedelta from now, not {at!r:.80}")
+        seconds = at.total_seconds() if isinstance(at, timedelta) else at.timestamp() - time.time()
+        own["due_in"] = ceil(seconds * 1000)
+    if (group := options.get("group")) is not None:
+        if not _is_label(group):
+            raise InputError(
+                f"`group` is printable text of 1 to {_MAX_TAG_LENGTH} characters, not {group!r:.80}"
+            )
+        own["group"] = str.__str__(group)
+    return _request(Context(), input, None, options, own)
 
 
 def resume_request(
@@ -155,7 +186,7 @@ def check_options(options: Mapping[str, Any], known: Collection[str]) -> None:
         raise InputError(f"`token_budget` must be a whole number, not {token_budget!r}")
     if run_id is not None and not (isinstance(run_id, str) and run_id and run_id.isprintable()):
         raise InputError(f"`run_id` must be printable text, not {run_id!r}")
-    if "tags" in options:
+    if options.get("tags") is not None:
         checked_tags(options["tags"])
 
 
@@ -168,14 +199,16 @@ def checked_tags(tags: object) -> dict[str, str]:
             f'`tags` is a mapping of up to {_MAX_TAGS} texts, such as {{"user": "7"}}, not {tags!r:.80}'
         )
     for name, value in tags.items():
-        if not all(
-            isinstance(t, str) and t.isprintable() and 0 < len(t) <= _MAX_TAG_LENGTH for t in (name, value)
-        ):
+        if not (_is_label(name) and _is_label(value)):
             raise InputError(
                 f"a tag's name and value are printable texts of 1 to {_MAX_TAG_LENGTH} characters, "
                 f"not {name!r:.80} and {value!r:.80}"
             )
     return {str.__str__(name): str.__str__(value) for name, value in tags.items()}
+
+
+def _is_label(text: object) -> bool:
+    return isinstance(text, str) and text.isprintable() and 0 < len(text) <= _MAX_TAG_LENGTH
 
 
 def names_in(given: object, option: str) -> list[str]:
@@ -186,16 +219,16 @@ def names_in(given: object, option: str) -> list[str]:
     return list(names)
 
 
-def store_at(where: Where) -> Store | None:
+def store_at(where: Where) -> Journals | None:
     """Returns the store that an option names, without connecting to it."""
-    return None if where is None else _store_opener()(where, connect=False)
+    return None if where is None else _store_opener()(where)
 
 
 @cache
-def _store_opener() -> Callable[..., Store]:
-    from .._stores import open_store  # it stands on the kernel
+def _store_opener() -> Callable[..., Journals]:
+    from .._stores import repository_of  # it stands on the kernel
 
-    return open_store
+    return repository_of
 
 
 def check_tags_are_kept(tags: object, store: object) -> None:

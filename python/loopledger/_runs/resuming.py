@@ -69,7 +69,7 @@ def stored_id(
     store = request.store
     if not isinstance(origin, str):
         run_id = (recent or checkpoint_contents(origin)).run_id
-        is_stored = store and request.run_id is None and run_id and store._status_of(run_id, compiled.name)
+        is_stored = store and request.run_id is None and run_id and store.status_of(run_id, compiled.name)
         return run_id if is_stored else None
     if origin.lstrip().startswith("{"):
         raise ResumeError("this is a checkpoint's text; pass `Checkpoint.from_json(text)`")
@@ -81,10 +81,10 @@ def stored_id(
 
 
 def stored_contents(
-    stored: JournaledRun, writer: JournalWriter | None, recent: LiveContents | None, origin: Origin
+    stored: JournaledRun, writer: JournalWriter, recent: LiveContents | None, origin: Origin
 ) -> RunContents:
     """Returns the contents of a run that was taken over. Raises if it is not where the checkpoint is."""
-    if recent and writer and writer.follows(recent.last_commit):
+    if recent and writer.follows(recent.last_commit):
         return recent
     own = StoredContents(stored)
     if isinstance(origin, str):
@@ -105,7 +105,7 @@ def obstacles_of(compiled: Compiled, origin: object, store: Journals | None, res
         past = checkpoint_contents(origin)
     elif store is None:
         raise ResumeError(f"to look at the run `{origin}` by its id, pass the `store` that it is in")
-    elif (stored := store._load_if_there(origin)) is None:
+    elif (stored := store.find(origin)) is None:
         raise ResumeError(f"the store has no run `{origin}`")
     else:
         past = StoredContents(stored)

@@ -73,7 +73,7 @@ def given_reusing(
             raise InputError("`reuse` is a checkpoint's text; pass `Checkpoint.from_json(text)`")
         if store is None:
             raise InputError(f"to reuse the run `{earlier}` by its id, pass the `store` that it is in")
-        if (stored := store._load_if_there(earlier)) is None:
+        if (stored := store.find(earlier)) is None:
             raise InputError(f"`reuse` names the run `{earlier}`, which the store does not have")
         return Reusing(stored_result(stored, store), ids, store)
     if isinstance(earlier, Checkpoint):
@@ -96,7 +96,7 @@ def resumed_reusing(
     if "checkpoint" in note:
         return Reusing(recorded(Checkpoint(note["checkpoint"]), "reuse"), ids, None)
     run_id = _noted_id(note, past.run_id or "")
-    if (stored := store._load_if_there(run_id) if store else None) is None:
+    if (stored := store.find(run_id) if store else None) is None:
         why = "which the store no longer has" if store else "and needs its `store`"
         raise ResumeError(
             f"the run reuses run `{run_id}`, {why}. "

@@ -1,33 +1,36 @@
 """Stores keep the journals of runs in SQLite or PostgreSQL. What a journal means is the engine's business."""
 
-from .chats import CHAT_TAG, TURN_TAG, WORKFLOW_PREFIX
-from .database import Damaged
+from . import news
+from .commits import RunTaken
+from .database import Damaged, Unavailable
 from .events import StoredEvent
-from .finding import STATUSES
-from .owning import RunMissing, RunTaken
 from .pauses import PendingPause
-from .queue import Queue
+from .queue import Queue, RunMissing, Taken, is_later
 from .reading import StoredRun
-from .rows import RunInfo
-from .runs import Found
-from .store import Store, open_store
+from .repository import Repository
+from .runs import Found, Lane, RunInfo, name_digest
+from .store import STATUSES, Store, repository_of
 from .writer import Writer
 
 __all__ = [
-    "CHAT_TAG",
     "STATUSES",
-    "TURN_TAG",
-    "WORKFLOW_PREFIX",
     "Damaged",
     "Found",
+    "Lane",
     "PendingPause",
     "Queue",
+    "Repository",
     "RunInfo",
     "RunMissing",
     "RunTaken",
     "Store",
     "StoredEvent",
     "StoredRun",
+    "Taken",
+    "Unavailable",
     "Writer",
-    "open_store",
+    "is_later",
+    "name_digest",
+    "news",
+    "repository_of",
 ]

@@ -1,120 +1,266 @@
-"""Commits changes: one on the caller's thread, or those of many runs together on the store's own."""
+"""Turns the writes of any number of runs into one transaction of a few statements.
+
+A `Commit` is data: the rows that one run adds or changes. Each kind of row has one statement for all runs.
+If a statement meets fewer rows than it was given, some run was refused. The group is then split until that
+run is alone, so one run's fault stops no other.
+"""
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
-from collections.abc import Callable, Sequence
-from queue import Empty, SimpleQueue
-from typing import NamedTuple
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
-from .._driving import start_daemon
-from .._errors import StoreError
-from .batching import Mistaken, batch_on
-from .database import Database, Execute, SyncFailed, Unavailable
-
-Done = Callable[[Exception | None], None]
+from .._errors import ResumeError, RunCalledOff, StoreError
+from .._results import PauseChange
+from . import pauses, runs
+from .database import Database, Sql, SyncFailed, Unavailable
+from .histories import Addition
+from .news import WORK, Service
+from .owners import Presence
+from .reading import JOURNAL, checksum_at
+from .runs import NEVER, PAUSED, QUEUED, RUNNING, Link, Row
+from .schema import SEQUENCE_BITS, seal, sum_of
 
 # A group holds its locks until it ends, and none of its runs goes on before that.
 _MAX_GROUP = 1000
-_IDLE_SECONDS = 0.2
-
-_committers: weakref.WeakSet[Committer] = weakref.WeakSet()
 
 
-class Change(NamedTuple):
-    work: Callable[[Execute], None]
-    is_result: bool = False  # a caller will be told of it, so it must outlive a power cut
-    writer: int | None = None  # given if it reads nothing, and so can go in a batch
+class RunTaken(ResumeError):
+    """Someone else has begun this run, or is driving it."""
 
 
-def commit(database: Database, changes: Sequence[Change], *, patience: float | None = None) -> None:
-    has_result = any(change.is_result for change in changes)
-
-    def work(execute: Execute, may_batch: bool = len(changes) > 1) -> None:
-        if has_result:
-            database.forget_cache(execute)
-        rest = changes
-        if batch := may_batch and batch_on(database, execute):
-            for change in changes:
-                if change.writer is not None:
-                    change.work(batch.queue(change.writer))
-            batch.send()
-            # Of the others, only a release must keep its place among a run's changes, and that is the last.
-            rest = [change for change in changes if change.writer is None]
-        for change in rest:
-            change.work(execute)
-
-    try:
-        database.write(work, patience=patience)
-    except Mistaken:
-        database.write(lambda execute: work(execute, False), patience=patience)
-    if has_result:
-        database.sync()
+class _Refused(StoreError):
+    """A statement did not meet all the rows that it was given."""
 
 
-class Committer:
-    """Its thread lives only while there is work. What arrives during one commit shares the next."""
+@dataclass(slots=True)
+class Commit:
+    """What one run adds to the store in one transaction."""
 
-    _awake: bool
+    id: int  # 0 for a new run, until it is stored
+    row: Row  # the run's row afterwards
+    seal: int
+    step: tuple[int, bytearray, bytes] | None = None  # a journal row's number, its data, the checksum before
+    old: tuple[Row, int] | None = None  # the row and its seal before, if it must be changed or locked
+    is_new: bool = False
+    wakes_in: int = NEVER
+    link: Link | None = None
+    release: int = 0  # of the workflow that has begun or resumed the run
+    events: tuple[int, bytes] | None = None  # the id of the last, and their tape
+    ending: tuple[bytes, bytes] | None = None  # the summary and the output
+    states: Sequence[tuple[bytes, bytes]] = ()
+    pauses: Sequence[PauseChange] = ()
+    has_had_pauses: bool = False
+    history: Addition | None = None
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._start_empty()
-        _committers.add(self)
 
-    def submit(self, change: Change, done: Done) -> None:
-        """Returns at once. Changes are made in order, and `done` is called on the thread, with any error."""
-        with self._lock:
-            if not self._awake:
-                start_daemon("loopledger-commits", self._serve)
-                self._awake = True
-            self._waiting.put((change, done))
+class Source(Protocol):
+    """A run's writer, as the committer sees it."""
 
-    def _start_empty(self) -> None:
-        self._lock = threading.Lock()
-        self._waiting: SimpleQueue[tuple[Change, Done]] = SimpleQueue()
-        self._awake = False
+    def next_commit(self) -> Commit | None: ...
+    def settle(self, commit: Commit, error: Exception | None) -> None: ...
 
-    def _serve(self) -> None:
-        while True:
+
+class Committer(Service[Source | Callable[[], object]]):
+    """Makes commits on the caller's thread or on its own, where all that arrive meanwhile share the next."""
+
+    thread_name = "loopledger-commits"
+
+    def __init__(self, database: Database, presence: Presence) -> None:
+        self._database, self._presence = database, presence
+        self._releases: set[int] = set()  # those that the store is known to have
+        super().__init__()
+
+    def is_idle(self) -> bool:
+        return self._inbox.empty() and not self._database.is_busy()
+
+    def work(self, items: list[Source | Callable[[], object]]) -> None:
+        group = []
+        for item in dict.fromkeys(items):
             try:
-                group = [self._waiting.get(timeout=_IDLE_SECONDS)]
-            except Empty:
-                with self._lock:
-                    if self._waiting.empty():
-                        self._awake = False
-                        return
-                continue
-            group += [self._waiting.get() for _ in range(min(self._waiting.qsize(), _MAX_GROUP - 1))]
-            self._commit(group)
+                if callable(item):
+                    item()
+                elif commit := item.next_commit():
+                    group.append((item, commit))
+            except Exception:
+                logging.getLogger("loopledger").exception("a run's write could not be made")
+        for at in range(0, len(group), _MAX_GROUP):
+            self.commit(group[at : at + _MAX_GROUP])
 
-    def _commit(self, group: list[tuple[Change, Done]]) -> None:
-        failure = None
+    def commit(self, group: Sequence[tuple[Source, Commit]]) -> None:
+        """Commits the group, and tells each source how that went."""
+        commits, failure = [commit for _, commit in group], None
+        # A caller will be told of these, so they must outlive a power cut.
+        has_result = any(commit.ending or commit.row.status == QUEUED for commit in commits)
         try:
-            commit(self._database, [change for change, _ in group])
+            try:
+                self._releases.update(self._database.write(lambda sql: self._write(sql, commits, has_result)))
+            except _Refused:
+                if len(group) > 1:
+                    raise
+                self._database.read(lambda sql: _accept_if_made(sql, commits[0]))
+            if has_result:
+                self._database.sync()
         except Exception as error:
             failure = error
         if failure and len(group) > 1 and not isinstance(failure, Unavailable | SyncFailed):
-            # One run's fault must not stop the others.
-            self._commit(group[: len(group) // 2])
-            self._commit(group[len(group) // 2 :])
-            return
-        for _, done in group:
-            try:
-                # Each run raises an exception of its own, with its own traceback.
-                done(StoreError(*failure.args) if failure and len(group) > 1 else failure)
-            except Exception:
-                import logging
+            self.commit(group[: len(group) // 2])
+            return self.commit(group[len(group) // 2 :])
+        for source, commit in group:
+            # Each run raises an exception of its own, with its own traceback.
+            source.settle(commit, type(failure)(*failure.args) if failure and len(group) > 1 else failure)
 
-                logging.getLogger("loopledger").exception("a run could not be told of its commit")
+    def _write(self, sql: Sql, commits: Sequence[Commit], has_result: bool) -> list[int]:
+        """Makes the statements. Returns the releases that it has made sure of."""
+        if has_result:
+            self._database.forget_cache(sql)
+        if new := [commit for commit in commits if commit.is_new]:
+            self._begin(sql, new)
+        changed = [(c.id, *c.old, c.row, c.seal, c.wakes_in) for c in commits if c.old]
+        _require(runs.replace_each(sql, changed), changed)
+        steps = [
+            ((c.id << SEQUENCE_BITS) + step[0], step[1], step[2])
+            for c in commits
+            if (step := c.step) and not c.is_new
+        ]
+        _require(sql.change_each(self._database.append_rows, steps), steps)
+        _add_events(sql, [commit for commit in commits if commit.events])
+        if not (with_rows := [commit for commit in commits if commit.old or commit.is_new]):
+            return []
+        _add_details(sql, with_rows)
+        _add_endings(sql, [commit for commit in with_rows if commit.ending])
+        releases = [c.release for c in with_rows if c.release and c.release not in self._releases]
+        note_releases(sql, dict.fromkeys(releases))
+        return releases
+
+    def _begin(self, sql: Sql, new: Sequence[Commit]) -> None:
+        for commit, id in zip(new, sql.new_ids(len(new)), strict=True):
+            commit.id = id
+            if commit.row.status == QUEUED:
+                sql.news.add(WORK)
+            elif not commit.row.owner:
+                token, holder = self._presence.take()
+                commit.row = commit.row._replace(owner=token, holder=holder)
+            commit.seal = commit.seal or seal(*commit.row)
+        _require(runs.insert(sql, [(c.id, c.seal, c.wakes_in, *c.row) for c in new]), new)
+        sql.change_each(
+            "INSERT INTO loopledger3_journal SELECT * FROM GIVEN(position, data)",
+            [(c.id << SEQUENCE_BITS, c.step[1]) for c in new if c.step],
+        )
 
 
-def _forget_changes() -> None:
-    for committer in _committers:
-        committer._start_empty()
+def note_releases(sql: Sql, releases: Iterable[int]) -> None:
+    """Makes each release that the store has not seen before the latest."""
+    for release in releases:
+        sql.change(
+            "INSERT INTO loopledger3_releases (digest) VALUES (?) ON CONFLICT DO NOTHING",
+            release,
+        )
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_changes)
+def _require(count: int, rows: Sequence[object]) -> None:
+    if count != len(rows):
+        raise _Refused
+
+
+def _add_events(sql: Sql, commits: Sequence[Commit]) -> None:
+    """An event's outputs and large values are only in the journal, so its row names the step beside it."""
+    rows = []
+    for commit in commits:
+        assert commit.events
+        first, (last_id, tape) = commit.id << SEQUENCE_BITS, commit.events
+        rows.append(
+            (first + last_id, first + commit.step[0] if commit.step else 0, sum_of(tape), bytearray(tape))
+        )
+        sql.news.add(commit.id)
+    sql.change_each(
+        "INSERT INTO loopledger3_events SELECT * FROM GIVEN(position, step, checksum, data) WHERE TRUE "
+        "ON CONFLICT DO NOTHING",
+        rows,
+    )
+
+
+def _add_details(sql: Sql, commits: Sequence[Commit]) -> None:
+    """Writes the starts, tags, histories, snapshots and pauses."""
+    runs.write_links(sql, {commit.link for commit in commits if commit.link})
+    runs.write_tags(sql, [(c.id, c.row) for c in commits if c.row.terms != (c.old[0].terms if c.old else "")])
+    for history in filter(None, [commit.history for commit in commits]):
+        history.write(sql)
+    sql.change_each(
+        "INSERT INTO loopledger3_states SELECT * FROM GIVEN(run, executor, state) WHERE TRUE "
+        "ON CONFLICT (run, executor) DO UPDATE SET state = excluded.state",
+        [(commit.id, *state) for commit in commits for state in commit.states],
+    )
+    if with_pauses := [commit for commit in commits if commit.pauses]:
+        pauses.apply(sql, [(c.id, c.row.run_id, change) for c in with_pauses for change in c.pauses])
+        for commit in with_pauses:
+            if not commit.ending and any(c.ms_left is not None or c.kind == "refused" for c in commit.pauses):
+                pauses.alert_owner(sql, commit.id)
+
+
+def _add_endings(sql: Sql, commits: Sequence[Commit]) -> None:
+    # No result is stored on a journal that has lost any of the owner's rows.
+    rows = [
+        (
+            c.id,
+            *map(bytearray, c.ending),
+            (c.id << SEQUENCE_BITS) + c.row.taken_at - 1,
+            c.row.commits - c.row.taken_at,
+        )
+        for c in commits
+        if c.ending
+    ]
+    statement = (
+        "INSERT INTO loopledger3_endings SELECT run, summary, output "
+        "FROM GIVEN(run, summary, output, first, more) "
+        f"WHERE (SELECT count(*) {JOURNAL.replace('? AND ?', 'v.first AND v.first + v.more')}) = v.more + 1 "
+        "ON CONFLICT (run) DO UPDATE SET summary = excluded.summary, output = excluded.output"
+    )
+    _require(sql.change_each(statement, rows), rows)
+    sql.news.update([commit.id for commit in commits if commit.row.keeps_events])
+    sql.news.update([WORK for commit in commits if commit.wakes_in == 0])
+    if asked := [commit for commit in commits if commit.has_had_pauses]:
+        pauses.alert_workers(sql, [commit.id for commit in asked if commit.row.status == PAUSED])
+        pauses.void(sql, [commit.id for commit in asked if commit.row.status not in (PAUSED, QUEUED)])
+
+
+def _accept_if_made(sql: Sql, commit: Commit) -> None:
+    """Returns if an earlier attempt has made a commit that was just refused. Else it raises the reason."""
+    row, database = commit.row, sql.database
+    found = runs.find(sql, row.run_id, check=False)
+    is_ours = found is not None and found.row.owner == row.owner
+    if commit.is_new:
+        if not (found and is_ours):
+            raise RunTaken(
+                f"the store {database.name} already has a run `{row.run_id}`. "
+                "Resume that run, delete it, or give another `run_id`"
+            )
+        commit.id = found.id
+    elif not (found and is_ours and found.seal == commit.seal and _has_step(sql, commit)):
+        raise refusal(sql, commit.id, row)
+
+
+def _has_step(sql: Sql, commit: Commit) -> bool:
+    if commit.step is None:
+        return commit.ending is not None
+    found = checksum_at(sql, (commit.id << SEQUENCE_BITS) + commit.step[0])
+    return isinstance(found, bytes) and commit.step[1].startswith(found)
+
+
+def refusal(sql: Sql, id: int, row: Row) -> Exception:
+    """Returns the reason why the owner of `row` can write no more."""
+    database, found = sql.database, runs.get(sql, id)
+    if found and found.row.is_cancelled:
+        return RunCalledOff("the run was cancelled")
+    if found and (found.row.owner, found.row.status) == (row.owner, RUNNING):
+        return database.error(
+            f"has lost steps of run `{row.run_id}` that it had committed, as after a failover to a replica "
+            "that lags. Resume the run: it goes on from the last step that is there"
+        )
+    return database.error(
+        f"refused a write for run `{row.run_id}`: this process's lease ran out, "
+        "and another has taken over or deleted the run; "
+        "or the store was set back to before this process began it"
+    )

@@ -1,4 +1,10 @@
-"""What SQLite and PostgreSQL have in common: transactions, retries, errors and the making of tables.
+"""What SQLite and PostgreSQL have in common: statements, transactions, retries and errors.
+
+Statements are written once for both. They have `?` for each value, and may use:
+
+- `NOW`, the database's clock in ms since the epoch;
+- `FOR UPDATE` and `FOR UPDATE SKIP LOCKED`, which SQLite does without, since it has one writer at a time;
+- `GIVEN(a, b)`, a table named `v` that holds the rows given to `change_each` or `rows_each`.
 
 Work that is given to a `Database` must be safe to do twice, because a commit can take effect although its
 connection was lost before the answer came.
@@ -6,32 +12,23 @@ connection was lost before the answer came.
 
 from __future__ import annotations
 
+import re
 import time
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol, TypeVar
+from threading import get_ident
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 from .._errors import StoreError
-from .schema import FORMAT, FORMAT_1, FORMAT_2
+from . import news
+from .schema import FORMAT, TABLES
 
 T = TypeVar("T")
+Rows = Sequence[Sequence[Any]]
 
-
-class Rows(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-    def fetchall(self) -> list[Any]: ...
-
-
-class Execute(Protocol):
-    """Runs one statement, which has `?` for each value."""
-
-    def __call__(self, statement: str, values: Sequence[Any] = ..., /) -> Rows: ...
-
-
-ExecuteMany = Callable[[str, list[Sequence[Any]]], int]
-"""Runs a statement for each row of values, in order, and says how many rows it met in all."""
+GIVEN = re.compile(r"GIVEN\(([\w, ]+)\)")
 
 
 class TooLarge(StoreError):
@@ -47,66 +44,106 @@ class Damaged(StoreError):
 
 
 class SyncFailed(StoreError):
-    """The system reports this only once, so a second attempt would seem to succeed."""
+    """The disk did not take a sync. The system reports that only once, so it must not be tried again."""
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchall(self) -> list[Any]: ...
+
+
+class Sql(ABC):
+    """One connection, lent for a piece of work."""
+
+    news: set[int]  # what to announce once the transaction is committed
+
+    def __init__(self, database: Database) -> None:
+        self._database = weakref.ref(database)  # or an unused store would stay open until it is collected
+
+    @property
+    def database(self) -> Database:
+        return cast(Database, self._database())
+
+    @abstractmethod
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> Cursor: ...
+
+    @abstractmethod
+    def execute_given(self, statement: str, rows: Rows) -> Iterator[Cursor]:
+        """Runs a statement that reads `GIVEN`, in as few parts as the database allows."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def new_ids(self, count: int) -> Sequence[int]:
+        """Returns ids for runs that this transaction inserts. No run has ever had them."""
+
+    def rows(self, statement: str, *values: Any) -> list[Any]:
+        return self.execute(statement, values).fetchall()
+
+    def value(self, statement: str, *values: Any) -> Any:
+        """Returns the first column of the first row, or None if there is no row."""
+        rows = self.execute(statement, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def change(self, statement: str, *values: Any) -> int:
+        """Runs a statement, and returns how many rows it changed."""
+        return self.execute(statement, values).rowcount
+
+    def rows_each(self, statement: str, rows: Rows) -> list[Any]:
+        return (
+            [row for part in self.execute_given(statement, rows) for row in part.fetchall()] if rows else []
+        )
+
+    def change_each(self, statement: str, rows: Rows) -> int:
+        """Runs a statement on all `rows` at once, and returns how many rows it changed. No value is None."""
+        return sum([part.rowcount for part in self.execute_given(statement, rows)]) if rows else 0
+
+
+Migration = Callable[[Sql, bool], None]
+"""Fills the new tables from the old ones. The flag says whether the database is a reader's private copy."""
 
 
 class Database(ABC):
     # The pieces of SQL that differ.
     column_types: ClassVar[dict[str, str]]
-    id_trigger: ClassVar[tuple[str, ...]]
-    now: ClassVar[str]
-    for_update: ClassVar[str]
-    unless_locked: ClassVar[str]
-    join: ClassVar[str]
+    append_rows: ClassVar[str]  # adds journal rows, unless a place is taken or the row before it is lost
+    join_rows: ClassVar[str]
+    lock_queue: ClassVar[str]  # keeps other workers from taking runs until the transaction ends
     begin_reading: ClassVar[str]
     begin_shared: ClassVar[str]
     begin_exclusive: ClassVar[str]
 
     driver_errors: ClassVar[tuple[type[Exception], ...]]
-    remote: ClassVar[bool]
+    is_remote: ClassVar[bool]
 
-    def __init__(self, where: str, name: str, lock_file: str | None, lease: float) -> None:
+    def __init__(
+        self, where: str, name: str, lock_file: str | None, lease: float, migration: Migration
+    ) -> None:
         self.where = where
         self.name = name  # safe to show: it has no password
         self.lock_file = lock_file
         self.lease = lease  # also how long a fault that may pass is waited for
-        self.lease_end = f"{self.now} + {round(lease * 1000)}"
-        self._has_format_2 = False
+        self.lease_end = f"NOW + {round(lease * 1000)}"
+        self._migration = migration
+        self._users: set[int] = set()  # the threads that are in the middle of some work
 
     @abstractmethod
-    def connection(self, writing: bool) -> AbstractContextManager[Execute]:
+    def connection(self, writing: bool) -> AbstractContextManager[Sql]:
         """Lends a connection in autocommit mode, and rolls back what the borrower leaves open."""
 
     @abstractmethod
-    def insert_row(self, execute: Execute, position: int, row: bytearray, previous: bytes) -> bool:
-        """Adds a journal row, unless its place is taken or the row with the checksum `previous` is lost."""
+    def try_append(self, position: int, row: bytearray, previous: bytes) -> bool:
+        """Makes one attempt to add one journal row, in a commit of its own. Call it only if not busy."""
 
     @abstractmethod
-    def append(self, position: int, row: bytearray, previous: bytes) -> bool:
-        """One attempt at `insert_row` in a commit of its own, as quickly as can be."""
-
-    @abstractmethod
-    def forget_cache(self, execute: Execute) -> None:
-        """Makes the next statements see what the store holds, and not what this process remembers of it."""
-
-    @abstractmethod
-    def sync(self, *, if_written: bool = False) -> None:
-        """Makes all that was committed safe from a power cut, or raises."""
-
-    @abstractmethod
-    def erase_deleted(self) -> None:
-        """Leaves no copy of deleted rows, as far as a client can."""
+    def migrate(self) -> bool:
+        """Brings the store to the current format. Returns False if it had that already."""
 
     @abstractmethod
     def close(self) -> None:
         """Closes the connections. The next use opens them again."""
-
-    @abstractmethod
-    def is_replaced(self, *, wait: bool = True) -> bool:
-        """Whether `where` now leads to another database than the one that was opened."""
-
-    @abstractmethod
-    def _has_table(self, execute: Execute, name: str) -> bool: ...
 
     @abstractmethod
     def _will_pass(self, error: Exception) -> bool: ...
@@ -114,58 +151,84 @@ class Database(ABC):
     @abstractmethod
     def _explain(self, error: Exception) -> StoreError: ...
 
-    def run(self, work: Callable[[Execute], T], *, writing: bool = False, patience: float | None = None) -> T:
-        """Does `work` outside a transaction, and again while the fault may pass."""
+    # A database needs only some of what follows, so each of these does nothing by default.
+
+    def forget_cache(self, sql: Sql) -> None:  # noqa: B027
+        """Makes the next statements see what the store holds, and not what this process remembers of it."""
+
+    def sync(self) -> None:  # noqa: B027
+        """Makes all that was committed safe from a power cut, or raises."""
+
+    def erase_deleted(self) -> None:  # noqa: B027
+        """Leaves no copy of deleted rows, as far as a client can."""
+
+    def listen(self) -> None:  # noqa: B027
+        """Passes on other processes' news, for as long as somebody here subscribes to it."""
+
+    def _notify(self, sql: Sql, items: Collection[int]) -> None:  # noqa: B027
+        """Sends news to other processes when the transaction is committed."""
+
+    def is_replaced(self) -> bool:
+        """Tells whether `where` now leads to another database than the one that was opened."""
+        return False
+
+    def is_busy(self) -> bool:
+        """Tells whether any thread of this process is in the middle of some work here."""
+        return bool(self._users)
+
+    def is_reentered(self) -> bool:
+        """Tells whether the caller has interrupted this thread's own work here, as a signal handler can."""
+        return get_ident() in self._users
+
+    def run(self, work: Callable[[Sql], T], *, writing: bool = False, patience: float | None = None) -> T:
+        """Does `work` outside a transaction, and again while its fault may pass."""
+        if (thread := get_ident()) in self._users:
+            raise self.error(
+                "can't be used by a signal handler that has interrupted it, except to `cancel`. "
+                "Have the handler start a thread"
+            )
         deadline = time.monotonic() + (self.lease if patience is None else min(patience, self.lease))
         pause = 0.0
         while True:
             try:
-                with self.connection(writing) as execute:
-                    return work(execute)
+                self._users.add(thread)
+                with self.connection(writing) as sql:
+                    return work(sql)
             except self.driver_errors as error:
                 if not self._will_pass(error):
                     raise self._explain(error) from error
                 # There is always a second attempt: the first may only have found a stale connection.
                 if pause and time.monotonic() >= deadline:
                     raise Unavailable(*self._explain(error).args) from error
+            finally:
+                self._users.discard(thread)
             time.sleep(pause)
             pause = min(2 * pause + 0.001, 0.25)
 
     def query(self, statement: str, *values: Any) -> list[Any]:
-        return self.run(lambda execute: execute(statement, values).fetchall())
+        return self.run(lambda sql: sql.rows(statement, *values))
 
-    def read(self, work: Callable[[Execute], T]) -> T:
-        """All that `work` reads is of one moment."""
-        return self.run(lambda execute: _transact(execute, self.begin_reading, work))
+    def read(self, work: Callable[[Sql], T]) -> T:
+        """Does `work` in a transaction in which all that it reads is of one moment."""
+        return self.run(lambda sql: transact(sql, self.begin_reading, work))
 
-    def write(
-        self, work: Callable[[Execute], T], *, exclusive: bool = False, patience: float | None = None
-    ) -> T:
-        """Does `work` in a transaction; if `exclusive`, while no other has one."""
+    def write(self, work: Callable[[Sql], T], *, exclusive: bool = False, patience: float | None = None) -> T:
+        """Does `work` in a transaction (if `exclusive`, while no other has one), and announces its news."""
+        items: set[int] = set()
 
-        def write(execute: Execute) -> T:
-            if not self.has_format_2(execute):
-                _transact(execute, self.begin_exclusive, self._create_tables)
-            return _transact(execute, self.begin_exclusive if exclusive else self.begin_shared, work)
+        def write(sql: Sql) -> T:
+            sql.news = items
+            sql.execute(self.begin_exclusive if exclusive else self.begin_shared)
+            outcome = work(sql)
+            if items:
+                self._notify(sql, items)
+            sql.execute("COMMIT")
+            return outcome
 
-        return self.run(write, writing=True, patience=patience)
-
-    def finds(self, execute: Execute, statement: str, values: Sequence[Any]) -> bool:
-        """Whether a query gives its one row. Unlike `fetchall`, this can be asked in a batch."""
-        return bool(execute(statement, values).fetchall())
-
-    def many(self, execute: Execute) -> ExecuteMany | None:
-        """None where a statement costs no round trip."""
-        return None
-
-    def give_way(self) -> None:
-        """Between two long transactions: lets in the writers that wait, which ask only now and then."""
-        time.sleep(0.002)
-
-    def has_format_2(self, execute: Execute) -> bool:
-        """An older store gets these tables with its first write, so that it can be read where it is."""
-        self._has_format_2 = self._has_format_2 or self._has_table(execute, "loopledger2_runs")
-        return self._has_format_2
+        outcome = self.run(write, writing=True, patience=patience)
+        if items:
+            news.announce(self.where, items)
+        return outcome
 
     def error(self, problem: str, kind: type[StoreError] = StoreError) -> StoreError:
         return kind(f"the store {self.name} {problem}")
@@ -177,14 +240,11 @@ class Database(ABC):
             Damaged,
         )
 
-    def _is_new(self, execute: Execute) -> bool:
-        return not self._has_table(execute, "loopledger_format")
-
-    def _create_store(self, execute: Execute) -> None:
-        _transact(execute, self.begin_exclusive, self._create_tables)
-
-    def _check_format(self, execute: Execute) -> None:
-        [(version,)] = execute("SELECT max(version) FROM loopledger_format").fetchall()
+    def _format(self, sql: Sql) -> int:
+        """Returns the store's format, or 0 if it has no tables yet."""
+        if not sql.has_table("loopledger_format"):
+            return 0
+        version = sql.value("SELECT max(version) FROM loopledger_format")
         if not isinstance(version, int) or version < 1:
             raise self.error("is damaged: it has no format version. Restore it from a backup")
         if version > FORMAT:
@@ -192,16 +252,24 @@ class Database(ABC):
                 f"has format {version}, and this version of loopledger reads up to format {FORMAT}. "
                 "Upgrade loopledger"
             )
+        return version
 
-    def _create_tables(self, execute: Execute) -> None:
-        # Another process may have been quicker.
-        statements = FORMAT_1 if self._is_new(execute) else ()
-        for statement in () if self.has_format_2(execute) else statements + FORMAT_2 + self.id_trigger:
-            execute(statement.format_map(self.column_types))
+    def _make_tables(self, sql: Sql, *, is_copy: bool = False) -> bool:
+        """Makes a new store, or migrates an old one. Returns False if another process was quicker."""
+        if (version := self._format(sql)) == FORMAT:
+            return False
+        for statement in TABLES:
+            sql.execute(statement.format_map(self.column_types))
+        if version:
+            self._migration(sql, is_copy)
+            sql.execute("DROP TABLE loopledger_format")
+        sql.execute("CREATE TABLE loopledger_format (version INTEGER NOT NULL)")
+        sql.execute(f"INSERT INTO loopledger_format VALUES ({FORMAT})")
+        return True
 
 
-def _transact(execute: Execute, begin: str, work: Callable[[Execute], T]) -> T:
-    execute(begin)
-    outcome = work(execute)
-    execute("COMMIT")
+def transact(sql: Sql, begin: str, work: Callable[[Sql], T]) -> T:
+    sql.execute(begin)
+    outcome = work(sql)
+    sql.execute("COMMIT")
     return outcome

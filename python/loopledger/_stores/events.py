@@ -1,4 +1,4 @@
-"""The events of started runs. A row has those of one commit, and its place is the id of the last.
+"""Reads the events of started runs. A row has those of one commit, and its place is the id of the last.
 
 Outputs and large values are only in the journal, so a row names the `step` that was committed with it.
 """
@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias
 
 from .._core import Event, EventReader, unpack_rows
 from .._types import Data, Kind
-from .database import Database, Execute
-from .journal import CHECKSUM_BYTES
-from .rows import encode, positions, sum_of
+from .database import Database
+from .schema import CHECKSUM_BYTES, positions, sum_of
 
-_RANGE = "FROM loopledger2_events WHERE position BETWEEN ? AND ?"
 # A journal row, and the checksum of the one before, which its own rests on.
 _STEP = (
-    "(SELECT data FROM loopledger2_journal WHERE position = {0}), "
-    f"(SELECT substr(data, 1, {CHECKSUM_BYTES}) FROM loopledger2_journal WHERE position = {{0}} - 1)"
+    "(SELECT data FROM loopledger3_journal WHERE position = {0}), "
+    f"(SELECT substr(data, 1, {CHECKSUM_BYTES}) FROM loopledger3_journal WHERE position = {{0}} - 1)"
 )
 _FEWEST_ROWS, _MOST_ROWS, _BYTES_AT_ONCE = 4, 200, 4 << 20
 
@@ -50,24 +48,11 @@ if TYPE_CHECKING:
     )
 
 
-def add(execute: Execute, run: int, last_id: int, tape: bytes, step: int | None) -> None:
-    """`step` is the position of a journal row."""
-    execute(
-        "INSERT INTO loopledger2_events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        (positions(run)[0] + last_id, step, sum_of(tape), tape),
-    )
-
-
-def count(execute: Execute, run: int) -> int:
-    [(last,)] = execute(f"SELECT max(position) {_RANGE}", positions(run)).fetchall()
-    return int(last - positions(run)[0]) if last else 0
-
-
 class Reading:
     """One reader's way through a run's events. It reads earlier steps only if an event needs their values."""
 
-    def __init__(self, database: Database, run: int, run_id: str) -> None:
-        self.run = run
+    def __init__(self, database: Database, run: int, run_id: str, seed: bytes) -> None:
+        self.run, self._seed = run, seed
         self._database, self._run_id = database, run_id
         self._reader = EventReader()
         self._first, self._last = positions(run)
@@ -77,7 +62,7 @@ class Reading:
     def next_few(self, after: int) -> list[AnyStoredEvent]:
         statement = (
             f"SELECT position, checksum, data, step, {_STEP.format('e.step')} "
-            "FROM loopledger2_events e WHERE position BETWEEN ? AND ?"
+            "FROM loopledger3_events e WHERE position BETWEEN ? AND ?"
         )
         events: list[Any] = []
         for position, checksum, tape, *step in self._few(statement, self._first + after + 1):
@@ -101,7 +86,7 @@ class Reading:
     def _show_more_steps(self) -> None:
         statement = (
             f"SELECT position, {_STEP.format('j.position')} "
-            "FROM loopledger2_journal j WHERE position BETWEEN ? AND ?"
+            "FROM loopledger3_journal j WHERE position BETWEEN ? AND ?"
         )
         steps = self._few(statement, self._unshown)
         if not steps or not all(self._reader.take_facts(self._facts(*step)) for step in steps):
@@ -109,7 +94,7 @@ class Reading:
         self._unshown = steps[-1][0] + 1
 
     def _facts(self, position: int, row: object, previous: object) -> bytes:
-        previous = encode(self._run_id) if position == self._first else previous
+        previous = self._seed if position == self._first else previous
         if isinstance(row, bytes) and isinstance(previous, bytes):
             facts = unpack_rows(previous, [row], 1)
             if facts is not None:
@@ -117,7 +102,7 @@ class Reading:
         raise self._damaged()
 
     def _few(self, statement: str, start: int) -> list[Any]:
-        """As many rows as fit in a few MB, if they are like the last."""
+        """Reads as many rows as fit in a few MB, if they are like the last."""
         rows = self._database.query(
             f"{statement} ORDER BY position LIMIT ?", start, self._last, self._rows_at_once
         )
@@ -127,10 +112,6 @@ class Reading:
         return rows
 
     def _damaged(self) -> Exception:
-        if not self._database.query("SELECT 1 FROM loopledger2_runs WHERE id = ?", self.run):
+        if not self._database.query("SELECT 1 FROM loopledger3_runs WHERE id = ?", self.run):
             return self._database.error(f"has no run `{self._run_id}`")
         return self._database.damaged(self._run_id, "events")
-
-
-def delete(execute: Execute, run: int) -> None:
-    execute(f"DELETE {_RANGE}", positions(run))

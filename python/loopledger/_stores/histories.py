@@ -12,55 +12,55 @@ from itertools import accumulate
 
 from .._core import digest, history_facts, pack_row, pack_value, unpack_rows
 from .._results import History
-from .database import Database, Execute
-from .journal import CHECKSUM_BYTES
-from .runs import Sealed
+from .database import Sql
+from .runs import Row
+from .schema import CHECKSUM_BYTES
 
 _KEYS_A_QUERY = 32
 
 # A base is older than its link. To ask for that ends the walk even in a damaged table.
 _CHAIN = """WITH RECURSIVE chain (id, base, data) AS (
-    SELECT id, base, data FROM loopledger2_histories WHERE key = ?
+    SELECT id, base, data FROM loopledger3_histories WHERE key = ?
     UNION ALL
-    SELECT h.id, h.base, h.data FROM loopledger2_histories h JOIN chain c ON h.id = c.base AND h.id < c.id)
+    SELECT h.id, h.base, h.data FROM loopledger3_histories h JOIN chain c ON h.id = c.base AND h.id < c.id)
 SELECT data FROM chain ORDER BY id"""
 
 
 class Addition:
     """A history on its way into the store."""
 
-    def __init__(self, database: Database, history: History) -> None:
-        self._database, self._has_base = database, history.base is not None
+    def __init__(self, history: History) -> None:
+        self._has_base = history.base is not None
         new = (history.messages.items() or [])[history.in_base :]
         self._packed = [*map(pack_value, new)]
         self._keys = list(accumulate(self._packed, _next_key, initial=history.base or history.salt))
         self._digest = digest(history.messages)
 
-    def named_in(self, run: Sealed) -> Sealed:
-        return run._replace(history=self._keys[-1], history_digest=self._digest)
+    def named_in(self, row: Row) -> Row:
+        return row._replace(history=self._keys[-1].hex(), history_digest=self._digest)
 
-    def work(self, execute: Execute) -> None:
-        known, base, checksum = self._longest_known(execute)
+    def write(self, sql: Sql) -> None:
+        known, base, checksum = self._longest_known(sql)
         if known < len(self._packed):
             row, _ = pack_row(checksum, b"".join(self._packed[known:]))
-            execute(
-                "INSERT INTO loopledger2_histories (key, base, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            sql.execute(
+                "INSERT INTO loopledger3_histories (key, base, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
                 (self._keys[-1], base, row),
             )
 
-    def _longest_known(self, execute: Execute) -> tuple[int, int | None, bytes]:
+    def _longest_known(self, sql: Sql) -> tuple[int, int | None, bytes]:
         """How many of the new messages the store has, and the id and the checksum of their last link."""
         for end in range(len(self._keys), 0, -_KEYS_A_QUERY):
             start = max(end - _KEYS_A_QUERY, 0)
             keys = self._keys[start:end]
             statement = (
-                f"SELECT key, id, substr(data, 1, {CHECKSUM_BYTES}) FROM loopledger2_histories "
+                f"SELECT key, id, substr(data, 1, {CHECKSUM_BYTES}) FROM loopledger3_histories "
                 f"WHERE key IN ({', '.join('?' * len(keys))})"
             )
-            if found := execute(statement, keys).fetchall():
+            if found := sql.execute(statement, keys).fetchall():
                 return max((start + keys.index(key), id, checksum) for key, id, checksum in found)
         if self._has_base:
-            raise self._database.error("no longer has this chat's messages: it was deleted during the turn")
+            raise sql.database.error("no longer has this chat's messages: it was deleted during the turn")
         return 0, None, b""
 
 
@@ -69,22 +69,23 @@ def _next_key(before: bytes, message: bytes) -> bytes:
     return hashlib.sha256(before + message).digest()[:16]
 
 
-def facts(database: Database, key: bytes, digest: str) -> bytes | None:
+def facts(sql: Sql, key: str, digest: str) -> bytes | None:
     """What goes before the journal of a run with this history, or None if that is not all there and whole."""
-    rows = [row for (row,) in database.query(_CHAIN, key)]
+    rows = [row for (row,) in sql.rows(_CHAIN, bytes.fromhex(key))]
     messages = unpack_rows(b"", [row for row in rows if isinstance(row, bytes)], len(rows))
     return history_facts(digest, messages) if messages else None
 
 
-def release(execute: Execute, key: bytes) -> None:
-    """After a run has gone. It needs an exclusive transaction, so that nothing is being built on a link."""
-    found = execute("SELECT id FROM loopledger2_histories WHERE key = ?", (key,)).fetchall()
-    while found and (id := found[0][0]) is not None:
-        found = execute("SELECT base FROM loopledger2_histories WHERE id = ?", (id,)).fetchall()
+def release(sql: Sql, key: str) -> None:
+    """Deletes the links that no run needs any more. The transaction must be exclusive."""
+    found = sql.rows("SELECT id, key, base FROM loopledger3_histories WHERE key = ?", bytes.fromhex(key))
+    while found:
+        [(id, own_key, base)] = found
         statement = (
-            "DELETE FROM loopledger2_histories WHERE id = ? "
-            "AND NOT EXISTS (SELECT 1 FROM loopledger2_histories later WHERE later.base = ?) "
-            "AND NOT EXISTS (SELECT 1 FROM loopledger2_runs WHERE history = loopledger2_histories.key)"
+            "DELETE FROM loopledger3_histories WHERE id = ? "
+            "AND NOT EXISTS (SELECT 1 FROM loopledger3_histories later WHERE later.base = ?) "
+            "AND NOT EXISTS (SELECT 1 FROM loopledger3_runs WHERE history = ? AND history <> '')"
         )
-        if not execute(statement, (id, id)).rowcount:
+        if not sql.change(statement, id, id, own_key.hex()):
             return
+        found = sql.rows("SELECT id, key, base FROM loopledger3_histories WHERE id = ?", base or 0)

@@ -10,22 +10,29 @@ import re
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import count
 from queue import SimpleQueue
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.sql import Identifier
+from psycopg.types.array import ListBinaryDumper
+from psycopg.types.numeric import Int8BinaryDumper
 
+from .._driving import after_fork
 from .._errors import LoopledgerError, StoreError
-from .batching import Mistaken
-from .database import Database, Execute, ExecuteMany, Rows, TooLarge
-from .schema import ID_IS_TAKEN, ID_REFUSAL
+from . import news
+from .database import GIVEN, Cursor, Database, Migration, Rows, Sql, TooLarge, transact
+from .schema import CHECKSUM_BYTES, FORMAT
 
 MAX_CONNECTIONS = 8
 _USES_BEFORE_PREPARING = 2
+_LISTEN_SECONDS = 0.25
+_NEWS_A_MESSAGE = 500  # a notification holds less than 8,000 bytes
 
 # Without these, a server that has vanished is waited for for hours. The URL may set others.
 _DEFAULTS = {
@@ -36,91 +43,113 @@ _DEFAULTS = {
     "tcp_user_timeout": "30000",
     "fallback_application_name": "loopledger",
 }
-# The advisory locks of formats 1 and 2. Whoever needs both takes them in this order.
-_LOCK_1, _LOCK_2 = int.from_bytes(b"loopledg"), int.from_bytes(b"loopled2")
-# The server ends the transaction of a frozen process, whose locks would keep a successor out.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
-# After a failover to a replica that lags, the row before may be gone, or be another writer's. A pooler
-# hides that the server has changed, so every row asks.
-_APPEND = (
-    "INSERT INTO loopledger2_journal SELECT position + 1, ? FROM loopledger2_journal "
-    "WHERE position = ? AND substr(data, 1, 8) = ? ON CONFLICT DO NOTHING"
+# Advisory locks. Older releases write under the first two, so a migration takes both, in this order.
+_OLD_LOCK, _WRITE_LOCK, _QUEUE_LOCK = map(int.from_bytes, (b"loopledg", b"loopled2", b"loopledq"))
+# The server ends the transaction of a frozen process, whose locks would keep a successor out. And every
+# statement that writes has an index, which a plan that was made while the tables were small would pass by.
+_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'; "
+    "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; "
+    "SET LOCAL jit = off"
+)
+_NOW = "(SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint)"
+_TYPES = {int: "bigint", str: "text", bytes: "bytea", bytearray: "bytea"}
+# As a query does, this finds a table in any schema of the `search_path`.
+_SCHEMA_OF = (
+    "SELECT schemaname FROM pg_catalog.pg_tables WHERE tablename = ? "
+    "AND schemaname = ANY(current_schemas(false)) ORDER BY array_position(current_schemas(false), schemaname)"
 )
 # libpq takes the pieces of a password with a bare `@`, `/` or `?` for a host, port or database.
 _UNAMBIGUOUS_URL = re.compile(r"\w+://([^@/?]*@)?[^@]*")
 
 _databases: weakref.WeakSet[Postgres] = weakref.WeakSet()
-_parents_sessions: list[_Session] = []
+_parents_sessions: list[object] = []
 
 
-class _Session:
-    def __init__(self, conninfo: str) -> None:
-        self.connection = psycopg.connect(
-            conninfo, autocommit=True, client_encoding="utf8", prepare_threshold=None
-        )
-        self._cursor = self.connection.cursor()
+@lru_cache(maxsize=1024)
+def _translated(statement: str, types: tuple[type, ...] = (), is_one_row: bool = False) -> bytes:
+    """Returns a statement in PostgreSQL's dialect, for given rows of these types."""
 
-    def prepare_only_if_direct(self) -> None:
-        """A pooler gives a made-up process id, and may run each transaction in another server session."""
-        if self("SELECT pg_backend_pid()").fetchall() == [(self.connection.info.backend_pid,)]:
-            self.connection.prepare_threshold = _USES_BEFORE_PREPARING
+    def table(given: re.Match[str]) -> str:
+        columns = [f"?::{_TYPES[kind]}" for kind in types]
+        rows = f"(SELECT {', '.join(columns)})" if is_one_row else f"unnest({'[], '.join(columns)}[])"
+        return f"{rows} AS v({given[1]})"
 
-    def __call__(self, statement: str, values: Sequence[Any] = (), /) -> Rows:
+    numbers = count(1)
+    statement = GIVEN.sub(table, statement).replace("NOW", _NOW)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement).encode()
+
+
+def _array(column: Sequence[Any]) -> object:
+    # psycopg would choose the type of a list of numbers by the largest, which a negative one may not fit.
+    return f"{{{','.join(map(str, column))}}}" if type(column[0]) is int else list(column)
+
+
+class _Session(Sql):
+    def __init__(self, database: Postgres, conninfo: str) -> None:
+        super().__init__(database)
+        self.raw = psycopg.connect(conninfo, autocommit=True, client_encoding="utf8", prepare_threshold=None)
+        # With one type for all whole numbers, a statement is prepared once, whatever their sizes.
+        self.raw.adapters.register_dumper(int, Int8BinaryDumper)
+        self.raw.adapters.register_dumper(list, ListBinaryDumper)
+        self._cursor = psycopg.RawCursor(self.raw)
+
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> Cursor:
         # Only the simple protocol takes several statements at once, and it knows no binary answers.
-        return self._cursor.execute(_for_psycopg(statement), values or None, binary=bool(values))
+        return self._cursor.execute(_translated(statement), values or None, binary=bool(values))
 
-    def execute_many(self, statement: str, rows: list[Sequence[Any]]) -> int:
-        if len(rows) == 1:
-            return self(statement, rows[0]).rowcount
-        self._cursor.executemany(_for_psycopg(statement), rows)
-        return self._cursor.rowcount
+    def execute_given(self, statement: str, rows: Rows) -> Iterator[Cursor]:
+        types, is_one_row = tuple(map(type, rows[0])), len(rows) == 1
+        values = rows[0] if is_one_row else [*map(_array, zip(*rows, strict=True))]
+        yield self._cursor.execute(_translated(statement, types, is_one_row), values, binary=True)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows(_SCHEMA_OF, name))
+
+    def new_ids(self, count: int) -> Sequence[int]:
+        sequence = "(SELECT pg_get_serial_sequence('loopledger3_runs', 'id')::regclass)"
+        return [id for (id,) in self.rows(f"SELECT nextval({sequence}) FROM generate_series(1, ?)", count)]
 
     def rolls_back(self) -> bool:
         with suppress(psycopg.Error):
-            self.connection.rollback()
+            self.raw.rollback()
             return True
         return False
 
 
-@lru_cache(maxsize=256)
-def _for_psycopg(statement: str) -> bytes:
-    """A cursor that is given the very same object again keeps its adapters, which halves its work."""
-    return statement.replace("?", "%s").encode()
-
-
 class Postgres(Database):
     column_types: ClassVar = {
-        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "serial": "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
         "integer": "BIGINT",
         "name": 'TEXT COLLATE "C"',
         "bytes": "BYTEA",
     }
-    id_trigger = (
-        # The lock waits for runs of format 2 that are being begun, whose rows it could not see yet.
-        "CREATE OR REPLACE FUNCTION loopledger2_run_ids() RETURNS trigger LANGUAGE plpgsql "
-        f"SET search_path FROM CURRENT AS $$ BEGIN PERFORM pg_advisory_xact_lock({_LOCK_2}); "
-        f"IF {ID_IS_TAKEN} THEN RAISE {ID_REFUSAL}; END IF; RETURN NEW; END $$",
-        "CREATE TRIGGER loopledger2_run_ids BEFORE INSERT ON loopledger_runs "
-        "FOR EACH ROW EXECUTE FUNCTION loopledger2_run_ids()",
+    # After a failover to a replica that lags, the row before may be gone, or be another writer's. A pooler
+    # hides that the server has changed, so every row asks.
+    append_rows = (
+        "INSERT INTO loopledger3_journal SELECT v.position, v.data FROM GIVEN(position, data, previous) "
+        f"WHERE v.previous = (SELECT substr(j.data, 1, {CHECKSUM_BYTES}) FROM loopledger3_journal j "
+        "WHERE j.position = v.position - 1) ON CONFLICT DO NOTHING"
     )
-    now = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-    for_update = "FOR UPDATE"
-    unless_locked = "FOR UPDATE SKIP LOCKED"
     # An ORDER BY inside the aggregate would sort the rows again.
-    join = "SELECT count(*), string_agg({column}, '') FROM (SELECT {column} {rows} ORDER BY position) AS j"
+    join_rows = "SELECT string_agg(data, '') FROM (SELECT data {} ORDER BY position) AS j"
+    lock_queue = f"SELECT pg_advisory_xact_lock({_QUEUE_LOCK})"
     begin_reading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-    begin_shared = f"{_BEGIN}; SELECT pg_advisory_xact_lock_shared({_LOCK_2})"
-    begin_exclusive = f"{_BEGIN}; SELECT pg_advisory_xact_lock({_LOCK_1}), pg_advisory_xact_lock({_LOCK_2})"
+    begin_shared = f"{_BEGIN}; SELECT pg_advisory_xact_lock_shared({_WRITE_LOCK})"
+    begin_exclusive = (
+        f"{_BEGIN}; SELECT pg_advisory_xact_lock({_OLD_LOCK}), pg_advisory_xact_lock({_WRITE_LOCK})"
+    )
     driver_errors = (psycopg.Error,)
-    remote = True
+    is_remote = True
 
-    def __init__(self, url: str, lease: float) -> None:
+    def __init__(self, url: str, lease: float, migration: Migration) -> None:
         self._idle: list[_Session] = []
         self._permits = _permits()
-        self._was_reached = False
+        self._was_reached = self._may_migrate = self._has_migrated = False
         settings = _parse(url)
         self._conninfo = make_conninfo("", **_DEFAULTS | settings)
-        super().__init__(url, _name(settings), _lock_file(), lease)
+        super().__init__(url, _name(settings), _lock_file(), lease, migration)
+        self._listener = _Listener(url, self._conninfo)
         _databases.add(self)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -128,7 +157,7 @@ class Postgres(Database):
             self.close()
 
     @contextmanager
-    def connection(self, writing: bool) -> Iterator[Execute]:
+    def connection(self, writing: bool) -> Iterator[Sql]:
         self._permits.get()
         try:
             session = self._take_session()
@@ -136,70 +165,73 @@ class Postgres(Database):
                 yield session
             except BaseException as error:
                 # A refusal, such as that of a second answer, says nothing against the connection.
-                if isinstance(error, LoopledgerError | Mistaken) and session.rolls_back():
+                if isinstance(error, LoopledgerError) and session.rolls_back():
                     self._idle.append(session)
                     raise
-                if session.connection.broken:
+                if session.raw.broken:
                     self.close()  # the others will have been lost with it
-                session.connection.close()
+                session.raw.close()
                 raise
             self._idle.append(session)
         finally:
             self._permits.put(None)
 
-    def insert_row(self, execute: Execute, position: int, row: bytearray, previous: bytes) -> bool:
-        return execute(_APPEND, (row, position - 1, previous)).rowcount == 1
-
-    def append(self, position: int, row: bytearray, previous: bytes) -> bool:
+    def try_append(self, position: int, row: bytearray, previous: bytes) -> bool:
         try:
-            with self.connection(True) as execute:
-                return self.insert_row(execute, position, row, previous)
-        except psycopg.Error:
+            rows = [(position, row, previous)]
+            return self.run(lambda sql: sql.change_each(self.append_rows, rows), patience=0) == 1
+        except StoreError:
             return False
 
-    def finds(self, execute: Execute, statement: str, values: Sequence[Any]) -> bool:
-        return execute(statement, values).rowcount == 1
+    def migrate(self) -> bool:
+        self._may_migrate, self._has_migrated = True, False
+        self.query("SELECT 1")
+        return self._has_migrated
 
-    def many(self, execute: Execute) -> ExecuteMany:
-        return cast(_Session, execute).execute_many
-
-    def forget_cache(self, execute: Execute) -> None:
-        """A client has none."""
-
-    def erase_deleted(self) -> None:
-        """That is up to the server's vacuum and its backups."""
-
-    def sync(self, *, if_written: bool = False) -> None:
-        """The server syncs each commit."""
+    def listen(self) -> None:
+        self._listener.post(None)
 
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().connection.close()
+                self._idle.pop().raw.close()
 
-    def is_replaced(self, *, wait: bool = True) -> bool:
-        return False
+    def _notify(self, sql: Sql, items: Collection[int]) -> None:
+        numbers = [*map(str, items)]
+        for at in range(0, len(numbers), _NEWS_A_MESSAGE):
+            message = " ".join([self._listener.sender, *numbers[at : at + _NEWS_A_MESSAGE]])
+            sql.execute("SELECT pg_notify('loopledger', ?)", [message])
 
     def _take_session(self) -> _Session:
         try:
             return self._idle.pop()
         except IndexError:
             pass
-        session = _Session(self._conninfo)
+        session = _Session(self, self._conninfo)
         try:
-            session.prepare_only_if_direct()
-            if self._is_new(session):
-                self._create_store(session)
-            self._check_format(session)
+            # A pooler gives a made-up process id, and may run each transaction in another server session.
+            if session.value("SELECT pg_backend_pid()") == session.raw.info.backend_pid:
+                session.raw.prepare_threshold = _USES_BEFORE_PREPARING
+            if (format := self._format(session)) != FORMAT:
+                if format and not self._may_migrate:
+                    raise self.error(
+                        "was made by an older release, and must be migrated. Stop that release's processes, "
+                        "and then run `loopledger migrate --store URL`, or open it with "
+                        "`Store(url, migrate=True)`. The older release can't use it afterwards"
+                    )
+                self._has_migrated = transact(session, self.begin_exclusive, self._make_tables_in_place)
         except BaseException:
-            session.connection.close()
+            session.raw.close()
             raise
         self._was_reached = True
         return session
 
-    def _has_table(self, execute: Execute, name: str) -> bool:
-        tables = "SELECT 1 FROM pg_catalog.pg_tables WHERE tablename = ? AND schemaname = current_schema()"
-        return bool(execute(tables, (name,)).fetchall())
+    def _make_tables_in_place(self, sql: Sql) -> bool:
+        """Puts the new tables in the schema of the old ones. Returns whether there were old ones."""
+        if schema := sql.value(_SCHEMA_OF, "loopledger_format"):
+            sql.rows("SELECT set_config('search_path', ?, true)", Identifier(schema).as_string())
+            sql.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        return self._make_tables(sql) and bool(schema)
 
     def _will_pass(self, error: Exception) -> bool:
         # A wrong URL or password is reported at once; only a server that was there is waited for.
@@ -222,8 +254,52 @@ class Postgres(Database):
         return self.error(f"can't be used: {reason}")
 
 
+class _Listener(news.Service[None]):
+    """Passes on other processes' notifications, on a connection of its own. A pooler gives none."""
+
+    thread_name = "loopledger-listener"
+    _connection: psycopg.Connection[Any] | None = None
+
+    def __init__(self, url: str, conninfo: str) -> None:
+        self._url, self._conninfo = url, conninfo
+        super().__init__()
+
+    def start_empty(self) -> None:
+        super().start_empty()
+        _parents_sessions.extend(filter(None, [self._connection]))
+        self._connection, self._is_possible = None, True
+        self.sender = os.urandom(8).hex()  # its own news has reached this process already
+
+    def work(self, items: list[None]) -> float | None:
+        if not (self._is_possible and news.has_subscribers(self._url)):
+            return None
+        try:
+            connection = self._connection or self._connect()
+            for message in connection.notifies(timeout=_LISTEN_SECONDS) if self._is_possible else ():
+                sender, *numbers = message.payload.split() or [""]
+                if sender != self.sender:
+                    news.announce(self._url, {*map(int, numbers)})
+        except (psycopg.Error, ValueError):  # the subscribers poll meanwhile
+            self.rest()
+            return 4 * _LISTEN_SECONDS
+        return 0
+
+    def rest(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            connection.close()
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        self._connection = connection = psycopg.connect(self._conninfo, autocommit=True)
+        able = connection.execute("SELECT pg_backend_pid(), NOT pg_is_in_recovery()").fetchone()
+        self._is_possible = able == (connection.info.backend_pid, True)
+        if self._is_possible:
+            connection.execute("LISTEN loopledger")
+        return connection
+
+
 def _permits() -> SimpleQueue[None]:
-    """A semaphore, but in C: `threading.Semaphore` is slow enough to show in a step's time."""
+    """Returns a semaphore that is written in C: `threading.Semaphore` would show in a step's time."""
     permits: SimpleQueue[None] = SimpleQueue()
     for _ in range(MAX_CONNECTIONS):
         permits.put(None)
@@ -262,9 +338,8 @@ def _forget_sessions() -> None:
     """A child leaves its parent's connections alone: to close one would end it for the parent too."""
     for database in _databases:
         _parents_sessions.extend(database._idle)
-        database._idle = []
+        database._idle, database._users = [], set()
         database._permits = _permits()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_sessions)
+after_fork(_forget_sessions)

@@ -1,180 +1,199 @@
-"""A stored run as it was at one moment. What may be large is fetched when it is first asked for."""
+"""Reads a stored run: its journal, snapshots, ending and starts, each checked against the run's row.
+
+`rows.rs` in the extension says what a row of the journal is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from itertools import count, takewhile
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
-from .._core import unpack_rows
-from .._results import FINISHED
-from . import endings, format1, histories, journal, runs, starts, states
-from .database import Database, Execute
-from .rows import INTERRUPTED, QUEUED, RUNNING, SEQUENCE_BITS, RunInfo, encode, positions
-from .runs import Found
-from .starts import Start
+from .._core import pack_row, unpack_rows
+from .._once import shared_property
+from .._results import FINISHED, Terms
+from . import histories, runs
+from .database import Sql, TooLarge
+from .runs import INTERRUPTED, RUNNING, Found, RunInfo, Start
+from .schema import CHECKSUM_BYTES, decode, positions, seal, sum_of
 
 T = TypeVar("T")
 
-_SMALL_ROW = 64 * 1024
+JOURNAL = "FROM loopledger3_journal WHERE position BETWEEN ? AND ?"
+
+_EMPTY_ROW = len(pack_row(b"", b"")[0])
+# A larger output is not fetched with the summary, so that a run's status is cheap to read.
+_SMALL_OUTPUT = 64 * 1024
 
 
-class Outset(NamedTuple):
-    """All that a run has which nobody has driven yet: one journal row and one start."""
+def journal_length(sql: Sql, run: int) -> int:
+    """Returns how many rows a journal has, if none is missing."""
+    last = sql.value(f"SELECT max(position) {JOURNAL}", *positions(run))
+    return int(last - positions(run)[0] + 1) if last else 0
 
-    row: bytes
-    start: Sequence[Any]
+
+def checksum_at(sql: Sql, position: int) -> object:
+    statement = f"SELECT substr(data, 1, {CHECKSUM_BYTES}) FROM loopledger3_journal WHERE position = ?"
+    return sql.value(statement, position)
 
 
-def outsets(execute: Execute, chosen: Iterable[Found]) -> dict[int, Outset]:
-    """Of those that are new and small, by id. One statement reads them all."""
-    new = [f.id for f in chosen if (f.run.status, f.run.commits, f.run.starts) == (QUEUED, 1, 1)]
-    statement = (
-        f"SELECT position >> {SEQUENCE_BITS}, data, counter, definition, header, seal "
-        "FROM loopledger2_starts s JOIN loopledger2_journal USING (position) "
-        f"WHERE position IN ({', '.join(str(positions(id)[0]) for id in new)}) "
-        f"AND length(data) <= {_SMALL_ROW} AND (SELECT min(e.position) FROM loopledger2_events e "
-        f"WHERE e.position BETWEEN s.position AND s.position + {positions(0)[1]}) IS NULL"
-    )
-    rows = execute(statement).fetchall() if new else ()
-    return {id: Outset(row, start) for id, row, *start in rows if isinstance(row, bytes)}
+def state_sum(executor: bytes, state: object) -> int:
+    return seal(executor, sum_of(state))
+
+
+def states_total(sums: Mapping[bytes, int]) -> int:
+    return seal(*sorted(sums.values())) if sums else 0
 
 
 class StoredRun:
-    """Journal rows and starts are only ever added, so it is enough to remember how many there were."""
+    """A stored run as it was at one moment. What may be large is fetched when it is first asked for.
 
-    def __init__(
-        self,
-        database: Database,
-        execute: Execute,
-        found: Found,
-        commits: int | None = None,
-        texts: starts.Texts | None = None,
-        outset: Outset | None = None,
-    ) -> None:
-        """`execute` is in the transaction that `found` was read in."""
-        self._database = database
-        self._found = found
-        run = found.run
-        self.run_id, self.workflow, self.status = run.run_id, run.workflow, run.status
-        self.sleeps = bool(run.sleeps)
-        self.is_cancelled, self.terms = bool(run.is_cancelled), run.terms
-        if found.format == 1:  # all at once, because it may move over at any time
-            self.last_start, self.summary, self.states, self.journal = format1.read(database, execute, found)
-            self.starts, self.output = [self.last_start], None
-            return
-        self._commits = commits or journal.length(execute, found.id)
-        if self._commits < run.commits:
-            raise database.damaged(run.run_id, "steps")
-        if outset:
-            [self.last_start] = starts.checked(database, execute, run.run_id, range(1), [outset.start], texts)
-            if (facts := unpack_rows(encode(run.run_id), [outset.row], 1)) is not None:
-                self.journal = facts
-        else:
-            last = range(run.starts)[-1:]
-            [self.last_start] = starts.read(database, execute, found.id, run.run_id, last, texts)
-        self.summary, output = endings.read(database, execute, found)
-        if run.status in (RUNNING, INTERRUPTED) or run.is_cancelled or run.output_sum is None:
-            self.output = None
-        elif output is not None:
-            self.output = output
-        if run.status not in FINISHED or not run.states_sum:  # a run that goes on replaces its snapshots
-            self.states = self._read_states(execute)
+    Journal rows are only ever added, so it is enough to remember how many there were.
+    """
+
+    summary: str | None = None
+
+    def __init__(self, sql: Sql, found: Found, commits: int = 0, last_start: Start | None = None) -> None:
+        """`sql` is in the transaction in which `found` was read. The rest spares queries, if it is known."""
+        self._database = sql.database
+        self.found, row = found, found.row
+        self.run_id, self.workflow, self.status = row.run_id, row.workflow, row.status
+        self.is_cancelled = bool(row.is_cancelled)
+        self._commits = commits or journal_length(sql, found.id)
+        if self._commits < row.commits:
+            raise self._damaged("steps")
+        self.last_start = last_start or runs.read_start(sql, row.start, row.run_id)[0]
+        self.header = self.last_start.header
+        if row.summary_sum:
+            self._read_ending(sql)
+        if not row.states_sum:
+            self.states = {}
+        elif row.status not in FINISHED:  # a run that goes on replaces its snapshots
+            self.states = self._read_states(sql)
 
     @property
     def info(self) -> RunInfo:
-        return self._found.info(self.status)
+        return self.found.info(self.status)
 
     @property
-    def header(self) -> str:
-        return self.last_start.header
+    def terms(self) -> Terms:
+        return self.found.row.read_terms()
 
-    @cached_property
+    @shared_property
     def journal(self) -> bytes:
-        facts = journal.read(self._database, self._found.id, self.run_id, self._commits)
-        if facts is None and (new_id := self._database.read(self._id_since_redo)):
-            facts = journal.read(self._database, self._found.id, new_id, self._commits)
-        run = self._found.run
-        if facts is not None and run.history and run.history_digest:
-            before = histories.facts(self._database, run.history, run.history_digest)
-            facts = before and before + facts
-        if facts is None:
-            self._database.read(self._find_again)
-            raise self._database.damaged(self.run_id, "steps")
+        # To join many rows in the database is far quicker than to fetch each. But an answer has a limit
+        # of 1 GB, and older versions of SQLite end it at its first NUL.
+        with suppress(TooLarge):
+            if (facts := self._database.run(partial(self._read_journal, joins=True))) is not None:
+                return facts
+        return self._later(self.journal_in)
+
+    def journal_in(self, sql: Sql) -> bytes:
+        """Reads the journal within a transaction."""
+        if (facts := self._read_journal(sql)) is None:
+            raise self._damaged("steps")
         return facts
+
+    def _read_journal(self, sql: Sql, joins: bool = False) -> bytes | None:
+        """Returns the facts, or None if their rows are not all there and whole."""
+        row, first = self.found.row, positions(self.found.id)[0]
+        statement = (
+            sql.database.join_rows.format(JOURNAL) if joins else f"SELECT data {JOURNAL} ORDER BY position"
+        )
+        chunks = sql.rows(statement, first, first + self._commits - 1)
+        facts = unpack_rows(row.seed, [data for (data,) in chunks if isinstance(data, bytes)], self._commits)
+        if facts is None or not row.history:
+            return facts
+        before = histories.facts(sql, row.history, row.history_digest)
+        return before and before + facts
 
     @property
     def journal_size(self) -> int:
+        """In bytes. Neither database reads a large row to tell its length."""
         if "journal" in vars(self):
             return len(self.journal)
-        return self._database.read(lambda execute: journal.size(execute, self._found.id))
-
-    @cached_property
-    def starts(self) -> list[Start]:
-        """The workflow at the run's start and at each resume, oldest first."""
-        numbers = range(self._found.run.starts)
-        return self._later(
-            lambda execute: starts.read(self._database, execute, self._found.id, self.run_id, numbers)
+        return int(
+            self._database.query(f"SELECT sum(length(data)) {JOURNAL}", *positions(self.found.id))[0][0] or 0
         )
 
-    @cached_property
+    def has_grown_under_last_owner(self) -> bool:
+        """Tells whether the last owner stored any facts after it took the run."""
+        first, last = positions(self.found.id)
+        statement = f"SELECT 1 {JOURNAL} AND length(data) > {_EMPTY_ROW} LIMIT 1"
+        return bool(self._database.query(statement, first + self.found.row.taken_at, last))
+
+    @shared_property
+    def starts(self) -> list[Start]:
+        """The workflow at the run's start, and at each resume that changed it, oldest first."""
+
+        def read(sql: Sql) -> list[Start]:
+            starts, digest = [], self.found.row.start
+            while digest:
+                start, digest = runs.read_start(sql, digest, self.run_id)
+                starts.append(start)
+            return starts[::-1]
+
+        return self._later(read)
+
+    @shared_property
     def states(self) -> dict[str, str]:
         return self._later(self._read_states)
 
-    @cached_property
+    @shared_property
     def output(self) -> str | None:
-        """None if none is kept for this moment; it then follows from the journal."""
+        """None if no output is kept for this moment. It then follows from the journal."""
+        row = self.found.row
 
-        def read(execute: Execute) -> str | None:
-            if self._find_again(execute).run.output_sum != self._found.run.output_sum:
+        def read(sql: Sql) -> str | None:
+            if self._find_again(sql).row.output_sum != row.output_sum:
                 return None
-            if (output := endings.read_output(execute, self._found)) is None:
-                raise self._database.damaged(self.run_id, "the results")
-            return output
+            output = sql.value("SELECT output FROM loopledger3_endings WHERE run = ?", self.found.id)
+            if sum_of(output) != row.output_sum:
+                raise self._damaged("the results")
+            return decode(output)
 
-        return self._database.read(read)
+        return self._database.read(read) if self._has_output() else None
 
     def has_moved(self) -> bool:
-        """Whether its id now leads to another run, or to none."""
-        found = self._database.read(lambda execute: runs.find(self._database, execute, self.run_id))
-        return found is None or found[:2] != self._found[:2]
+        """Tells whether its run id now leads to another run, or to none."""
+        found = self._database.run(lambda sql: runs.find(sql, self.run_id))
+        return found is None or found.id != self.found.id
 
-    def _id_since_redo(self, execute: Execute) -> str | None:
-        moved = (runs.find(self._database, execute, f"{self.run_id}~{number}") for number in count(1))
-        same = (found for found in takewhile(bool, moved) if found and found[:2] == self._found[:2])
-        return next((found.run.run_id for found in same), None)
+    def _has_output(self) -> bool:
+        row = self.found.row
+        return bool(row.output_sum) and not row.is_cancelled and row.status not in (RUNNING, INTERRUPTED)
 
-    def _read_states(self, execute: Execute) -> dict[str, str]:
-        kept = states.read(execute, self._found.id, self._found.run.states_sum)
-        if kept is None:
-            raise self._database.damaged(self.run_id, "the snapshots")
-        return kept
+    def _read_ending(self, sql: Sql) -> None:
+        statement = (
+            f"SELECT summary, CASE WHEN length(output) <= {_SMALL_OUTPUT} THEN output END "
+            "FROM loopledger3_endings WHERE run = ?"
+        )
+        [(summary, output)] = sql.rows(statement, self.found.id) or [(None, None)]
+        if sum_of(summary) != self.found.row.summary_sum:
+            raise self._damaged("the results")
+        self.summary = decode(summary)
+        if self._has_output() and sum_of(output) == self.found.row.output_sum:
+            self.output = decode(output)
 
-    def _later(self, read: Callable[[Execute], T]) -> T:
-        return self._database.read(lambda execute: (self._find_again(execute), read(execute))[1])
+    def _read_states(self, sql: Sql) -> dict[str, str]:
+        states = sql.rows("SELECT executor, state FROM loopledger3_states WHERE run = ?", self.found.id)
+        if (
+            states_total({name: state_sum(name, state) for name, state in states})
+            != self.found.row.states_sum
+        ):
+            raise self._damaged("the snapshots")
+        return {decode(name): decode(state) for name, state in states}
 
-    def _find_again(self, execute: Execute) -> Found:
-        found = runs.find(self._database, execute, self.run_id)
-        if found is None or found[:2] != self._found[:2]:
+    def _later(self, read: Callable[[Sql], T]) -> T:
+        return self._database.read(lambda sql: (self._find_again(sql), read(sql))[1])
+
+    def _find_again(self, sql: Sql) -> Found:
+        if (found := runs.get(sql, self.found.id)) is None:
             raise self._database.error(
-                f"no longer has run `{self.run_id}`: it was deleted or redone after it was looked up"
+                f"no longer has run `{self.run_id}`: it was deleted after it was looked up"
             )
         return found
 
-
-def load(database: Database, run_id: str) -> StoredRun:
-    if (stored := load_if_there(database, run_id)) is None:
-        raise database.error(f"has no run `{run_id}`")
-    return stored
-
-
-def load_if_there(database: Database, run_id: str) -> StoredRun | None:
-    def read(execute: Execute) -> list[tuple[Found, StoredRun]]:
-        found = runs.find(database, execute, run_id)
-        return [(found, StoredRun(database, execute, found))] if found else []
-
-    for status, _, stored in runs.observe(database, lambda: database.read(read)):
-        stored.status = status
-        return stored
-    return None
+    def _damaged(self, part: str) -> Exception:
+        return self._database.damaged(self.run_id, part)

@@ -1,112 +1,80 @@
-"""The tables, which are the same in both databases.
+"""The tables, which are the same in both databases, and the form that values take in them."""
 
-Each format has tables of its own, so that an older release can go on using the same database. That is also
-why format 1's are made in a new store, and why `loopledger_format` says 1: it is the format that a release
-must know to use the store at all.
-"""
+from .._core import checksum
 
-FORMAT = 2
+FORMAT = 3
 
-FORMAT_1 = (
-    "CREATE TABLE loopledger_format (version INTEGER NOT NULL)",
-    "INSERT INTO loopledger_format VALUES (1)",
-    """CREATE TABLE loopledger_runs (
-        id {serial},
-        run_id {name} NOT NULL UNIQUE,
-        workflow {name} NOT NULL,
-        status {name} NOT NULL,
-        started_at BIGINT NOT NULL,
-        updated_at BIGINT NOT NULL,
-        owner BIGINT NOT NULL,
-        owner_scope TEXT,
-        owner_name TEXT NOT NULL,
-        lease_until BIGINT NOT NULL,
-        definition {bytes} NOT NULL,
-        header {bytes} NOT NULL,
-        summary {bytes})""",
-    "CREATE INDEX loopledger_runs_by_status ON loopledger_runs (status, id)",
-    "CREATE INDEX loopledger_runs_by_workflow ON loopledger_runs (workflow, id)",
-    "CREATE INDEX loopledger_runs_by_definition ON loopledger_runs (definition)",
-    "CREATE TABLE loopledger_journal (position {integer} PRIMARY KEY, facts {bytes} NOT NULL)",
-    """CREATE TABLE loopledger_states (
-        run BIGINT NOT NULL,
-        executor {bytes} NOT NULL,
-        state {bytes} NOT NULL,
-        PRIMARY KEY (run, executor))""",
-    "CREATE TABLE loopledger_definitions (digest {bytes} PRIMARY KEY, text {bytes} NOT NULL)",
-)
+# The key of a journal row or an event is the pair (run, sequence) in one integer. SQLite stores a table with
+# such a key in order and packs rows of any size tightly; with a two-column key, rows over 1 kB waste pages.
+SEQUENCE_BITS = 32
+CHECKSUM_BYTES = 8
+# PostgreSQL can't index a text of more than about 2,700 bytes.
+MAX_NAME_LENGTH = 500
 
-FORMAT_2 = (
+TABLES = (
     # Nothing here is large, so that listing runs and renewing leases stay cheap.
-    """CREATE TABLE loopledger2_runs (
+    """CREATE TABLE loopledger3_runs (
         id {serial},
         run_id {name} NOT NULL UNIQUE,
         workflow {name} NOT NULL,
         status {name} NOT NULL,
+        lane {name} NOT NULL,
+        start {name} NOT NULL,
         owner BIGINT NOT NULL,
-        owner_scope TEXT,
-        owner_name TEXT NOT NULL,
-        commits BIGINT NOT NULL,
-        starts BIGINT NOT NULL,
-        states_sum BIGINT NOT NULL,
-        summary_sum BIGINT,
-        output_sum BIGINT,
-        graph BIGINT,
-        timeout_ms BIGINT,
-        token_budget BIGINT,
-        tags TEXT,
+        holder TEXT NOT NULL,
+        terms TEXT NOT NULL,
         keeps_events BIGINT NOT NULL,
+        commits BIGINT NOT NULL,
+        states_sum BIGINT NOT NULL,
+        summary_sum BIGINT NOT NULL,
+        output_sum BIGINT NOT NULL,
         is_cancelled BIGINT NOT NULL,
         sleeps BIGINT NOT NULL,
-        recoveries BIGINT NOT NULL,
-        recovered_at BIGINT NOT NULL,
-        history {bytes},
-        history_digest TEXT,
+        first_id TEXT NOT NULL,
+        history {name} NOT NULL,
+        history_digest TEXT NOT NULL,
+        taken_at BIGINT NOT NULL,
         seal BIGINT NOT NULL,
         started_at BIGINT NOT NULL,
         updated_at BIGINT NOT NULL,
         lease_until BIGINT NOT NULL,
+        due_at BIGINT,
         wake_at BIGINT,
         mail_at BIGINT,
+        setbacks TEXT,
         note {bytes})""",
-    # Only the runs that a worker or an owner must look at are in these two.
-    "CREATE INDEX loopledger2_runs_for_workers ON loopledger2_runs (workflow, graph, wake_at) "
-    "WHERE wake_at IS NOT NULL",
-    "CREATE INDEX loopledger2_runs_for_owners ON loopledger2_runs (mail_at) WHERE mail_at IS NOT NULL",
-    "CREATE INDEX loopledger2_runs_by_age ON loopledger2_runs (started_at, id)",
-    "CREATE INDEX loopledger2_runs_by_status ON loopledger2_runs (status, started_at, id)",
-    "CREATE INDEX loopledger2_runs_by_workflow ON loopledger2_runs (workflow, started_at, id)",
-    "CREATE INDEX loopledger2_runs_by_history ON loopledger2_runs (history) WHERE history IS NOT NULL",
-    """CREATE TABLE loopledger2_histories (
-        id {serial},
-        key {bytes} NOT NULL UNIQUE,
-        base BIGINT,
+    "CREATE INDEX loopledger3_runs_by_age ON loopledger3_runs (started_at, id)",
+    "CREATE INDEX loopledger3_runs_by_status ON loopledger3_runs (status, started_at, id)",
+    "CREATE INDEX loopledger3_runs_by_workflow ON loopledger3_runs (workflow, started_at, id)",
+    "CREATE INDEX loopledger3_runs_by_start ON loopledger3_runs (start)",
+    "CREATE INDEX loopledger3_runs_by_history ON loopledger3_runs (history) WHERE history <> ''",
+    # These three hold only the runs that a worker or an owner must look at, so polling them is cheap.
+    "CREATE INDEX loopledger3_runs_due ON loopledger3_runs (lane, due_at, id) WHERE due_at IS NOT NULL",
+    "CREATE INDEX loopledger3_runs_asleep ON loopledger3_runs (wake_at) WHERE wake_at IS NOT NULL",
+    "CREATE INDEX loopledger3_runs_with_mail ON loopledger3_runs (mail_at) WHERE mail_at IS NOT NULL",
+    "CREATE TABLE loopledger3_journal (position {integer} PRIMARY KEY, data {bytes} NOT NULL)",
+    """CREATE TABLE loopledger3_starts (
+        digest {name} PRIMARY KEY,
+        previous {name} NOT NULL,
         data {bytes} NOT NULL)""",
-    "CREATE INDEX loopledger2_histories_by_base ON loopledger2_histories (base)",
-    "CREATE TABLE loopledger2_journal (position {integer} PRIMARY KEY, data {bytes} NOT NULL)",
-    """CREATE TABLE loopledger2_states (
+    "CREATE INDEX loopledger3_starts_by_previous ON loopledger3_starts (previous)",
+    """CREATE TABLE loopledger3_states (
         run BIGINT NOT NULL,
         executor {bytes} NOT NULL,
         state {bytes} NOT NULL,
         PRIMARY KEY (run, executor))""",
-    "CREATE TABLE loopledger2_endings (run {integer} PRIMARY KEY, summary {bytes} NOT NULL, output {bytes})",
-    """CREATE TABLE loopledger2_starts (
-        position {integer} PRIMARY KEY,
-        counter BIGINT NOT NULL,
-        definition {bytes} NOT NULL,
-        header {bytes} NOT NULL,
-        seal BIGINT NOT NULL)""",
-    "CREATE INDEX loopledger2_starts_by_definition ON loopledger2_starts (definition)",
-    "CREATE INDEX loopledger2_starts_by_header ON loopledger2_starts (header)",
-    "CREATE TABLE loopledger2_texts (digest {bytes} PRIMARY KEY, text {bytes} NOT NULL)",
-    """CREATE TABLE loopledger2_tags (
+    """CREATE TABLE loopledger3_endings (
+        run {integer} PRIMARY KEY,
+        summary {bytes} NOT NULL,
+        output {bytes} NOT NULL)""",
+    """CREATE TABLE loopledger3_tags (
         run BIGINT NOT NULL,
         name {name} NOT NULL,
         value {name} NOT NULL,
         since BIGINT NOT NULL,
         PRIMARY KEY (run, name))""",
-    "CREATE INDEX loopledger2_tags_by_value ON loopledger2_tags (name, value, since, run)",
-    """CREATE TABLE loopledger2_pauses (
+    "CREATE INDEX loopledger3_tags_by_value ON loopledger3_tags (name, value, since, run)",
+    """CREATE TABLE loopledger3_pauses (
         run BIGINT NOT NULL,
         pause BIGINT NOT NULL,
         state {name} NOT NULL,
@@ -120,16 +88,58 @@ FORMAT_2 = (
         answer {bytes},
         asked {bytes} NOT NULL,
         PRIMARY KEY (run, pause))""",
-    "CREATE INDEX loopledger2_pauses_open ON loopledger2_pauses (opened_at, run) WHERE state = 'open'",
-    "CREATE INDEX loopledger2_pauses_unsettled ON loopledger2_pauses (run, due_at) "
+    "CREATE INDEX loopledger3_pauses_open ON loopledger3_pauses (opened_at, run) WHERE state = 'open'",
+    "CREATE INDEX loopledger3_pauses_unsettled ON loopledger3_pauses (run, due_at) "
     "WHERE due_at IS NOT NULL OR state = 'open'",
-    """CREATE TABLE loopledger2_events (
+    """CREATE TABLE loopledger3_events (
         position {integer} PRIMARY KEY,
         step BIGINT,
         checksum BIGINT NOT NULL,
         data {bytes} NOT NULL)""",
+    """CREATE TABLE loopledger3_histories (
+        id {serial},
+        key {bytes} NOT NULL UNIQUE,
+        base BIGINT,
+        data {bytes} NOT NULL)""",
+    "CREATE INDEX loopledger3_histories_by_base ON loopledger3_histories (base)",
+    "CREATE TABLE loopledger3_releases (place {serial}, digest BIGINT NOT NULL UNIQUE)",
+    """CREATE TABLE loopledger3_workers (
+        worker BIGINT NOT NULL,
+        fit TEXT NOT NULL,
+        upgrades BIGINT NOT NULL,
+        alive_until BIGINT NOT NULL)""",
+    "CREATE TABLE loopledger3_schedules (digest BIGINT PRIMARY KEY, done_until BIGINT NOT NULL)",
 )
 
-# An older release knows nothing of format 2's run ids, so a trigger on its table refuses them.
-ID_IS_TAKEN = "EXISTS (SELECT 1 FROM loopledger2_runs WHERE run_id = NEW.run_id)"
-ID_REFUSAL = "'a newer loopledger has stored a run with this id. Upgrade loopledger, or give another run_id'"
+
+def positions(run: int) -> tuple[int, int]:
+    """Returns the first and the last key that belong to a run."""
+    return run << SEQUENCE_BITS, ((run + 1) << SEQUENCE_BITS) - 1
+
+
+def seal(*columns: object) -> int:
+    """Returns the checksum of some small columns. In a damaged SQLite file they may be of any type."""
+    return checksum(ascii(columns).encode())
+
+
+def sum_of(data: object) -> int | None:
+    """Returns the checksum of a large column, or None if damage has changed its type."""
+    return checksum(data) if isinstance(data, bytes) else None
+
+
+def encode(text: str) -> bytes:
+    """Turns a text into bytes, because a text column can hold neither NUL nor half a surrogate pair."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def indexable(name: str) -> str:
+    """Returns `name`, or the nearest text that both databases can keep in an index."""
+    return name.encode("utf-8", "replace").decode().replace("\0", "?")[:MAX_NAME_LENGTH]
+
+
+def is_run_id(run_id: object) -> bool:
+    return isinstance(run_id, str) and run_id != "" and indexable(run_id) == run_id

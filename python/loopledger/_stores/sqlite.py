@@ -5,11 +5,14 @@ of the process. `sync` flushes that log, for a power cut.
 
 Writers take turns on a lock of ours as well as on SQLite's, and a checkpoint is made only within a turn.
 Before 3.51.3, SQLite can lose a commit that meets another connection's checkpoint (the WAL-reset bug).
+
+A store of an older format is migrated by its first write. Until then, readers get a migrated copy.
 """
 
 from __future__ import annotations
 
 import atexit
+import errno
 import os
 import sqlite3
 import stat
@@ -17,25 +20,31 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from itertools import chain
+from threading import get_ident
+from typing import Any, ClassVar
 
 from .._errors import StoreError
-from .database import Database, Execute, SyncFailed, TooLarge, Unavailable
-from .locks import END_TURN, TAKE_TURN, lock_file
-from .schema import ID_IS_TAKEN, ID_REFUSAL
-from .sqlite_files import Files
-from .sqlite_gaps import blank_gaps
+from .database import GIVEN, Database, Migration, Rows, Sql, SyncFailed, TooLarge, Unavailable, transact
+from .owners import END_TURN, TAKE_TURN, lock_file
+from .schema import FORMAT
+from .sqlite_files import Files, blank_gaps
 
+# `UPDATE ... FROM` came with this version.
+_OLDEST_SQLITE = (3, 33)
 # Ctrl-C is not seen while SQLite waits for a lock, so it waits briefly and `run` tries again.
 _BUSY_SECONDS = 0.05
 _TURN_POLL_SECONDS = 0.0005
 _SMALLEST_DATABASE = 512
 # Twice what the log reaches between checkpoints. One that a large row has blown up is cut back to this.
 _LOG_BYTES = 8 * 2**20
+_MOST_ROWS = 512  # in one statement
 
-_APPEND = "INSERT OR IGNORE INTO loopledger2_journal VALUES (?, ?)"
+_NOW = "(SELECT CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER))"
+_APPEND = "INSERT OR IGNORE INTO loopledger3_journal VALUES (?, ?)"
 
 _NO_STORE = "is not a loopledger store, and was left as it is. Give the path of a store or of a new file"
 _REPLACED = "was deleted or replaced while it was open, or its `-wal` or `-shm` file was. Open it again"
@@ -45,18 +54,68 @@ _PROBLEMS = {
     sqlite3.SQLITE_FULL: "can't be written: the disk is full. Make room, then resume the run",
     sqlite3.SQLITE_IOERR: "can't be read or written ({}). Check whether the disk or a quota is full",
     sqlite3.SQLITE_READONLY: "is read-only. Check the permissions of the file and of its folder",
-    sqlite3.SQLITE_CANTOPEN: "can't be opened. Check the permissions of the file and of its folder",
+    sqlite3.SQLITE_CANTOPEN: "can't be opened. Check the permissions of the file and of its folder, "
+    "and the limit on open files",
     sqlite3.SQLITE_BUSY: "stays locked by another process. End that process or its transaction",
 }
 
 # A connection stays open until its statements are freed. Without the GIL, one that another thread made is
 # freed only when that thread next runs, which is too late for `close` and for a fork.
-_CACHED_STATEMENTS = 0 if "free-threading" in sys.version else 128
+_CACHED_STATEMENTS = 0 if "free-threading" in sys.version else 512
 
 _databases: weakref.WeakSet[Sqlite] = weakref.WeakSet()
 _closed_for_fork: list[Sqlite] = []
 # Closing any descriptor of a file drops the process's locks on it, so none may connect during creation.
 _opening = threading.Lock()
+
+
+@lru_cache(maxsize=1024)
+def _translated(statement: str, count: int = 0) -> str:
+    """Returns a statement in SQLite's dialect, for `count` given rows."""
+
+    def table(names: list[str]) -> str:
+        if count == 1:
+            return f"(SELECT {', '.join(f'? AS {name}' for name in names)}) AS v"
+        columns = ", ".join(f"column{number} AS {name}" for number, name in enumerate(names, 1))
+        row = f"({', '.join('?' * len(names))})"
+        return f"(SELECT {columns} FROM (VALUES {', '.join([row] * count)})) AS v"
+
+    statement = statement.replace("FOR UPDATE", "").replace("SKIP LOCKED", "").replace("NOW", _NOW)
+    return GIVEN.sub(lambda given: table(given[1].split(", ")), statement)
+
+
+class _Connection(Sql):
+    def __init__(self, database: Sqlite, path: str) -> None:
+        super().__init__(database)
+        self.raw = sqlite3.connect(
+            path,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=_CACHED_STATEMENTS,
+        )
+
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
+        return self.raw.execute(_translated(statement), values)
+
+    def execute_given(self, statement: str, rows: Rows) -> Iterator[sqlite3.Cursor]:
+        # Not `executemany`, which gives up the GIL for each row, and may then wait milliseconds for it.
+        # The parts are powers of two, so that there are few statements to prepare.
+        done = 0
+        while left := len(rows) - done:
+            count = min(1 << left.bit_length() - 1, _MOST_ROWS)
+            values = rows[done] if count == 1 else [*chain.from_iterable(rows[done : done + count])]
+            yield self.raw.execute(_translated(statement, count), values)
+            done += count
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def new_ids(self, count: int) -> range:
+        last = self.value("SELECT seq FROM sqlite_sequence WHERE name = 'loopledger3_runs'") or 0
+        if not isinstance(last, int):
+            raise self.database.error(_PROBLEMS[sqlite3.SQLITE_CORRUPT].format("its count of runs"))
+        return range(last + 1, last + 1 + count)
 
 
 class Sqlite(Database):
@@ -66,27 +125,29 @@ class Sqlite(Database):
         "name": "TEXT",
         "bytes": "BLOB",
     }
-    id_trigger = (
-        "CREATE TRIGGER loopledger2_run_ids BEFORE INSERT ON loopledger_runs "
-        f"WHEN {ID_IS_TAKEN} BEGIN SELECT RAISE(ABORT, {ID_REFUSAL}); END",
+    append_rows = (
+        "INSERT OR IGNORE INTO loopledger3_journal SELECT position, data FROM GIVEN(position, data, previous)"
     )
-    now = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
-    for_update = unless_locked = ""
     # A range of the integer key is scanned in order. An ordered subquery takes half as long again.
-    join = "SELECT count(*), CAST(group_concat({column}, '') AS BLOB) {rows}"
+    join_rows = "SELECT CAST(group_concat(data, '') AS BLOB) {}"
+    lock_queue = "SELECT 1"
     begin_reading = "BEGIN"
     begin_shared = begin_exclusive = "BEGIN IMMEDIATE"
     # SQLite's message about a damaged schema quotes it, and need not be UTF-8.
     driver_errors = (sqlite3.Error, UnicodeDecodeError)
-    remote = False
+    is_remote = False
 
-    _files: Files  # while there is a cursor
+    _files: Files  # while there is a connection
 
-    def __init__(self, path: str, lease: float) -> None:
-        self._lock = threading.Lock()
-        self._cursor: sqlite3.Cursor | None = None
-        self._unsynced = self._is_lost = False
-        super().__init__(path, path, f"{path}-owners", lease)
+    def __init__(self, path: str, lease: float, migration: Migration) -> None:
+        self._lock, self._syncing = threading.Lock(), threading.RLock()
+        self._sql: _Connection | None = None
+        self._cursor: sqlite3.Cursor | None = None  # once the store is known to have the current format
+        self._copy: tuple[int, _Connection] | None = None  # of an older store, with its `data_version`
+        self._is_unsynced = self._is_lost = False
+        super().__init__(path, path, f"{path}-owners", lease, migration)
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise self.error(f"needs SQLite 3.33 or later, and this Python has {sqlite3.sqlite_version}")
         with _opening:
             try:
                 self._file = self._create_file()
@@ -99,71 +160,78 @@ class Sqlite(Database):
             self._disconnect()
 
     @contextmanager
-    def connection(self, writing: bool) -> Iterator[Execute]:
+    def connection(self, writing: bool) -> Iterator[Sql]:
         with self._lock:
+            # A write that somebody relies on is followed by a sync, which looks at the files.
+            if self._notice_loss() if self._sql is None or not writing else self._is_lost:
+                raise self.error(_REPLACED)
+            sql = self._sql or self._connect()
+            try:
+                if writing:
+                    self._take_turn()
+                if self._cursor is None:
+                    sql = self._migrated(sql) if writing else self._readable(sql)
+                yield sql
+            finally:
+                if sql.raw.in_transaction:
+                    sql.raw.rollback()
+                if writing:
+                    self._is_unsynced = True
+                    self._end_turn()
+
+    def try_append(self, position: int, row: bytearray, previous: bytes) -> bool:
+        thread = get_ident()
+        try:
+            self._users.add(thread)
+            with self._lock:
+                if (cursor := self._cursor) is None:
+                    return False
+                try:
+                    lock_file(self._log, TAKE_TURN)
+                    is_new = cursor.execute(_APPEND, (position, row)).rowcount == 1
+                    self._is_unsynced = True
+                    return is_new
+                except (OSError, sqlite3.Error):
+                    return False
+                finally:
+                    self._end_turn()
+        finally:
+            self._users.discard(thread)
+
+    def migrate(self) -> bool:
+        was_old = self.run(lambda sql: sql is not self._sql)
+        self.run(lambda sql: None, writing=True)
+        self.sync()
+        return was_old
+
+    def forget_cache(self, sql: Sql) -> None:
+        sql.execute("PRAGMA shrink_memory")
+
+    def sync(self) -> None:
+        with self._syncing:
+            if self._is_unsynced and self._sql:
+                self._is_unsynced = False
+                try:
+                    os.fsync(self._files.log)
+                except OSError as error:
+                    raise self.error(f"can't be synced to disk: {error}", SyncFailed) from error
             if self._notice_loss():
                 raise self.error(_REPLACED)
-            connection = (self._cursor or self._connect()).connection
-            with self._turn() if writing else nullcontext():
-                try:
-                    yield connection.execute
-                finally:
-                    connection.rollback()
-                    self._unsynced |= writing
-
-    def insert_row(self, execute: Execute, position: int, row: bytearray, previous: bytes) -> bool:
-        return execute(_APPEND, (position, row)).rowcount == 1
-
-    def append(self, position: int, row: bytearray, previous: bytes) -> bool:
-        with self._lock:
-            if (cursor := self._cursor) is None:
-                return False
-            log = self._files.log
-            try:
-                lock_file(log, TAKE_TURN)
-                is_new = cursor.execute(_APPEND, (position, row)).rowcount == 1
-                self._unsynced = True
-                return is_new
-            except (OSError, sqlite3.Error):
-                return False
-            finally:
-                try:  # noqa: SIM105 (`suppress` would show in the time of a step)
-                    lock_file(log, END_TURN)
-                except OSError:  # Windows refuses to end a turn that never began
-                    pass
-
-    def forget_cache(self, execute: Execute) -> None:
-        execute("PRAGMA shrink_memory")
-
-    def sync(self, *, if_written: bool = False) -> None:
-        if if_written and not self._unsynced:
-            return
-        self._unsynced = False
-        # SQLite holds no locks on its log, so this descriptor does no harm. With no log, all is on disk.
-        try:
-            with suppress(FileNotFoundError), open(f"{self.where}-wal", "r+b", buffering=0) as log:
-                os.fsync(log)
-        except OSError as error:
-            raise self.error(f"can't be synced to disk: {error}", SyncFailed) from error
-        if self.is_replaced():
-            raise self.error(_REPLACED)
 
     def erase_deleted(self) -> None:
         """`secure_delete` has blanked the rows, but there are copies in the log and in the gaps of pages."""
 
-        def erase(execute: Execute) -> None:
-            execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            execute(self.begin_exclusive)
-            if os.fstat(self._files.log).st_size:
-                raise _busy()
-            [(page_size,)] = execute("PRAGMA page_size").fetchall()
-            roots = execute("SELECT rootpage FROM sqlite_master WHERE rootpage > 0").fetchall()
-            blank_gaps(self.where, page_size, [root for (root,) in roots])
+        def erase(sql: Sql) -> None:
+            sql.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            sql.execute(self.begin_exclusive)
+            if os.fstat(self._log).st_size:
+                raise _error(sqlite3.SQLITE_BUSY)
+            roots = sql.rows("SELECT rootpage FROM sqlite_master WHERE rootpage > 0")
+            blank_gaps(self.where, sql.value("PRAGMA page_size"), [root for (root,) in roots])
             # Nobody may write back a page as they remember it. Any commit makes the others read afresh.
-            self.forget_cache(execute)
-            [(version,)] = execute("PRAGMA user_version").fetchall()
-            execute(f"PRAGMA user_version = {version}")
-            execute("COMMIT")
+            self.forget_cache(sql)
+            sql.execute(f"PRAGMA user_version = {sql.value('PRAGMA user_version')}")
+            sql.execute("COMMIT")
 
         try:
             self.run(erase, writing=True)
@@ -178,21 +246,22 @@ class Sqlite(Database):
             self.sync()
 
     def close(self) -> None:
-        with self._lock:
-            self._disconnect()
+        if not self.is_reentered():
+            with self._lock:
+                self._disconnect()
 
-    def is_replaced(self, *, wait: bool = True) -> bool:
-        if not self._lock.acquire(blocking=wait):
-            return self._is_lost  # whoever has the connection has just looked
+    def is_replaced(self) -> bool:
+        if not self._syncing.acquire(blocking=False):
+            return self._is_lost  # whoever has the lock is about to look
         try:
             return self._notice_loss()
         finally:
-            self._lock.release()
+            self._syncing.release()
 
     def _notice_loss(self) -> bool:
-        """A loss is for good: a run that went on in the files that are there now would leave a gap."""
+        """Looks at the files. A loss is for good: a run that went on in new files would leave a gap."""
         try:
-            if self._cursor:
+            if self._sql:
                 self._is_lost |= not (self._files.are_in_place() and self._files.is_log_whole())
             else:
                 self._is_lost |= not os.path.samestat(os.stat(self.where), self._file)
@@ -200,27 +269,60 @@ class Sqlite(Database):
             return True
         return self._is_lost
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _take_turn(self) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
-        try:
-            while not self._take_turn():
+        while True:
+            try:
+                return lock_file(self._log, TAKE_TURN)
+            except (BlockingIOError, PermissionError):
                 if time.monotonic() > deadline:
-                    raise _busy()
-                time.sleep(_TURN_POLL_SECONDS)
-            yield
-        finally:
-            with suppress(OSError):
-                lock_file(self._files.log, END_TURN)
+                    raise _error(sqlite3.SQLITE_BUSY) from None
+            except OSError as error:
+                raise self.error(f"can't be locked: {error}. Keep it on a local disk") from error
+            time.sleep(_TURN_POLL_SECONDS)
 
-    def _take_turn(self) -> bool:
+    def _end_turn(self) -> None:
+        try:  # noqa: SIM105 (`suppress` would show in the time of a step)
+            lock_file(self._log, END_TURN)
+        except OSError:  # Windows refuses to end a turn that never began
+            pass
+
+    def _migrated(self, sql: _Connection) -> _Connection:
+        self._make_tables_in(sql)
+        return self._readable(sql)
+
+    def _make_tables_in(self, sql: _Connection) -> None:
+        # A text that damage has made unreadable must spoil only its own run.
+        sql.raw.text_factory = partial(bytes.decode, errors="replace")
         try:
-            lock_file(self._files.log, TAKE_TURN)
-        except (BlockingIOError, PermissionError):
-            return False
-        except OSError as error:
-            raise self.error(f"can't be locked: {error}. Keep it on a local disk") from error
-        return True
+            transact(sql, self.begin_exclusive, partial(self._make_tables, is_copy=sql is not self._sql))
+        finally:
+            sql.raw.text_factory = str
+
+    def _readable(self, sql: _Connection) -> _Connection:
+        """Returns `sql` if the store has the current format, or else a migrated copy in a temporary file."""
+        if not (format := self._format(sql)):
+            self._take_turn()
+            try:
+                return self._migrated(sql)
+            finally:
+                self._end_turn()
+        if format == FORMAT:
+            self._cursor = sql.raw.cursor()
+            self._drop_copy()
+            return sql
+        version = sql.value("PRAGMA data_version")
+        if self._copy is None or self._copy[0] != version:
+            self._drop_copy()
+            sql.raw.backup((copy := _Connection(self, "")).raw)
+            self._make_tables_in(copy)
+            self._copy = version, copy
+        return self._copy[1]
+
+    def _drop_copy(self) -> None:
+        if copy := self._copy:
+            self._copy = None
+            copy[1].raw.close()
 
     def _create_file(self) -> os.stat_result:
         os.makedirs(os.path.dirname(self.where), mode=0o700, exist_ok=True)
@@ -235,55 +337,40 @@ class Sqlite(Database):
                 os.chmod(self.where, file.st_mode & 0o600)
         return file
 
-    def _connect(self) -> sqlite3.Cursor:
-        connection = sqlite3.connect(
-            self.where,
-            timeout=_BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=_CACHED_STATEMENTS,
-        )
-        execute = connection.execute
+    def _connect(self) -> _Connection:
+        sql = _Connection(self, self.where)
         try:
             # Another program's database is refused before it is changed.
-            [(tables, ours)] = execute(
-                "SELECT count(*), sum(name = 'loopledger_format') FROM sqlite_master"
-            ).fetchall()
-            if tables and not ours:
+            if sql.value("SELECT count(*) FROM sqlite_master") and not sql.has_table("loopledger_format"):
                 raise self.error(_NO_STORE)
-            execute("PRAGMA journal_mode = WAL")
-            execute("PRAGMA synchronous = NORMAL")
-            execute("PRAGMA secure_delete = ON")
-            execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
-            is_new = self._is_new(execute)  # the first read opens the log
-            try:
-                self._files = Files(self.where)
-            except OSError as error:
-                raise self.error(f"can't be opened: {error}") from error
-        except BaseException:
-            connection.close()
+            sql.execute("PRAGMA journal_mode = WAL")
+            sql.execute("PRAGMA synchronous = NORMAL")
+            sql.execute("PRAGMA secure_delete = ON")
+            sql.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+            sql.has_table("loopledger_format")  # the first read opens the log
+            self._files = Files(self.where)
+        except BaseException as error:
+            sql.raw.close()
+            if isinstance(error, OSError):
+                raise _error(sqlite3.SQLITE_CANTOPEN, error) from error
             raise
-        try:
-            self._cursor = connection.cursor()
-            if is_new:
-                with self._turn():
-                    self._create_store(execute)
-            self._check_format(execute)
-        except BaseException:
-            self._disconnect()
-            raise
-        return self._cursor
+        self._log, self._sql = self._files.log.fileno(), sql
+        return sql
 
     def _disconnect(self) -> None:
-        if cursor := self._cursor:
-            self._notice_loss()
-            self._cursor = None
-            self._files.close(cursor.connection)
-
-    def _has_table(self, execute: Execute, name: str) -> bool:
-        return bool(execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())
+        with self._syncing:
+            if sql := self._sql:
+                try:
+                    self.sync()
+                except StoreError:
+                    self._is_lost = True
+                self._sql = self._cursor = None
+                self._drop_copy()
+                self._files.close(sql.raw)
 
     def _will_pass(self, error: Exception) -> bool:
+        if _code(error) == sqlite3.SQLITE_CANTOPEN:
+            return _lacks_descriptors()
         return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
     def _explain(self, error: Exception) -> StoreError:
@@ -292,9 +379,9 @@ class Sqlite(Database):
         return self.error(_PROBLEMS.get(_code(error), "can't be used: {}").format(error))
 
 
-def _busy() -> sqlite3.Error:
-    error = sqlite3.OperationalError("database is locked")
-    error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+def _error(code: int, cause: object = "database is locked") -> sqlite3.Error:
+    error = sqlite3.OperationalError(str(cause))
+    error.sqlite_errorcode = code
     return error
 
 
@@ -304,9 +391,22 @@ def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
+def _lacks_descriptors(needed: int = 8) -> bool:
+    """Tells whether the process can't open the files of one more connection. SQLite doesn't say why not."""
+    opened: list[int] = []
+    try:
+        opened.extend(os.open(os.devnull, os.O_RDONLY) for _ in range(needed))
+    except OSError as error:
+        return error.errno in (errno.EMFILE, errno.ENFILE)
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+    return False
+
+
 @atexit.register
 def _close_at_exit() -> None:
-    """So that a store at rest is one file."""
+    """Closes every store, so that a store at rest is one file."""
     for database in list(_databases):
         database.close()
 
@@ -316,17 +416,24 @@ def _close_for_fork() -> None:
     _opening.acquire()
     for database in list(_databases):
         database._lock.acquire()
+        database._syncing.acquire()
         _closed_for_fork.append(database)
         database._disconnect()
 
 
-def _go_on_after_fork() -> None:
+def _go_on_after_fork(is_child: bool = False) -> None:
     while _closed_for_fork:
-        _closed_for_fork.pop()._lock.release()
+        database = _closed_for_fork.pop()
+        if is_child:  # its new threads may get the ids of the parent's
+            database._users.clear()
+        database._syncing.release()
+        database._lock.release()
     _opening.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_close_for_fork, after_in_parent=_go_on_after_fork, after_in_child=_go_on_after_fork
+        before=_close_for_fork,
+        after_in_parent=_go_on_after_fork,
+        after_in_child=partial(_go_on_after_fork, is_child=True),
     )

@@ -1,394 +1,451 @@
-"""The owner's handle on a stored run.
+"""The owner's handle on a stored run, and the thread that keeps the owner's claim alive.
 
-A journal has no gaps: once a write has failed, the writer refuses every later one. A successor puts an
-empty row at the next position, which refuses the old owner's next write.
-
-Each way to write has a form that ends in `_soon`. It returns at once, shares a commit with other runs, and
-calls `done` on the store's thread. Those may follow each other without waiting, but a blocking call must not
-be made while one is under way. Calls come from one thread at a time.
+A journal has no gaps: once a write has failed, the writer refuses every later one. A successor puts an empty
+row at the next position. That *fence* refuses the old owner's next write.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
 
-from .._core import pack_row
-from .._errors import RunCalledOff, StoreError
-from .._results import Extras, History, Listener, Status, Terms, Verdict
-from . import endings, events, histories, journal, pauses, runs, starts, states, tags
-from .commits import Change, Committer, Done, commit
-from .database import Database, Execute, Unavailable
-from .keeper import Keeper
-from .owners import Owner
-from .rows import INTERRUPTED, QUEUED, RUNNING, encode, positions, sum_of
-from .runs import Sealed
-from .starts import Start
+from .._core import checksum, pack_row
+from .._driving import Promise
+from .._errors import InputError, StoreError
+from .._results import Change, Fit, Listener, NewRun, Terms, Verdict
+from . import news, pauses, runs
+from .commits import Commit, Committer, refusal
+from .database import Database, Sql, Unavailable
+from .histories import Addition
+from .owners import Presence, new_token
+from .reading import JOURNAL, StoredRun, journal_length, state_sum, states_total
+from .runs import INTERRUPTED, NEVER, PAUSED, QUEUED, RUNNING, Row, Start
+from .schema import (
+    CHECKSUM_BYTES,
+    MAX_NAME_LENGTH,
+    SEQUENCE_BITS,
+    encode,
+    indexable,
+    is_run_id,
+    positions,
+    seal,
+)
 
-States = Sequence[tuple[str, str]]
-Work = Callable[[Execute], None]
+# With the sync itself, this keeps what a power cut can lose to about 50 ms.
+SYNC_SECONDS = 0.04
 
-
-class Services(NamedTuple):
-    """What the runs of one store share."""
-
-    database: Database
-    keeper: Keeper
-    committer: Committer
-
-
-def _in_turn(works: Sequence[Work]) -> Work:
-    def write(execute: Execute) -> None:
-        for work in works:
-            work(execute)
-
-    return write
+_DONE = Promise()
+_DONE.keep(None)
 
 
 class Writer:
+    """Writes one run, as `JournalWriter` describes. Changes that wait for a commit are merged into one."""
+
     listener: Listener | None = None
-    _before: Sealed | None = None
+    failure: Exception | None = None
+    verdicts: Sequence[Verdict] = ()
+    last = _DONE
+    is_tried = False  # a worker has begun to drive the run
+    _before: Row | None = None  # the row as this owner found it
     _last_start: Start | None = None
-    _terms = Terms()
-    _events = 0
-    _has_pauses = _is_fetching_mail = False
-    _owning = True
+    _resume: tuple[Start, Terms] | None = None  # still to be stored
+    _under_way: tuple[Commit, int, Sequence[Promise]] | None = None  # with its mark, and who waits for it
+    _handed_over: Commit | None = None  # that commit, until the committer's thread takes it
+    _events = _mark = 0
+    _has_had_pauses = False
 
-    def __init__(self, services: Services, owner: Owner, id: int, run: Sealed, checksum: bytes) -> None:
-        """`run` is the row as the owner wrote it, `checksum` the last commit's."""
-        self._database, self._keeper, self._committer = services
-        self.owner = owner
-        self.id = id
-        self.keeps_events = bool(run.keeps_events)
+    def __init__(self, keeper: Keeper, id: int, row: Row, row_seal: int, last_commit: bytes) -> None:
+        self._keeper = keeper
+        self.id, self.row, self._seal = id, row, row_seal
+        self.keeps_events = bool(row.keeps_events)
         self.pauses: dict[str, str] = {}
-        self.verdicts: Sequence[Verdict] = ()
-        self.failure: Exception | None = None
-        self.writes = 0  # how many appends it has taken on
-        self._start: Start | None = None  # one that is still to be stored
-        self._run = run
-        self._checksum = checksum
-        self._first_position = self._position = positions(id)[0] + run.commits
-        self._state_sums: states.Sums = {}
-        self._keeper.add(self)
+        self.last_commit, self._length = last_commit, row.commits
+        self._state_sums: dict[bytes, int] = {}
+        self._waiting: deque[tuple[Change, Promise]] = deque()
 
-    def go_on_from(
-        self,
-        before: Sealed,
-        last_start: Start,
-        snapshots: dict[str, str],
-        events: int,
-        pauses: dict[str, str],
-        verdicts: Sequence[Verdict],
-    ) -> None:
-        """What the run had before this owner."""
-        self._before, self._events, self.pauses, self.verdicts = before, events, pauses, verdicts
-        self._last_start = last_start
-        self._state_sums, self._has_pauses = states.sums(states.encoded(snapshots)), bool(pauses)
+    @classmethod
+    def beginning(cls, keeper: Keeper, new: NewRun, here: bool) -> Writer:
+        """Enters a new run. One that is queued has no owner, and takes no more writes."""
+        if not is_run_id(new.run_id):
+            raise InputError(
+                f"a stored run's id is a text of 1 to {MAX_NAME_LENGTH} characters without NUL, "
+                f"not {new.run_id!r:.80}"
+            )
+        terms, link = new.terms, runs.link_of(Start(new.counter, new.definition, new.header))
+        # A subclass of `str` may spell itself otherwise under the seal than when it is read back.
+        run_id, name, fit = str.__str__(new.run_id), indexable(new.workflow), terms.fit or Fit(0, 0)
+        lane, text = runs.lane_text(name, fit, terms.group), runs.terms_text(terms)
+        if new.due_in is None:  # the committer gives it an owner
+            row = Row(run_id, name, RUNNING, lane, link.digest, 0, "", text, 0, 1)
+        else:
+            row = Row(run_id, name, QUEUED, lane, link.digest, new_token(), "", text, 1, 0)
+        data, _ = pack_row(encode(run_id), new.facts)
+        wakes_in = NEVER if new.due_in is None else max(new.due_in, 0)
+        commit = Commit(0, row, 0, (0, data, b""), None, True, wakes_in, link, fit.release)
+        if new.history:
+            commit.history = Addition(new.history)
+            commit.row = commit.history.named_in(row)
+        writer = cls(keeper, 0, row, 0, b"")
+        try:
+            writer._submit(commit, 0, Promise(), here)
+            return writer
+        except BaseException:  # Ctrl-C
+            writer.release()
+            raise
 
-    @property
-    def last_commit(self) -> bytes:
-        """Its checksum, which rests on all before it."""
-        return self._checksum
+    def go_on_from(self, before: Row, stored: StoredRun, events: int) -> None:
+        """Takes note of what the run had before this owner."""
+        self._before, self._events, self._last_start = before, events, stored.last_start
+        self._has_had_pauses = bool(self.pauses)
+        if before.states_sum:
+            encoded = ((encode(name), encode(state)) for name, state in stored.states.items())
+            self._state_sums = {name: state_sum(name, state) for name, state in encoded}
 
     def follows(self, last_commit: bytes) -> bool:
-        """For a new owner: whether the journal had ended with that commit."""
-        return self._checksum == pack_row(last_commit, b"")[1]
+        """Tells a new owner whether the journal had ended with that commit."""
+        return self.last_commit == pack_row(last_commit, b"")[1]
 
-    def note_resume(self, counter: int, definition: str, header: str, terms: Terms = _terms) -> None:
-        """What a resume brings. It is stored with the next step, if there is one."""
+    def note_resume(self, counter: int, definition: str, header: str, terms: Terms) -> None:
+        """Notes what a resume brings. It is stored with the next step or ending, if there is one."""
         start = Start(counter, definition, header)
-        if start != self._last_start or self._run.on(terms) != self._run:
-            self._start, self._terms = start, terms
+        if (self._last_start and start[1:] != self._last_start[1:]) or self.row.on(terms) is not self.row:
+            self._resume = start, terms
 
-    def interruptions(self, counter: int) -> int:
-        """How often in a row the run was interrupted, if it now has this many records."""
-        if not self._before or self._before.status != INTERRUPTED:
-            return 0
-        return self._run.recoveries + 1 if self._run.recovered_at == counter else 1
+    def try_append(self, facts: bytes, mark: int) -> bool:
+        """Commits a lone step on this thread, in one statement. If it returns False, `write` the step."""
+        keeper = self._keeper
+        if self._resume or self.failure or mark <= self._mark or not self.last.is_kept:
+            return False
+        data, last_commit = pack_row(self.last_commit, facts)
+        position = (self.id << SEQUENCE_BITS) + self._length
+        if not (keeper.committer.is_idle() and keeper.database.try_append(position, data, self.last_commit)):
+            return False
+        self._length, self.last_commit, self._mark = self._length + 1, last_commit, mark
+        return True
 
-    def note_recovery(self, counter: int) -> None:
-        """Stores that a try begins, before it can kill the process."""
-        old = self._run
-        self._run = new = old._replace(recoveries=self.interruptions(counter), recovered_at=counter)
-        commit(self._database, [Change(lambda execute: self._replace(execute, old, new))])
+    def write(self, change: Change, here: bool = False) -> Promise:
+        promise, committer = Promise(), self._keeper.committer
+        if here and self.last.is_kept and not self.failure and not 0 < change.mark <= self._mark:
+            self._submit(self._prepared(change), change.mark, promise, True)
+        else:
+            try:
+                self._waiting.append((change, promise))
+            finally:  # Ctrl-C must not leave it waiting for ever
+                self.last = promise
+                committer.post(self)
+        return promise
 
-    def append(
-        self, facts: bytes, states: States = (), extras: Extras | None = None, history: History | None = None
-    ) -> None:
-        """Commits facts, and in the same transaction the given executors' snapshots and the extras.
+    def release(self, here: bool = False, also: Callable[[Sql], object] | None = None) -> Promise:
+        """Gives the run up without an ending, and does `also` in the same transaction.
 
-        A `history` must extend the run's own, which so stays in use.
+        The run is `Interrupted` if it has gone further, or if a worker has tried it. Else it is as it was.
         """
-        change = None
-        if states or extras or history or self._start or self.failure:
-            self._require_no_failure()
-            change = self._appending(facts, states, extras, history)
+        released = Promise()
+        work = partial(self._release, also, released)
+        if here and self.last.is_kept and not self._keeper.database.is_reentered():
+            work()
         else:
-            position, previous = self._position, self._checksum
-            row, checksum = pack_row(previous, facts)
-            self._position, self._checksum, self.writes = position + 1, checksum, self.writes + 1
-        try:
-            # If the quick way fails, the careful one retries, or says what is wrong.
-            if change or not self._database.append(position, row, previous):
-                commit(self._database, [change or Change(self._inserting(position, row, previous))])
-        except Exception as error:
-            self.failure = error
-            raise
-        except BaseException:
-            # Ctrl-C came before or after the commit. The run is still whole if the row can be made sure of.
+            self.last.then(partial(self._keeper.committer.post, work))
+        return released
+
+    def next_commit(self) -> Commit | None:
+        """Gives the committer all that waits, as one commit."""
+        if commit := self._handed_over:
+            self._handed_over = None
+        elif self._under_way is None and self._waiting:
+            writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            change, promises = _merged([change for change, _ in writes], self._mark), [w[1] for w in writes]
             try:
-                change = change or Change(self._inserting(position, row, previous))
-                commit(self._database, [change], patience=0)
-            except BaseException:
-                self._give_up()
-            raise
+                if self.failure:
+                    raise type(self.failure)(*self.failure.args)
+                self._under_way = (commit := self._prepared(change)), change.mark, promises
+            except Exception as error:
+                self._fail(error, promises, bool(change.ending))
+        return commit
 
-    @property
-    def history(self) -> bytes | None:
-        return self._run.history
-
-    def append_soon(self, facts: bytes, states: States, extras: Extras | None, done: Done) -> None:
-        def note_failure(error: Exception | None) -> None:
-            self.failure = self.failure or error
-            done(error and self.failure)
-
-        if self.failure:
-            self.writes += 1
-            return done(self.failure)
-        try:
-            self._committer.submit(self._appending(facts, states, extras), note_failure)
-        except BaseException:
-            self._give_up()
-            raise
-
-    def finish(
-        self, status: str, summary: str, output: str | None = None, wakes_in: int | None = None
-    ) -> None:
-        """Records how the run ended, syncs, and gives the run up. `wakes_in` is in ms."""
-        try:
-            self._require_no_failure()
-            commit(self._database, [self._finishing(status, summary, output, wakes_in)])
-            self._let_go()
-        finally:
-            self.release()
-
-    def finish_soon(
-        self, status: str, summary: str, output: str | None, wakes_in: int | None, done: Done
-    ) -> None:
-        def give_up(error: Exception | None) -> None:
-            error = error and (self.failure or error)
-            if error:
-                return self.release_soon(lambda _: done(error))
-            self._let_go()
-            done(None)
-
-        if self.failure:
-            return give_up(self.failure)
-        self._committer.submit(self._finishing(status, summary, output, wakes_in), give_up)
-
-    def release(self) -> None:
-        """Gives the run up with the status it had, or as interrupted if it has gone further since."""
-        if self._owning:
-            try:
-                with suppress(StoreError):  # the dropped lock, or else the lease, frees the run all the same
-                    patience = 0 if isinstance(self.failure, StoreError) else None
-                    commit(self._database, [Change(self._release)], patience=patience)
-            finally:
+    def settle(self, commit: Commit, error: Exception | None) -> None:
+        """Takes note of how a commit went, and tells those who wait for it."""
+        assert self._under_way
+        _, mark, promises = self._under_way
+        if error:
+            self._under_way = None
+            if commit.is_new:
+                self._keeper.presence.drop(commit.row.owner)
+            self._fail(error, promises, bool(commit.ending))
+        else:
+            # Ctrl-C may have all this done twice.
+            self.id, self.row, self._seal, self._mark = commit.id, commit.row, commit.seal, mark or self._mark
+            if commit.step:
+                self._length, self.last_commit = commit.step[0] + 1, bytes(commit.step[1][:CHECKSUM_BYTES])
+            if commit.step or commit.ending:
+                self._resume = None
+            if commit.events:
+                self._events = commit.events[0]
+            if commit.ending:
                 self._let_go()
+            elif commit.is_new and commit.row.status == RUNNING:
+                self._keeper.add(self)
+            elif mark and self.listener:
+                self.listener.committed(mark)
+            self._under_way = None
+            for promise in promises:
+                promise.keep(None)
+        if self._waiting:
+            self._keeper.committer.post(self)
 
-    def release_soon(self, done: Done) -> None:
-        def let_go(error: Exception | None) -> None:
-            self._let_go()
-            done(None)
-
-        if self._owning and not isinstance(self.failure, Unavailable):
-            self._committer.submit(Change(self._release), let_go)
-        else:
-            let_go(None)
+    def flush_events(self) -> None:
+        if listener := self.listener:
+            listener.flush_events()
 
     def fetch_mail(self) -> None:
-        """Tells the listener of verdicts, or that the run is no longer ours. Any thread may ask."""
-        if self._is_fetching_mail or not (listener := self.listener):
+        """Tells the listener of verdicts, or that the run is no longer ours."""
+
+        def fetch(sql: Sql) -> list[Verdict] | Exception:
+            found = runs.get(sql, self.id, lock=True)
+            if not found or found.row.owner != self.row.owner or found.row.status == INTERRUPTED:
+                return refusal(sql, self.id, self.row)
+            return pauses.verdicts(sql, self.id, found.row.run_id) if found.row.status == RUNNING else []
+
+        try:
+            mail = self._keeper.database.write(fetch, patience=0)
+        except Unavailable:  # the mail stays due
             return
-        mail: list[Verdict] | Exception = []
+        except StoreError as error:
+            mail = error
+        if listener := self.listener:
+            listener.stop(mail) if isinstance(mail, Exception) else listener.take(mail)
 
-        def fetch(execute: Execute) -> None:
-            nonlocal mail
-            if not (run := self._own_row(execute)):
-                mail = self._refusal(execute)
-            elif run.status == RUNNING:
-                mail = pauses.verdicts(self._database, execute, self.id, run.run_id)
-                pauses.alert_owner(execute, self.id, has_all_verdicts=True)
+    def _submit(self, commit: Commit, mark: int, promise: Promise, here: bool) -> None:
+        """Hands over a commit, when nothing else of this run is under way."""
+        committer = self._keeper.committer
+        try:
+            self._under_way, self.last = (commit, mark, [promise]), promise
+            if here and committer.is_idle():
+                committer.commit([(self, commit)])
+        finally:
+            # That includes a commit which Ctrl-C has struck. It is safe to make again.
+            if self._under_way:
+                self._handed_over = commit
+                committer.post(self)
 
-        def deliver(error: Exception | None) -> None:
-            self._is_fetching_mail = False
-            if isinstance(error, Unavailable) or not self._owning:
-                return
-            if isinstance(outcome := error or mail, Exception):
-                listener.stop(outcome)
-            else:
-                listener.take(outcome)
+    def _prepared(self, change: Change) -> Commit:
+        facts, _, events, ending, states, pause_changes, history = change
+        commit = Commit(self.id, self.row, self._seal)
+        if facts or states or history:
+            commit.step = self._length, pack_row(self.last_commit, facts)[0], self.last_commit
+        if events:
+            commit.events = self._events + events[0], events[1]
+        if ending or states or history or pause_changes or self._resume or not facts:
+            # All but a plain step must lock the run's row, since the fence does not cover them.
+            commit.old, commit.pauses = (self.row, self._seal), pause_changes
+            self._has_had_pauses = commit.has_had_pauses = self._has_had_pauses or bool(pause_changes)
+            if commit.step or ending:
+                commit.row = self._next_row(commit, change)
+                commit.seal = seal(*commit.row)
+        return commit
 
-        self._is_fetching_mail = True
-        self._committer.submit(Change(fetch), deliver)
-
-    def _inserting(self, position: int, row: bytearray, previous: bytes) -> Work:
-        def insert(execute: Execute) -> None:
-            self._require_no_failure()
-            if not self._database.insert_row(execute, position, row, previous) and not (
-                # An earlier attempt may have been committed.
-                (found := journal.checksum_at(execute, position))
-                and row.startswith(found)
-                and self._own_row(execute)
-            ):
-                raise self._refusal(execute)
-
-        return insert
-
-    def _appending(
-        self, facts: bytes, snapshots: States, extras: Extras | None, history: History | None = None
-    ) -> Change:
-        position, checksum = self._position, self._checksum
-        is_step = bool(facts or snapshots or not extras)
-        works, encoded = [], states.encoded(dict(snapshots)) if snapshots else {}
-        addition = history and histories.Addition(self._database, history)
-        if is_step and (snapshots or addition or self._start):
-            self._state_sums = {**self._state_sums, **states.sums(encoded)}
-            run = self._run._replace(states_sum=states.total(self._state_sums))
-            works.append(self._updating(addition.named_in(run) if addition else run, position + 1))
-        elif extras and (extras.pauses or not is_step):
-            works.append(self._require_ownership)
-        if is_step:
-            row, checksum = pack_row(checksum, facts)
-            works.append(self._inserting(position, row, self._checksum))
-        if addition:
-            works.append(addition.work)
-        if encoded:
-            works.append(lambda execute: states.write(execute, self.id, encoded))
-        if extras:
-            works.append(self._adding(extras, position if facts else None))
-        self._position, self._checksum, self.writes = position + is_step, checksum, self.writes + 1
-        work = _in_turn(works) if len(works) > 1 else works[0]
-        return Change(work, False, None if addition else self.owner.token)
-
-    def _adding(self, extras: Extras, step: int | None) -> Work:
-        count, tape = extras.events or (0, b"")
-        self._events = last_event = self._events + count
-        self._has_pauses |= bool(extras.pauses)
-
-        def add(execute: Execute) -> None:
-            for change in extras.pauses:
-                pauses.apply(self._database, execute, self.id, self._run.run_id, change)
-            if any(change.ms_left is not None or change.kind == "refused" for change in extras.pauses):
-                pauses.alert_owner(execute, self.id)
-            if count:
-                events.add(execute, self.id, last_event, tape, step)
-
-        return add
-
-    def _finishing(self, status: str, summary: str, output: str | None, wakes_in: int | None) -> Change:
-        ending = encode(summary), None if output is None else encode(output)
-        run = self._run._replace(
+    def _next_row(self, commit: Commit, change: Change) -> Row:
+        """Returns the run's row after a change, and adds to `commit` what that row speaks of."""
+        row, commits = self.row, self._length + bool(commit.step)
+        if self._resume:
+            start, terms = self._resume
+            row, commit.release = row.on(terms), terms.fit.release if terms.fit else 0
+            if self._last_start and start[1:] != self._last_start[1:]:
+                commit.link = runs.link_of(start, row.start)
+                row = row._replace(start=commit.link.digest)
+        if change.history:
+            commit.history = Addition(change.history)
+            row = commit.history.named_in(row)
+        if change.states:
+            commit.states = [(encode(name), encode(state)) for name, state in dict(change.states).items()]
+            self._state_sums.update((name, state_sum(name, state)) for name, state in commit.states)
+            row = row._replace(states_sum=states_total(self._state_sums))
+        if not change.ending:
+            return row._replace(commits=commits)
+        status, summary, output, wakes_in = change.ending
+        commit.ending = summary_data, output_data = encode(summary), encode(output)
+        commit.wakes_in = 0 if status == QUEUED else NEVER if wakes_in is None else max(wakes_in, 0)
+        return row._replace(
             status=str(status),
-            summary_sum=sum_of(ending[0]),
-            output_sum=sum_of(ending[1]),
+            commits=commits,
+            summary_sum=checksum(summary_data),
+            output_sum=checksum(output_data) if output else 0,
             sleeps=int(wakes_in is not None),
-            recoveries=self._run.recoveries if status == QUEUED else 0,
         )
-        update = self._updating(run, self._position, 0 if status == QUEUED else wakes_in)
-        last = self._position - 1
 
-        def write(execute: Execute) -> None:
-            update(execute)
-            if not journal.is_whole(self._database, execute, self._first_position - 1, last):
-                raise self._refusal(execute)
-            endings.write(execute, self.id, *ending)
-            if self._has_pauses and status == Status.Paused:
-                pauses.alert_workers(execute, self.id)
-            elif self._has_pauses and status != QUEUED:
-                pauses.void(execute, self.id)
+    def _fail(self, error: Exception, promises: Sequence[Promise], was_ending: bool) -> None:
+        self.failure = self.failure or error
+        try:
+            if self.listener:
+                self.listener.stop(self.failure)
+        finally:
+            if was_ending:
+                self._release(None, Promise())
+            for promise in promises:
+                promise.keep(self.failure)
 
-        return Change(write, True, self.owner.token)
-
-    def _updating(self, run: Sealed, end: int, wakes_in: int | None = None) -> Work:
-        """Work that makes `run` the row, with the journal's new `end` and any start that is noted."""
-        old, start = self._run, self._start
-        new = run._replace(commits=end - positions(self.id)[0], starts=old.starts + (start is not None))
-        new = new.on(self._terms) if start else new
-
-        def update(execute: Execute) -> None:
-            self._replace(execute, old, new, wakes_in)
-            if start:
-                starts.add(execute, self.id, new.run_id, old.starts, start)
-            if new.tags != old.tags:
-                tags.write(execute, self.id, new.tags)
-
-        self._run, self._start = new, None
-        return update
-
-    def _replace(self, execute: Execute, old: Sealed, new: Sealed, wakes_in: int | None = None) -> None:
-        self._require_no_failure()
-        if not runs.replace(self._database, execute, self.id, old, new, wakes_in):
-            raise self._refusal(execute)
-
-    def _release(self, execute: Execute) -> None:
-        run = self._own_row(execute)
-        if run is None:  # if it was cancelled, that has now arrived
-            execute(
-                "UPDATE loopledger2_runs SET mail_at = NULL WHERE id = ? AND is_cancelled = 1", (self.id,)
-            )
-        elif run.status == RUNNING:
-            end, before = positions(self.id)[0] + journal.length(execute, self.id), self._before
-            left = run._replace(status=INTERRUPTED)
-            if before and end == self._first_position:
-                left = run._replace(
-                    status=before.status, is_cancelled=before.is_cancelled, sleeps=before.sleeps
+    def _release(self, also: Callable[[Sql], object] | None, released: Promise) -> None:
+        def work(sql: Sql) -> None:
+            found = runs.get(sql, self.id, lock=True)
+            if found and (found.row.owner, found.row.status) == (self.row.owner, RUNNING):
+                row, length = self._before, journal_length(sql, self.id)
+                if self.is_tried or row is None or length > found.row.taken_at:
+                    row = found.row._replace(status=INTERRUPTED)
+                # Whoever takes up a run that sleeps finds out for how long.
+                is_due = row.status == QUEUED or (row.status == PAUSED and row.sleeps)
+                runs.replace(
+                    sql, found, row._replace(commits=max(length, found.row.commits)), 0 if is_due else NEVER
                 )
-            # Whoever takes up a run that sleeps finds out for how long.
-            is_due = left.status in (QUEUED, INTERRUPTED) or (left.status == Status.Paused and left.sleeps)
-            runs.replace(self._database, execute, self.id, run, left, 0 if is_due else None)
-            if left.status == Status.Paused:
-                pauses.alert_workers(execute, self.id)
+                if row.status == PAUSED:
+                    pauses.alert_workers(sql, [self.id])
+                if also:
+                    also(sql)
+            elif found and found.row.is_cancelled:  # its owner knows now
+                sql.change("UPDATE loopledger3_runs SET mail_at = NULL WHERE id = ?", self.id)
 
-    def _let_go(self) -> None:
-        self._keeper.remove(self)
-        self.owner.drop()
-        self._owning, self.listener = False, None
-        self.failure = self._database.error(
-            f"takes no more writes for run `{self._run.run_id}`: it has ended"
+        is_abandoned = True
+        try:
+            if self in self._keeper.writers and not isinstance(self.failure, Unavailable):
+                with suppress(StoreError):  # the lock, or else the lease, frees the run all the same
+                    self._keeper.database.write(work, patience=0 if self.failure else None)
+                    is_abandoned = False
+        finally:
+            self._let_go(is_abandoned)
+            released.keep(None)
+
+    def _let_go(self, is_abandoned: bool = False) -> None:
+        if self._keeper.writers.pop(self, False):
+            self._keeper.presence.drop(self.row.owner, is_abandoned=is_abandoned)
+        self.listener = None
+        self.failure = self.failure or _ENDED
+
+
+_ENDED = StoreError("the store takes no more writes for this run: it has ended")
+
+
+def _merged(changes: Sequence[Change], last_mark: int) -> Change:
+    """Joins changes into one, leaving out any that has been given before."""
+    new = []
+    for change in changes:
+        if not 0 < change.mark <= last_mark:
+            new.append(change)
+            last_mark = change.mark or last_mark
+    if len(new) == 1:
+        return new[0]
+    events = [change.events for change in new if change.events]
+    return Change(
+        b"".join([change.facts for change in new]),
+        last_mark,
+        (sum(count for count, _ in events), b"".join([tape for _, tape in events])) if events else None,
+        changes[-1].ending,
+        [state for change in new for state in change.states],
+        [pause for change in new for pause in change.pauses],
+        next((change.history for change in reversed(new) if change.history), None),
+    )
+
+
+def fence(sql: Sql, run: int) -> tuple[int, bytes] | None:
+    """Fills the position that a run's last owner would write next.
+
+    Returns the journal's new length and its last checksum, or None if the journal is damaged.
+    """
+    tried = 0
+    last_row = (
+        f"SELECT position + 1, substr(data, 1, {CHECKSUM_BYTES}) {JOURNAL} ORDER BY position DESC LIMIT 1"
+    )
+    while rows := sql.rows(last_row, *positions(run)):
+        [(position, previous)] = rows
+        if position <= tried or not isinstance(previous, bytes):
+            break
+        data, last_commit = pack_row(previous, b"")
+        if sql.change_each(sql.database.append_rows, [(position, data, previous)]):
+            return position - positions(run)[0] + 1, last_commit
+        tried = position
+    return None
+
+
+class Keeper(news.Service[Collection[int]]):
+    """Looks after this process's runs: it syncs the store, renews their leases and fetches their mail."""
+
+    thread_name = "loopledger-store"
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.presence = database, Presence(database)
+        self.committer = Committer(database, self.presence)
+        super().__init__()
+
+    def start_empty(self) -> None:
+        super().start_empty()
+        self.writers: dict[Writer, bool] = {}
+        self._is_ticking = False
+        self._next_tick = self._next_renewal = 0.0
+
+    def add(self, writer: Writer) -> None:
+        self.writers[writer] = True
+        if not self._is_ticking:
+            self._is_ticking = True
+            self.post(())
+
+    def work(self, items: list[Collection[int]]) -> float | None:
+        now, database = time.monotonic(), self.database
+        news.subscribe(database.where, self._hear)
+        if now >= self._next_tick:
+            self._next_tick = now + SYNC_SECONDS
+            items.append(self._tick())
+        if mail := {id for ids in items for id in ids}:
+            self._for_each([w for w in self.writers.copy() if w.id in mail], Writer.fetch_mail)
+        if now >= self._next_renewal:
+            with suppress(StoreError):  # the next tick tries again, and the runs report a lasting fault
+                self._renew()
+                self._next_renewal = now + database.lease / 4
+        self._is_ticking = False
+        if not self.writers:
+            self._sync()
+            return None
+        self._is_ticking = True
+        return self._next_tick - time.monotonic()
+
+    def rest(self) -> None:
+        news.unsubscribe(self._hear)
+        self.presence.rest()
+
+    def _hear(self, items: Collection[int]) -> None:
+        if self.writers and min(items) < 0:
+            self.post([-item for item in items if item < 0])
+
+    def _tick(self) -> list[int]:
+        """Stores new events, and syncs. Returns the ids of the runs that have mail."""
+        self._for_each([w for w in self.writers.copy() if w.keeps_events], Writer.flush_events)
+        self._sync()
+        with suppress(StoreError):
+            statement = "SELECT id FROM loopledger3_runs WHERE mail_at <= NOW"
+            return [id for (id,) in self.database.run(lambda sql: sql.rows(statement), patience=0)]
+        return []
+
+    def _for_each(self, writers: Sequence[Writer], work: Callable[[Writer], None]) -> None:
+        for writer in writers:
+            if listener := writer.listener:
+                try:
+                    work(writer)
+                except Exception as error:  # the other runs still need this thread
+                    listener.stop(error)
+
+    def _sync(self) -> None:
+        try:
+            self.database.sync()
+        except StoreError as error:
+            for writer in self.writers.copy():
+                writer.failure = writer.failure or error
+
+    def _renew(self) -> None:
+        # To wait for a row could deadlock with a group commit, which renews the rows that it changes.
+        statement = (
+            f"UPDATE loopledger3_runs SET lease_until = {self.database.lease_end}, updated_at = NOW "
+            "WHERE id IN (SELECT r.id FROM GIVEN(id, owner) CROSS JOIN loopledger3_runs r "
+            f"WHERE r.id = v.id AND r.owner = v.owner AND status = '{RUNNING}' FOR UPDATE SKIP LOCKED)"
         )
-
-    def _give_up(self) -> None:
-        self.failure = self._database.error(f"was interrupted in a write for run `{self._run.run_id}`")
-
-    def _require_no_failure(self) -> None:
-        if self.failure:
-            kind = type(self.failure) if isinstance(self.failure, RunCalledOff) else StoreError
-            raise kind(*self.failure.args)
-
-    def _require_ownership(self, execute: Execute) -> None:
-        self._require_no_failure()
-        statement = f"SELECT 1 FROM loopledger2_runs WHERE id = ? AND owner = ? {self._database.for_update}"
-        if not self._database.finds(execute, statement, (self.id, self.owner.token)):
-            raise self._refusal(execute)
-
-    def _own_row(self, execute: Execute) -> Sealed | None:
-        found = runs.lock(self._database, execute, self._run.run_id)
-        return found.run if found and (found.id, found.run.owner) == (self.id, self.owner.token) else None
-
-    def _refusal(self, execute: Execute) -> Exception:
-        run_id = self._run.run_id
-        found = runs.lock(self._database, execute, run_id)
-        if found and found.id == self.id and found.run.is_cancelled:
-            return RunCalledOff("the run was cancelled")
-        if self._own_row(execute):
-            return self._database.error(
-                f"has lost steps of run `{run_id}` that it had committed, as after a failover to a replica "
-                "that lags. Resume the run: it goes on from the last step that is there"
-            )
-        return self._database.error(
-            f"refused a write for run `{run_id}`: this process's lease ran out, "
-            "and another has taken over or deleted the run; "
-            "or the store was set back to before this process began it"
-        )
+        if rows := [(writer.id, writer.row.owner) for writer in self.writers.copy()]:
+            self.database.write(lambda sql: sql.change_each(statement, rows), patience=0)

@@ -1,4 +1,4 @@
-//! `loopledger.Status`: the core's statuses as a string enum.
+//! `loopledger.Status`: the core's statuses, and those of a stored run that has not ended, as a string enum.
 
 use loopledger_core::run::Status;
 use pyo3::prelude::*;
@@ -16,10 +16,11 @@ struct Enum {
 fn python_enum(py: Python<'_>) -> PyResult<&Enum> {
     static ENUM: PyOnceLock<Enum> = PyOnceLock::new();
     ENUM.get_or_try_init(py, || {
-        let pairs: Vec<_> = Status::VARIANTS.iter().map(<&str>::from).map(|name| (name, name)).collect();
+        let names = Status::VARIANTS.iter().map(<&str>::from).chain(["Queued", "Running", "Interrupted"]);
+        let pairs: Vec<_> = names.map(|name| (name, name)).collect();
         let options = [("module", "loopledger._core")].into_py_dict(py)?;
         let class = py.import("enum")?.call_method("StrEnum", ("Status", pairs), Some(&options))?;
-        class.setattr("__doc__", "How a run has ended.")?;
+        class.setattr("__doc__", "How a run has ended, or how a stored run stands if it has not.")?;
         class.setattr("__repr__", py.get_type::<PyString>().getattr("__repr__")?)?;
         let members = class.try_iter()?.map(|member| member.map(Bound::unbind)).collect::<PyResult<_>>()?;
         Ok(Enum { class: class.unbind(), members })

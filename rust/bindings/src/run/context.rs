@@ -232,9 +232,13 @@ impl Context {
                 (Value::Bytes(data), Some(Value::text(name.as_bytes())))
             }
         };
-        if Run::update(self.run.bind(py), |machine| {
+        let must_wait = Run::update(self.run.bind(py), |machine| {
             machine.emit(self.ticket, kind, &data, stand_in.as_ref())
-        })? {
+        })?;
+        if self.run.get().keeps_events.load(std::sync::atomic::Ordering::Relaxed) {
+            self.run.get().tell_recorder(pyo3::intern!(py, "flush_events"))?;
+        }
+        if must_wait {
             self.run.get().wait_for_reader(py)?;
         }
         Ok(())

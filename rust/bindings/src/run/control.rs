@@ -67,6 +67,7 @@ impl Run {
             lender: Lender::default(),
             program_handles_sigint: AtomicBool::new(false),
             is_stored: AtomicBool::new(false),
+            keeps_events: AtomicBool::new(false),
         })
     }
 
@@ -100,12 +101,6 @@ impl Run {
         // To settle a run that has not been started would start it, and none of its pauses waits yet.
         let was_waiting = engine.machine.settle_pause(pause, answer.map_or(Verdict::Expired, Verdict::Offer));
         if was_waiting { Run::unlock(this, engine) } else { Ok(()) }
-    }
-
-    /// Takes the answers that need no executor to reach their pauses. For a run that will not be started.
-    fn try_answers(&self, py: Python<'_>) -> PyResult<()> {
-        self.lock(py)?.machine.queue_ready_nodes();
-        Ok(())
     }
 
     /// Lets the calls under way finish, and starts no others.
@@ -159,6 +154,7 @@ impl Run {
         }
         drop(engine);
         run.is_stored.store(true, Relaxed);
+        run.keeps_events.store(keeps_events, Relaxed);
         Ok(Outbox(this.unbind()))
     }
 

@@ -106,6 +106,7 @@ pub struct Run {
     pub classes: Py<Classes>,
     lender: Lender,
     is_stored: AtomicBool,
+    keeps_events: AtomicBool,
     has_deps: bool,
     /// The program has a handler of SIGINT of its own. Asking is slow, so a run asks until it finds one.
     program_handles_sigint: AtomicBool,
@@ -189,8 +190,12 @@ impl Run {
 
     /// Has the store commit all facts so far.
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
-        let recorder = self.services.lock(py)?.recorder.clone();
-        recorder.map_or(Ok(()), |recorder| recorder.call_method(pyo3::intern!(py, "commit"), &[]).map(drop))
+        self.tell_recorder(pyo3::intern!(py, "commit"))
+    }
+
+    fn tell_recorder(&self, method: &Bound<'_, pyo3::types::PyString>) -> PyResult<()> {
+        let recorder = self.services.lock(method.py())?.recorder.clone();
+        recorder.map_or(Ok(()), |recorder| recorder.call_method(method, &[]).map(drop))
     }
 
     fn wait_for_reader(&self, py: Python<'_>) -> PyResult<()> {

@@ -17,6 +17,7 @@ pub struct Settings<'py> {
     deps: Option<Obj>,
     token_budget: Option<u64>,
     is_workers: bool,
+    pauses_for_waits: bool,
     past: Option<Past<'py>>,
     reuse: Option<ReusePlan<'py>>,
 }
@@ -63,7 +64,7 @@ impl Settings<'_> {
         if let Some(plan) = self.reuse {
             machine.reuse(plan.into_reuse(py)?);
         }
-        if self.is_workers {
+        if self.pauses_for_waits {
             machine.pause_for_waits();
         }
         machine.token_budget = self.token_budget;

@@ -45,6 +45,12 @@ impl Outbox {
         Ok(())
     }
 
+    /// Whether a call that the run has given up is yet to return.
+    #[getter]
+    fn has_calls_out(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.0.get().lock(py)?.machine.has_abandoned_attempts())
+    }
+
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.0)
     }

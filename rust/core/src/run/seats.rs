@@ -99,6 +99,10 @@ impl<H: Host> Machine<H> {
         self.seats.seats.iter_mut().filter_map(|seat| wanted(seat).then(|| seat.used.clone())?).collect()
     }
 
+    pub fn has_abandoned_attempts(&self) -> bool {
+        !self.abandoned.is_empty()
+    }
+
     /// The seats that abandoned attempts still hold. From now on each gives an [`Effect::SeatFreed`].
     pub fn watch_held_seats(&mut self) -> Vec<usize> {
         self.seats.are_watched = true;

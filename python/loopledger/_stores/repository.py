@@ -1,0 +1,429 @@
+"""A store as the rest of the package uses it: it begins, finds, steers and deletes runs."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sysconfig
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from .._errors import InputError, LoopledgerError, ResumeError, StoreError
+from .._results import Fit, NewRun, pause_of
+from . import histories, pauses, queue, runs
+from .database import Database, Sql
+from .following import Watcher
+from .migration import migrate
+from .owners import gone_among, new_token
+from .pauses import PendingPause
+from .queue import Queue, RunCounts, Taken
+from .reading import JOURNAL, StoredRun, journal_length
+from .runs import INTERRUPTED, PAUSED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
+from .schema import MAX_NAME_LENGTH, decode, indexable, is_run_id, positions
+from .sqlite import Sqlite
+from .writer import Keeper, Writer, fence
+
+T = TypeVar("T")
+
+DEFAULT_LEASE = 30.0
+
+_MAX_SHARED = 8
+# Other writers wait for each transaction.
+_RUNS_A_TRANSACTION = 200
+# How long `erase` gives the owners of running runs to hear that those are cancelled.
+_NOTICE_SECONDS = 1.0
+_POSTGRES = ("postgresql://", "postgres://")
+# A scheme has two letters or more, unlike a Windows drive. `Path` leaves a URL only one of its slashes.
+_URL_OR_CONNINFO = re.compile(r"\s*[A-Za-z][\w+.-]+:/|(.*\s)?(password|dbname|host)\s*=[^/\\]*(\s|$)")
+
+
+class Filter(NamedTuple):
+    """Chooses the runs that match all that is given. Times are in ms since the epoch."""
+
+    statuses: Collection[str] | None = None
+    workflow: str | None = None
+    tags: Mapping[str, str] = {}
+    since: int | None = None  # these two are compared with a run's start
+    until: int | None = None
+    changed_before: int | None = None
+
+    def condition(self) -> Condition:
+        condition = Condition()
+        if self.statuses is not None:
+            # Which of these two a run is depends on its owner, whom the database can't see.
+            stored = sorted(
+                {*map(str, self.statuses), *((RUNNING, INTERRUPTED) if self.is_undecided() else ())}
+            )
+            condition = condition.also(f"status IN ({', '.join('?' * len(stored))})", *stored)
+        for text, value in (
+            ("workflow = ?", None if self.workflow is None else indexable(self.workflow)),
+            ("started_at >= ?", self.since),
+            ("started_at < ?", self.until),
+            ("updated_at < ?", self.changed_before),
+        ):
+            condition = condition if value is None else condition.also(text, value)
+        return condition
+
+    def is_undecided(self) -> bool:
+        return any(status in (RUNNING, INTERRUPTED) for status in self.statuses or ())
+
+
+class Repository:
+    """The runs in one database. Making one waits for nothing; a fault shows when it is first used."""
+
+    def __init__(self, location: str, lease: float) -> None:
+        self.database = _database_at(location, lease)
+        self.keeper = Keeper(self.database)
+        self.watcher = Watcher(self.database)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return shared_repository, (self.database.where, self.database.lease)
+
+    def queue(self, fits: Collection[tuple[str, Fit]], upgrades: bool, group_limit: int | None) -> Queue:
+        return Queue(self.keeper, fits, upgrades, group_limit)
+
+    def begin(self, run: NewRun, here: bool = False) -> Writer:
+        """Enters a run. It is stored when the writer's `last` promise is kept."""
+        return Writer.beginning(self.keeper, run, here)
+
+    def take_over(self, run_id: str, *, revives: bool = True, patience: float | None = None) -> Taken:
+        """Makes this process a run's owner. Without `revives`, a run that was cancelled is refused."""
+        return queue.take_over(self.keeper, run_id, revives, patience)
+
+    def find(self, run_id: str, workflow: str | None = None) -> StoredRun | None:
+        """Returns a run as it is now, or None. Raises if it does not belong to `workflow`."""
+
+        def read(sql: Sql) -> list[tuple[Found, StoredRun]]:
+            found = self._find_own(sql, run_id, workflow)
+            return [(found, StoredRun(sql, found))] if found else []
+
+        for status, _, stored in runs.observe(self.database, lambda: self.database.read(read)):
+            stored.status = status
+            return stored
+        return None
+
+    def load(self, run_id: str) -> StoredRun:
+        if (stored := self.find(run_id)) is None:
+            raise self.database.error(f"has no run `{run_id}`")
+        return stored
+
+    def status_of(self, run_id: str, workflow: str) -> str | None:
+        """Returns a run's status, or None if there is no such run. Raises if it is another workflow's."""
+
+        def read(sql: Sql) -> list[tuple[Found, None]]:
+            return [(found, None)] if (found := self._find_own(sql, run_id, workflow)) else []
+
+        return next((seen[0] for seen in runs.observe(self.database, lambda: self.database.run(read))), None)
+
+    def ids_from(self, start: str, limit: int) -> list[str]:
+        """Returns the first run ids that are `start` or sort after it."""
+        condition, order = Condition("run_id >= ?", [indexable(start)]), f"ORDER BY run_id LIMIT {limit}"
+        found = self.database.run(lambda sql: runs.select(sql, condition, order))
+        return [each.checked(self.database).row.run_id for each in found]
+
+    def list_runs(self, wanted: Filter, limit: int | None = None, after: str | None = None) -> list[RunInfo]:
+        """Returns runs, newest first, beginning behind the run `after`."""
+        listed = self._listed(wanted, limit, after)
+        return [found.checked(self.database).info(status) for status, found in listed]
+
+    def list_pauses(self, run_id: str | None, wanted: Filter, limit: int | None) -> list[PendingPause]:
+        """Returns the pauses that can be answered now, oldest first."""
+
+        def read(sql: Sql) -> list[PendingPause]:
+            tables = "loopledger3_pauses p CROSS JOIN loopledger3_runs r"
+            condition = wanted.condition().also(f"r.id = p.run AND {pauses.IS_OPEN}")
+            if run_id is not None:
+                tables = "loopledger3_runs r CROSS JOIN loopledger3_pauses p"
+                condition = condition.also("run_id = ?", run_id)
+            tables, condition = runs.with_tags(sql, wanted.tags, tables, condition, prefers_tags=False)
+            statement = (
+                f"SELECT run_id, {pauses.ASKED}, deadline, refusal FROM {tables} WHERE {condition.text} "
+                f"ORDER BY opened_at, p.run {runs.limited(limit)}"
+            )
+            found = []
+            for id, asked, sealed, deadline, refusal in sql.rows(statement, *condition.values):
+                pause = pause_of(pauses.question(self.database, id, asked, sealed))._replace(
+                    deadline=deadline
+                )
+                found.append(PendingPause(id, *pause, refusal and decode(refusal)))
+            return found
+
+        return self.database.read(read)
+
+    def count_runs(self, wanted: Filter) -> RunCounts:
+        return queue.count_runs(self.database, wanted.condition(), wanted.tags)
+
+    def answer(self, run_id: str, pause: str, answer: Any) -> None:
+        token = new_token()
+
+        def write(sql: Sql) -> None:
+            found = self._locked(sql, run_id)
+            pauses.answer(sql, found.id, run_id, pause, answer, token)
+            if found.row.status == RUNNING:
+                pauses.alert_owner(sql, found.id)
+                sql.news.add(-found.id)
+            elif found.row.status == PAUSED:
+                pauses.alert_workers(sql, [found.id])
+
+        self._write_surely(write)
+
+    def cancel(self, run_id: str) -> None:
+        token = new_token()
+
+        def write(sql: Sql) -> None:
+            found = self._locked(sql, run_id)
+            if found.row.owner == token:  # an earlier attempt was committed
+                return
+            if found.row.status not in (*UNDER_WAY, PAUSED):
+                raise ResumeError(
+                    f"run `{run_id}` can't be cancelled: it has already ended as {found.row.status}"
+                )
+            _cancel(sql, found, token)
+
+        def cancel_afterwards() -> None:
+            try:
+                self._write_surely(write)
+            except LoopledgerError as error:
+                logging.getLogger("loopledger").warning("%s", error)
+
+        if self.database.is_reentered():  # a signal handler can't wait for the work that it has interrupted
+            threading.Thread(target=cancel_afterwards, name="loopledger-cancel", daemon=False).start()
+        else:
+            self._write_surely(write)
+
+    def promote(self, release: int) -> None:
+        queue.promote(self.database, release)
+
+    def used_among(self, run_ids: Collection[str]) -> set[str]:
+        """Returns the ids that have a run, or have had one that was superseded."""
+        asked = [(id, each) for id in run_ids if is_run_id(id) for each in (id, f"{id}~1")]
+        statement = (
+            "SELECT v.id FROM GIVEN(id, run_id) CROSS JOIN loopledger3_runs r WHERE r.run_id = v.run_id"
+        )
+        return {id for (id,) in self.database.run(lambda sql: sql.rows_each(statement, asked))}
+
+    def earlier_ids(self, run_id: str) -> list[str]:
+        """Returns the ids that this id's superseded runs were moved to, newest first."""
+        return self.database.run(lambda sql: _earlier_ids(sql, run_id))
+
+    def supersede(self, stored: StoredRun) -> None:
+        """Moves a run to `<id>~1`, or the next number, so that its id is free for a run that replaces it.
+
+        It does nothing if the run is no longer as `stored` found it: another worker got there first.
+        """
+
+        def move(sql: Sql) -> None:
+            found = runs.get(sql, stored.found.id, lock=True)
+            if not found or found.seal != stored.found.seal or runs.is_driven(self.database, found):
+                return
+            row, earlier = found.row, _earlier_ids(sql, stored.run_id)
+            new_id = f"{row.run_id}~{int(earlier[0].rpartition('~')[2]) + 1 if earlier else 1}"
+            if not is_run_id(new_id):
+                raise InputError(
+                    f"to be redone, a key must leave room for `~1` in {MAX_NAME_LENGTH} characters"
+                )
+            if row.status in (*UNDER_WAY, PAUSED):  # no worker may take it up
+                found = _cancel(sql, found, new_token())
+            runs.replace(sql, found, found.row._replace(run_id=new_id, first_id=row.first_id or row.run_id))
+
+        self.database.write(move)
+
+    def delete(self, run_id: str) -> None:
+        """Removes a run that nobody drives, even if it is damaged."""
+        was_found = False
+
+        def write(sql: Sql) -> None:
+            nonlocal was_found
+            if found := runs.find(sql, run_id, lock=True, check=False):
+                was_found = True
+                runs.refuse_if_driven(self.database, found, StoreError)
+                remove(sql, [found])
+            elif not was_found:  # or else an earlier attempt was committed
+                raise self.database.error(f"has no run `{run_id}`")
+
+        self.database.write(write, exclusive=True)
+        self.database.erase_deleted()
+
+    def prune(self, wanted: Filter) -> int:
+        """Removes runs, and returns how many. A run that changes after it was chosen stays."""
+
+        def may_go(then: Found, now: Found) -> bool:
+            return now.updated_at == then.updated_at and not runs.is_driven(self.database, now)
+
+        return self._remove_each([found for _, found in self._listed(wanted)], may_go)
+
+    def erase(self, tags: Mapping[str, str]) -> int:
+        """Cancels and removes the runs with these tags, and returns how many."""
+        chosen = [found for _, found in self._listed(Filter(tags=tags))]
+        # An owner stops its calls when it reads its mail, which goes with the run's row.
+        running = [found for found in chosen if found.row.status == RUNNING]
+        for found in running:
+            with suppress(ResumeError, StoreError):  # it has ended meanwhile, or it is damaged
+                self.cancel(found.row.run_id)
+        end = time.monotonic() + _NOTICE_SECONDS
+        for found in running:
+            while time.monotonic() < end and self.database.query(
+                "SELECT 1 FROM loopledger3_runs WHERE id = ? AND mail_at IS NOT NULL", found.id
+            ):
+                time.sleep(0.01)
+        return self._remove_each(chosen, lambda then, now: True)
+
+    def _remove_each(self, chosen: Sequence[Found], may_go: Callable[[Found, Found], bool]) -> int:
+        removed: set[int] = set()
+
+        def write(some: Sequence[Found], sql: Sql) -> None:
+            pairs = [(then, runs.get(sql, then.id, lock=True, check=False)) for then in some]
+            remove(sql, going := [now for then, now in pairs if now and may_go(then, now)])
+            removed.update(found.id for found in going)
+
+        for at in range(0, len(chosen), _RUNS_A_TRANSACTION):
+            self.database.write(partial(write, chosen[at : at + _RUNS_A_TRANSACTION]), exclusive=True)
+            time.sleep(0.002)  # the writers that wait ask only now and then
+        if removed:
+            self.database.erase_deleted()
+        return len(removed)
+
+    def _listed(
+        self, wanted: Filter, limit: int | None = None, after: str | None = None
+    ) -> list[tuple[str, Found]]:
+        def read(sql: Sql) -> list[tuple[Found, None]]:
+            tables, condition = runs.with_tags(
+                sql, wanted.tags, runs.RUNS, wanted.condition(), prefers_tags=True
+            )
+            age, id = ("started_at", "r.id") if tables == runs.RUNS else ("t.since", "t.run")
+            if after is not None:
+                if (last := runs.find(sql, after, check=False)) is None:
+                    raise self.database.error(f"has no run `{after}`, which `after` names")
+                condition = condition.also(f"({age}, {id}) < (?, ?)", last.started_at, last.id)
+            order = f"ORDER BY {age} DESC, {id} DESC {runs.limited(None if wanted.is_undecided() else limit)}"
+            return [(found, None) for found in runs.select(sql, condition, order, tables)]
+
+        seen = runs.observe(self.database, lambda: self.database.read(read))
+        return [(status, f) for status, f, _ in seen if not wanted.statuses or status in wanted.statuses][
+            :limit
+        ]
+
+    def _find_own(self, sql: Sql, run_id: str, workflow: str | None) -> Found | None:
+        found = runs.find(sql, run_id)
+        if found and workflow is not None and found.row.workflow != indexable(workflow):
+            raise ResumeError(
+                f"run `{run_id}` in the store {self.database.name} belongs to the workflow "
+                f"`{found.row.workflow}`, not to `{workflow}`. "
+                "Give each workflow its own keys, or its own store"
+            )
+        return found
+
+    def _locked(self, sql: Sql, run_id: str) -> Found:
+        if (found := runs.find(sql, run_id, lock=True)) is None:
+            raise self.database.error(f"has no run `{run_id}`")
+        return found
+
+    def _write_surely(self, work: Callable[[Sql], None]) -> None:
+        """Commits a change that a caller will be told of, and which must so outlive a power cut."""
+
+        def write(sql: Sql) -> None:
+            self.database.forget_cache(sql)
+            work(sql)
+
+        self.database.write(write)
+        self.database.sync()
+
+
+def _cancel(sql: Sql, found: Found, token: int) -> Found:
+    if found.row.status == RUNNING:
+        fence(sql, found.id)
+    commits = max(journal_length(sql, found.id), found.row.commits)
+    row = found.row._replace(status="Cancelled", owner=token, commits=commits, is_cancelled=1)
+    cancelled = runs.replace(sql, found, row)
+    pauses.void(sql, [found.id])
+    if _may_still_write(sql.database, found):
+        sql.change("UPDATE loopledger3_runs SET mail_at = 0 WHERE id = ?", found.id)
+    sql.news.update((found.id, -found.id))
+    return cancelled
+
+
+def remove(sql: Sql, going: Sequence[Found]) -> None:
+    """Deletes runs that are locked, with all that only they need. The transaction must be exclusive."""
+    spans = []
+    for found in going:
+        row, (first, last) = found.row, positions(found.id)
+        # A fence stays for an owner that may not know yet.
+        if _may_still_write(sql.database, found) and (fenced := fence(sql, found.id)):
+            last = first + fenced[0] - 2
+        elif row.is_cancelled and found.has_mail:
+            last = first + row.commits - 2
+        spans.append((first, last))
+    for span, found in zip(spans, going, strict=True):
+        sql.change(f"DELETE {JOURNAL}", *span)
+        sql.change("DELETE FROM loopledger3_events WHERE position BETWEEN ? AND ?", *positions(found.id))
+    ids = [(found.id,) for found in going]
+    for table in ("states", "endings", "pauses", "tags"):
+        sql.change_each(f"DELETE FROM loopledger3_{table} WHERE run IN (SELECT id FROM GIVEN(id))", ids)
+    sql.change_each("DELETE FROM loopledger3_runs WHERE id IN (SELECT id FROM GIVEN(id))", ids)
+    runs.drop_unused_links(sql, {found.row.start for found in going})
+    for key in {found.row.history for found in going} - {""}:
+        histories.release(sql, key)
+
+
+def _may_still_write(database: Database, found: Found) -> bool:
+    """Tells whether a run's owner may be alive, even if its lease has ended."""
+    return found.row.status == RUNNING and not gone_among(database, [(found.row.owner, found.row.holder)])
+
+
+def _earlier_ids(sql: Sql, run_id: str) -> list[str]:
+    statement = "SELECT run_id FROM loopledger3_runs WHERE run_id > ? AND run_id < ?"
+    suffixes = [id[len(run_id) + 1 :] for (id,) in sql.rows(statement, f"{run_id}~0", f"{run_id}~:")]
+    numbers = [int(each) for each in suffixes if re.fullmatch("[1-9][0-9]{0,8}", each)]
+    return [f"{run_id}~{number}" for number in sorted(numbers, reverse=True)]
+
+
+def locate(where: str | os.PathLike[str]) -> str:
+    """Returns a URL as it is, or a file's real path, which stays right when the working directory changes.
+
+    What is refused may hold a password, so it is not quoted.
+    """
+    text = os.fspath(where) if isinstance(where, os.PathLike) else where
+    if not isinstance(text, str):
+        raise StoreError(f"a store is a file path or a postgresql:// URL, not {type(where).__name__}")
+    if text.startswith(_POSTGRES):
+        return text
+    if _URL_OR_CONNINFO.match(text):
+        raise StoreError("a store is a file path (for SQLite) or a text that starts with postgresql://")
+    if text in ("", ":memory:") or "\0" in text:
+        raise StoreError(f"{text!r} is not the path of a file. To keep nothing, leave `store` out")
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def _database_at(location: str, lease: float) -> Database:
+    if not location.startswith(_POSTGRES):
+        return Sqlite(location, lease, migrate)
+    try:
+        from .postgres import Postgres
+    except ImportError as error:
+        remedy = "Install loopledger with its `postgres` extra"
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):  # `psycopg[binary]` has no wheel for it
+            remedy = "Install `psycopg`, and the system's libpq"
+        raise StoreError(f"a PostgreSQL store needs psycopg ({error}). {remedy}") from error
+    return Postgres(location, lease, migrate)
+
+
+_shared: dict[tuple[str, float], Repository] = {}
+
+
+def shared_repository(location: str, lease: float = DEFAULT_LEASE) -> Repository:
+    """Returns the repository for a path or a URL. The last few stay open, so that this is cheap."""
+    repository = _shared.get((location, lease))
+    if repository and repository.database.is_replaced():
+        repository.database.close()
+        _shared.pop((location, lease), None)
+        repository = None
+    if repository is None:
+        repository = _shared.setdefault((location, lease), Repository(location, lease))
+        for oldest in list(_shared)[:-_MAX_SHARED]:
+            _shared.pop(oldest, None)  # it closes when its last run lets go of it
+    return repository

@@ -1,0 +1,153 @@
+"""`Worker`: its options, and the ways to begin and end its work."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextvars import copy_context
+from typing import Any, Self, TypedDict
+
+from .._driving import Soon, asyncio_part, block, blocking_context
+from .._errors import InputError, LoopledgerError
+from .._runs import Where
+from .._stores import RunInfo, repository_of
+from .._workflow import Workflow, compiled_of
+from .choices import Workflows
+from .schedules import Schedule
+from .shift import Settings, Shift
+
+
+class WorkerStats(TypedDict):
+    """What `Worker.stats` gives."""
+
+    running: int
+    last_contact_seconds: float | None
+
+
+class Worker:
+    """Drives the runs of these workflows that are queued, interrupted, answered or due.
+
+    Use it in a `with` or `async with` block, or call `run()`.
+
+    - `concurrency` is how many runs it drives at a time, and `group_limit` how many of one group may be under
+      way over all workers.
+    - `deps` is a function from a run's `RunInfo` to its `ctx.deps`.
+    - A run that is interrupted `max_recoveries` times with no progress ends as `Error`.
+    - With `upgrade`, it also takes runs of other graphs that have no obstacles.
+    - It starts the runs of `schedules` when their times come.
+    - When it leaves, steps get `grace` seconds before they are cancelled. With None, it waits for them.
+    """
+
+    def __init__(
+        self,
+        store: Where,
+        workflows: Workflow[Any] | Iterable[Workflow[Any]],
+        *,
+        concurrency: int = 32,
+        deps: Callable[[RunInfo], Any] | None = None,
+        max_recoveries: int = 3,
+        upgrade: bool = False,
+        group_limit: int | None = None,
+        schedules: Iterable[Schedule] = (),
+        grace: float | None = None,
+    ) -> None:
+        counts = {"concurrency": concurrency, "max_recoveries": max_recoveries}
+        for name, value in (counts if group_limit is None else counts | {"group_limit": group_limit}).items():
+            if type(value) is not int or value < 1:
+                raise InputError(f"`{name}` must be a whole number of at least 1, not {value!r}")
+        if type(upgrade) is not bool:
+            raise InputError(f"`upgrade` must be True or False, not {upgrade!r}")
+        if grace is not None and (
+            isinstance(grace, bool) or not isinstance(grace, int | float) or not grace >= 0
+        ):
+            raise InputError(f"`grace` must be a number of seconds or None, not {grace!r}")
+        if store is None:
+            raise InputError("a worker needs a store: a path, a postgresql:// URL or a `Store`")
+        if deps is not None and not callable(deps):
+            raise InputError(
+                "a worker's `deps` is a function of a run's `RunInfo`. For the same object in all runs, "
+                "pass `deps=lambda run: it`"
+            )
+        given, timed = _listed(workflows), _listed(schedules)
+        if not given or not all(isinstance(each, Workflow) for each in given):
+            raise InputError("`workflows` must be a loaded workflow, or a list of one or more")
+        if not all(isinstance(each, Schedule) for each in timed):
+            raise InputError("`schedules` must be a list of `Schedule`s")
+        self._settings = Settings(
+            repository_of(store),
+            Workflows([*map(compiled_of, given)], has_deps=deps is not None, upgrades=upgrade),
+            concurrency,
+            deps,
+            max_recoveries,
+            group_limit,
+            timed,
+            math.inf if grace is None else grace,
+        )
+        self._shift: Shift | None = None
+
+    def __enter__(self) -> Self:
+        shift, context = self._new_shift(), blocking_context()
+        with shift.opening():
+            shift.open()
+            shift.start(asyncio_part().background_loop(context), context)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        self._join()
+
+    async def __aenter__(self) -> Self:
+        shift = self._new_shift()
+        with shift.opening():
+            await asyncio_part().on_store_thread(shift.open)
+            shift.start(asyncio.get_running_loop(), copy_context())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.stop()
+        assert self._shift
+        await asyncio_part().until_kept(self._shift.gone, None)
+
+    def run(self) -> None:
+        """Works until `stop()` or Ctrl-C, and then leaves."""
+        with self:
+            self._join()
+
+    def stop(self) -> None:
+        """Begins to leave, and does not wait: steps under way finish, and their runs are queued again.
+
+        It does nothing to a worker that is not at work.
+        """
+        if self._shift:
+            self._shift.stop()
+
+    def stats(self) -> WorkerStats:
+        """Returns how many runs it has `running`, and the `last_contact_seconds` since the store answered.
+
+        That is about a second at most while all is well, and None before it has begun.
+        """
+        shift = self._shift
+        age = time.monotonic() - shift.last_contact if shift and shift.last_contact else None
+        return WorkerStats(running=len(shift.jobs) if shift else 0, last_contact_seconds=age)
+
+    def _new_shift(self) -> Shift:
+        if self._shift and not self._shift.gone.is_kept:
+            raise LoopledgerError("this worker is at work already; make another")
+        if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+            raise LoopledgerError(
+                "a worker needs real threads, and gevent has replaced them in this process. Run the worker "
+                "in a process of its own, such as with `loopledger worker`. `start` and `Store` work here"
+            )
+        self._shift = Shift(self._settings)
+        return self._shift
+
+    def _join(self) -> None:
+        assert self._shift
+        block(Soon(self._shift.gone, None))
+
+
+def _listed(given: object) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) else [given]
