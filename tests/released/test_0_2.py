@@ -30,7 +30,8 @@ def test_a_store_shows_what_its_release_showed(where, name):
 
     assert listed(store) == [run["info"] for run in seen["runs"].values()]
     for run_id, run in seen["runs"].items():
-        assert_same(shown(store.result(run_id)), run["shown"])
+        # That release listed a run that had not ended with its status, but called its result `Cancelled`.
+        assert_same(shown(store.result(run_id)), run["shown"] | {"status": run["info"][2]})
         assert store.definition(run_id) == run["definition"]
         assert {id: store.definition(run_id, id) for id in run["definitions"]} == run["definitions"]
         if "events" in run:

@@ -16,7 +16,8 @@ def test_a_store_shows_what_its_release_showed(where):
 
     assert [list(run[:5]) for run in store.runs()] == [run["info"] for run in RUNS.values()]
     for run_id, run in RUNS.items():
-        assert_same(shown(store.result(run_id)), run["shown"])
+        # That release listed a run that had not ended with its status, but called its result `Cancelled`.
+        assert_same(shown(store.result(run_id)), run["shown"] | {"status": run["info"][2]})
         assert store.definition(run_id) == TEXTS[run["info"][1]]
 
 

@@ -55,7 +55,7 @@ class StoredRun:
     summary: str | None = None
 
     def __init__(self, sql: Sql, found: Found, commits: int = 0, last_start: Start | None = None) -> None:
-        """`sql` is in the transaction in which `found` was read. The rest spares queries, if it is known."""
+        """`sql` is in the transaction in which `found` was read. A new owner also gives what it knows."""
         self._database = sql.database
         self.found, row = found, found.row
         self.run_id, self.workflow, self.status = row.run_id, row.workflow, row.status
@@ -69,7 +69,7 @@ class StoredRun:
             self._read_ending(sql)
         if not row.states_sum:
             self.states = {}
-        elif row.status not in FINISHED:  # a run that goes on replaces its snapshots
+        elif commits or row.status not in FINISHED:  # a run that goes on replaces its snapshots
             self.states = self._read_states(sql)
 
     @property
