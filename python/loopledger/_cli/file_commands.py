@@ -16,13 +16,15 @@ from .._runs import obstacles_to
 from .._stores import STATUSES, Store, repository_of
 from .._views.mermaid import flowchart
 from .._views.wording import counted
-from .._workflow import Workflow
+from .._workflow import Workflow, compiled_of
 from . import options
 from .launch import Launch, executors_in, import_all, read_target
 from .options import store_to_read
 from .output import Exit, printable, say, take_stdout, write_json
 
 _USUAL_STORE = "\0"
+
+_AS_IT_IS, _UPGRADED, _BLOCKED = "can be resumed", "can be upgraded", "can't be taken over"
 
 
 @click.command()
@@ -55,7 +57,7 @@ def check(
     """
     out = take_stdout()
     workflow = Launch(file, modules, providers, mcp=mcp).load()
-    loaded = workflow._definition.graph
+    loaded = compiled_of(workflow).definition.graph
     say(f"{file}: ok ({counted(len(loaded.nodes), 'node')}, {counted(len(loaded.edges), 'edge')})")
     if where is not None:
         where = (os.environ.get("LOOPLEDGER_STORE") or None) if where == _USUAL_STORE else where
@@ -86,9 +88,6 @@ def schema() -> None:
     write_json(take_stdout(), json_schema())
 
 
-_AS_IT_IS, _UPGRADED, _BLOCKED = "can be resumed", "can be upgraded", "can't be taken over"
-
-
 def report_takeover(out: TextIO, workflow: Workflow, where: str | None) -> Exit:
     store, counts = store_to_read(where), Counter[str]()
     for status in (status for status in STATUSES if status not in FINISHED):
@@ -105,9 +104,9 @@ def report_takeover(out: TextIO, workflow: Workflow, where: str | None) -> Exit:
 def _judged(workflow: Workflow, store: Store, run_id: str) -> tuple[str, list[str]]:
     try:
         stored = repository_of(store).load(run_id)
-        if obstacles := obstacles_to(workflow._compiled, StoredContents(stored)):
+        if obstacles := obstacles_to(compiled_of(workflow), StoredContents(stored)):
             return _BLOCKED, obstacles
     except LoopledgerError as error:  # one damaged run must not hide the others
         return _BLOCKED, [str(error)]
-    changes = graph_changes(RunHeader.from_json(stored.header).graphs, workflow._compiled.header.graphs)
+    changes = graph_changes(RunHeader.from_json(stored.header).graphs, compiled_of(workflow).header.graphs)
     return _UPGRADED if changes else _AS_IT_IS, []

@@ -11,6 +11,7 @@ import click
 
 from .._stores import STATUSES
 from .._worker import Worker
+from .._workflow import compiled_of
 from . import options
 from .inputs import given_input
 from .launch import Launch
@@ -91,7 +92,7 @@ def start(
     """Queue a run for a worker, and print its id."""
     out = take_stdout()
     workflow = Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load()
-    input = given_input(workflow._definition.input_fields, values, input_file)
+    input = given_input(compiled_of(workflow).definition.input_fields, values, input_file)
     print(workflow.start(input, store=store_to_write(where), **run_options), file=out)
 
 

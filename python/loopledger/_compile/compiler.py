@@ -18,6 +18,7 @@ from .._executors import Callee, Executors, Leased, Roster
 from .._results.shape import ROOT, EdgeSpec, NodeSpec
 from .checks import check_reads, report_plan_faults, warn_of_single_use
 from .compiled import Compiled, Options
+from .first_rounds import check_first_rounds
 from .nodes import ENGINE_TYPES, NodeCompiler, binding_specs
 from .part import Child, Part
 from .scope import GraphScope, Load
@@ -209,6 +210,8 @@ def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
     except ValueError as error:
         report_plan_faults(error.args[0], graph, file.faults)
         return None
+    if program.heads():
+        check_first_rounds(scope, program.entries())
     aliases = {spec.id: list(spec.alias) for spec in specs if spec.alias}
     part = load.parts[name] = Part(
         name, program, graph, aliases, nodes.seats_by_node, nodes.height, specs, edges

@@ -1,13 +1,12 @@
 """Finds where a run would lose its executors' states if it were put away and resumed."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable
 
 from .._definition import Faults
 from .._executors import Roster, keeps_state
+from .first_rounds import Arcs, reach
 from .part import Part
-
-_Arcs = Mapping[str, list[str]]
 
 
 def forgetful_seats(roster: Roster) -> set[int]:
@@ -22,8 +21,8 @@ def check_pauses_keep_state(part: Part, roster: Roster, faults: Faults) -> None:
     for seat in sorted(forgetful_seats(roster)):
         users, (after, before) = _users(part, seat), _arcs(part)
         callers = {node.id for node in nodes if node.id in users and node.type in roster.registered}
-        reached_without = _reach(part.program.entries(), after, callers)
-        lead_to_it = _reach(users, before)
+        reached_without = reach(part.program.entries(), after, callers)
+        lead_to_it = reach(users, before)
         for node in nodes:
             if node.type == "checkpoint" and node.id not in reached_without and node.id in lead_to_it:
                 faults.add(
@@ -40,8 +39,8 @@ def is_used_across(part: Part, seat: int, stops: Iterable[str]) -> bool:
     """Tells whether an executor may be called both before a run stops at one of these nodes, and after."""
     users, (after, before) = _users(part, seat), _arcs(part)
     return any(
-        users & _reach([stop], after)
-        and users & (_reach([stop], before) | _reach(part.program.entries(), after, [stop]))
+        users & reach([stop], after)
+        and users & (reach([stop], before) | reach(part.program.entries(), after, [stop]))
         for stop in stops
     )
 
@@ -50,20 +49,10 @@ def _users(part: Part, seat: int) -> set[str]:
     return {node for node, used in part.seats_by_node.items() if seat in used}
 
 
-def _arcs(part: Part) -> tuple[_Arcs, _Arcs]:
+def _arcs(part: Part) -> tuple[Arcs, Arcs]:
     """Returns the nodes directly after each node, and those directly before it."""
     after, before = defaultdict(list), defaultdict(list)
     for edge in part.graph.edges:
         after[edge.source].append(edge.target)
         before[edge.target].append(edge.source)
     return after, before
-
-
-def _reach(starts: Iterable[str], arcs: _Arcs, barred: Container[str] = ()) -> set[str]:
-    reached, frontier = set(), list(starts)
-    while frontier:
-        node = frontier.pop()
-        if node not in reached and node not in barred:
-            reached.add(node)
-            frontier += arcs[node]
-    return reached
