@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
 from itertools import count
 
 from .._core import path_source
 from .._definition import Binding, Faults, quote
 from .scope import GraphScope
-
-Arcs = Mapping[str, list[str]]
+from .states import Arcs, reach
 
 _MANY_RECORDS = re.compile(r"\[(\*|-?\d*:-?\d*)\]")  # these read `[]` before the first round
 
@@ -36,17 +34,6 @@ def check_first_rounds(scope: GraphScope, entries: list[str]) -> None:
         if sources and all(is_above) and reach(entries, after, {node}).isdisjoint(sources):
             _report(node, binding, sources[0], node in entries, scope.file.faults)
             return
-
-
-def reach(starts: Iterable[str], arcs: Arcs, barred: Container[str] = ()) -> set[str]:
-    """Returns the nodes that `arcs` lead to from `starts` without passing one that is `barred`."""
-    reached, frontier = set(), list(starts)
-    while frontier:
-        node = frontier.pop()
-        if node not in reached and node not in barred:
-            reached.add(node)
-            frontier += arcs[node]
-    return reached
 
 
 def _needed_nodes(binding: Binding) -> list[str]:

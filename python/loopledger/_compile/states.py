@@ -1,12 +1,13 @@
 """Finds where a run would lose its executors' states if it were put away and resumed."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 
 from .._definition import Faults
 from .._executors import Roster, keeps_state
-from .first_rounds import Arcs, reach
 from .part import Part
+
+Arcs = Mapping[str, list[str]]
 
 
 def forgetful_seats(roster: Roster) -> set[int]:
@@ -56,3 +57,14 @@ def _arcs(part: Part) -> tuple[Arcs, Arcs]:
         after[edge.source].append(edge.target)
         before[edge.target].append(edge.source)
     return after, before
+
+
+def reach(starts: Iterable[str], arcs: Arcs, barred: Container[str] = ()) -> set[str]:
+    """Returns the nodes that `arcs` lead to from `starts` without passing one that is `barred`."""
+    reached, frontier = set(), list(starts)
+    while frontier:
+        node = frontier.pop()
+        if node not in reached and node not in barred:
+            reached.add(node)
+            frontier += arcs[node]
+    return reached
