@@ -168,4 +168,4 @@ class Drafted:
 
 
 def draft_of(graph: Drafted) -> Draft:
-    return graph._draft
+    return graph._draft  # noqa: SLF001

@@ -98,7 +98,7 @@ def _node_id(node: object, owner: Draft) -> object:
 
 
 def _tool(given: object, owner: Draft) -> Entries:
-    ref, variables, options = (given if isinstance(given, Tool) else Tool(given))._given
+    ref, variables, options = (given if isinstance(given, Tool) else Tool(given))._given  # noqa: SLF001
     entries: Entries
     if isinstance(ref, Drafted):
         draft = draft_of(ref)

@@ -200,7 +200,7 @@ class Node(_Calling[Callable[P, Any]], Generic[P, Out]):
 
 def read_of(node: Node[..., Any]) -> Read:
     """Returns the path to a node's outputs, which knows the node's graph."""
-    return node._read
+    return node._read  # noqa: SLF001
 
 
 class ModelNode(Node[..., Out]):

@@ -65,4 +65,4 @@ class Child:
 
 
 def part_of(child: Child) -> Part:
-    return child._part
+    return child._part  # noqa: SLF001

@@ -123,7 +123,7 @@ class NodeSetup:
 
 def scope_of(setup: NodeSetup) -> GraphScope:
     """Returns the graph that a node is compiled in. Built-in node types need more of it than users' do."""
-    return setup._graph
+    return setup._graph  # noqa: SLF001
 
 
 Builder = Callable[[NodeSetup], Callable[..., Any]]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakKeyDictionary
 
-from .._per_loop import per_loop
+from .limits import per_loop
 from .protocol import ModelError
 from .settings import Endpoint, Settings
 

@@ -8,12 +8,13 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Hashable, Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any, NamedTuple, TypeVar
 
-from .._per_loop import per_loop
 from .protocol import ModelRequest
+
+T = TypeVar("T")
 
 _MINUTE = 60
 _CHARACTERS_PER_TOKEN = 4
@@ -123,3 +124,44 @@ if hasattr(os, "register_at_fork"):
 
 def gate_of(provider: Hashable) -> Gate:
     return GATES.get(provider) or GATES.setdefault(provider, Gate())
+
+
+class _LoopObjects:
+    """The objects that belong to one event loop, and are closed when it ends."""
+
+    def __init__(self) -> None:
+        self.objects: dict[Hashable, Any] = {}
+        self.closers = AsyncExitStack()
+        self.lifetime = self._last_as_long_as_the_loop()
+
+    async def _last_as_long_as_the_loop(self) -> AsyncGenerator[None]:
+        # asyncio has no shutdown hook, but `asyncio.run` closes the generators that are left.
+        loop = asyncio.get_running_loop()
+        try:
+            yield
+        finally:
+            _BY_LOOP.pop(loop, None)
+            await self.closers.aclose()
+
+
+_BY_LOOP: dict[asyncio.AbstractEventLoop, _LoopObjects] = {}
+
+
+async def per_loop(
+    key: Hashable, make: Callable[[], T], close: Callable[[T], Awaitable[object]] | None = None
+) -> T:
+    """Returns the running loop's object for `key`, made on first use."""
+    loop = asyncio.get_running_loop()
+    own = _BY_LOOP.get(loop)
+    if own is None:
+        for other in list(_BY_LOOP):
+            if other.is_closed():  # closed by hand, so its generators never were
+                _BY_LOOP.pop(other, None)
+        own = _BY_LOOP[loop] = _LoopObjects()
+        await anext(own.lifetime)
+    if key not in own.objects:
+        made = own.objects[key] = make()
+        if close:
+            own.closers.push_async_callback(close, made)
+    found: T = own.objects[key]
+    return found

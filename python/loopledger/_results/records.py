@@ -64,7 +64,7 @@ class Records(Sequence[Record]):
 
     def _fetch(self, start: int, most: int) -> list[Record]:
         stop = min(start + most, self._indexes.stop)
-        return self._owner._records(self._node, start, stop, self._origin)
+        return self._owner._records(self._node, start, stop, self._origin)  # noqa: SLF001
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Records | list | tuple) and list(self) == list(other)
@@ -87,13 +87,13 @@ def executions_of(owner: Ledger | Report, run: RunContents | None = None, frame:
             range(span["start"], span["stop"]),
             NodeInRun(run, frame, span["id"]) if run else None,
         )
-        for span in owner._spans()
+        for span in owner._spans()  # noqa: SLF001
     }
 
 
 def outputs_of(record: Record) -> Kept:
     """Returns a record's outputs as they are kept."""
-    return record._kept
+    return record._kept  # noqa: SLF001
 
 
 def rows_of(

@@ -259,12 +259,12 @@ def raise_if_failed(result: Result) -> None:
 
 def contents_of(run: Result | Checkpoint) -> RunContents:
     """Returns the contents behind a public object. Raises `ResumeError` for the checkpoint of a `Ledger`."""
-    return run._contents
+    return run._contents  # noqa: SLF001
 
 
 def output_of(result: Result) -> _core.Kept:
     """Returns a result's output as it is kept."""
-    return result._kept_output()
+    return result._kept_output()  # noqa: SLF001
 
 
 def refused_result(error: BaseException) -> Result:
@@ -303,7 +303,7 @@ def recorded(run: object, parameter: str) -> Result:
     if not isinstance(run, Checkpoint):
         raise InputError(expected)
     try:
-        contents = run._contents
+        contents = run._contents  # noqa: SLF001
     except ResumeError as error:
         raise InputError(f"{expected}: {error}") from None
     return Result(
