@@ -63,5 +63,5 @@ def test_time_per_fault(compare):
 @pytest.mark.parametrize("nodes", [2, 100])
 def test_what_versions_add_to_a_load(compare, nodes):
     load = loader(chain(nodes))
-    times = compare({"load": load, "its snapshot": load()._compiled.versions.take_ingredients}, rounds=50)
+    times = compare({"load": load, "its snapshot": load()._compiled.versions.anew}, rounds=50)
     assert times["its snapshot"] <= 0.1 * times["load"]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from ._compile.part import Child
     from ._compile.setup import NodeSetup, node_type
+    from ._compile.versions import Dependencies
     from ._core import Status
     from ._errors import (
         ChildFailed,
@@ -58,6 +59,7 @@ __all__ = [
     "ChildFailed",
     "Context",
     "DefinitionError",
+    "Dependencies",
     "Difference",
     "Edge",
     "Event",
@@ -117,7 +119,7 @@ _HOMES = {
     "._batch": "Batch",
     "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
     "._results.checkpoint": "Checkpoint",
-    "._compile": "Child NodeSetup node_type",
+    "._compile": "Child Dependencies NodeSetup node_type",
     "._executors": "ResettableExecutor per_run pool shareable",
     "._providers.protocol": "ModelError ModelReply ModelRequest",
     "._results.differences": "Difference diff",

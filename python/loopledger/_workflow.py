@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
-from ._compile import Compiled, LoadOptions, Options, compile_workflow
+from ._compile import Compiled, Dependencies, LoadOptions, Options, compile_workflow
 from ._definition import Source, whole_number
 from ._driving import MAX_THREADS, Soon, asyncio_part, block, blocking_context
 from ._executors import Executors
@@ -27,6 +27,7 @@ from ._runs import (
     check_options,
     check_tags_are_kept,
     make_job,
+    node_ids,
     obstacles_of,
     queued_run,
     resume_request,
@@ -232,6 +233,7 @@ class Workflow(Generic[Deps]):
         store: Where = None,
         key: Callable[[Any], str] | None = None,
         changed: Literal["keep", "redo"] | None = None,
+        rerun: Collection[str] | None = None,
         timeout: float | None = None,
         token_budget: int | None = None,
         total_token_budget: int | None = None,
@@ -252,10 +254,18 @@ class Workflow(Generic[Deps]):
             store=store,
             key=key,
             changed=changed,
+            rerun=rerun,
             total_token_budget=total_token_budget,
             deps=deps,
             **limits,
         )
+
+    def dependencies(self, node: str) -> Dependencies:
+        """Lists what counts toward a node's version now, and what is taken on trust."""
+        [id] = node_ids(self._compiled, [node], "dependencies")
+        versions = self._compiled.versions
+        graph = next(name for name, each in versions.ingredients.recipes if each == id)
+        return versions.anew().dependencies(graph, id)
 
     def as_agent(self) -> Agent:
         """The workflow as a chat partner."""
@@ -272,7 +282,7 @@ class Workflow(Generic[Deps]):
         return diagram(self._definition)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (*self._to_load(), self._compiled.versions.now().code.assignments)
+        return _unpickle, (*self._to_load(), self._compiled.versions)
 
     def _to_load(self) -> tuple[Source, dict[str, Any]]:
         """Its definition, and the options that load it again."""
@@ -284,7 +294,7 @@ def compiled_of(workflow: Workflow) -> Compiled:
     return workflow._compiled
 
 
-def _unpickle(source: Source, options: LoadOptions, assignments: Mapping[str, str]) -> Workflow:
+def _unpickle(source: Source, options: LoadOptions, statements: Mapping[str, str]) -> Workflow:
     workflow = Workflow(source, **options)
-    workflow._compiled.versions.assignments = assignments
+    workflow._compiled.versions.statements = statements
     return workflow

@@ -32,6 +32,10 @@ class Scripted:
         self._script = replies if callable(replies) else iter(replies)
         self.requests: list[ModelRequest] = []
 
+    def _versioned(self) -> object:
+        """Returns what counts toward a node's version. Replies don't, as those of a real model don't."""
+        return self._script if callable(self._script) else None
+
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
         self.requests.append(request)
         if callable(self._script):

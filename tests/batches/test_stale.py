@@ -181,7 +181,7 @@ def test_a_finished_result_reads_its_records_only_when_asked(store):
 SCALING = """
 name: scaling
 nodes:
-  - {id: first, type: scale, config: {by: 1, variables: {x: input.x}}}
+  - {id: first, type: scale, ignores: [IS_DOWN], config: {by: 1, variables: {x: input.x}}}
   - {id: each, type: iterator, config: {items: input.xs, subgraph: body}}
   - {id: ask, type: checkpoint}
   - {id: done, type: response, config: {output: {y: first.result, ys: each.results}}}
@@ -192,7 +192,7 @@ edges:
 subgraphs:
   body:
     nodes:
-      - {id: item, type: scale, config: {by: 10, variables: {x: input.item}}}
+      - {id: item, type: scale, ignores: [IS_DOWN], config: {by: 10, variables: {x: input.item}}}
       - {id: out, type: response, config: {output: {y: item.result}}}
     edges: [{from: item, to: out}]
 """

@@ -25,7 +25,7 @@ def from_yaml(graph, **options):
 
 
 def versions(workflow):
-    graphs = loopledger._core.load_json(workflow._compiled.versions.at_load().text)["graphs"]
+    graphs = loopledger._core.load_json(workflow._compiled.versions.now().text)["graphs"]
     return {
         (name, id): node["version"] for name, each in graphs.items() for id, node in each["nodes"].items()
     }

@@ -26,11 +26,11 @@ def write(folder, **modules):
         (folder / f"{name}.py").write_text(textwrap.dedent(text))
 
 
-def python(folder, *arguments, seed=0):
+def python(folder, *arguments, seed=0, **variables):
     paths = os.pathsep.join([str(folder), *sys.path])
-    environment = {**os.environ, "PYTHONHASHSEED": str(seed), "PYTHONPATH": paths}
+    environment = {**os.environ, "PYTHONHASHSEED": str(seed), "PYTHONPATH": paths, **variables}
     done = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=60
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=240
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

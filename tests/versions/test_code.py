@@ -82,7 +82,7 @@ COUNTING = {
         "import pydantic\nclass M(pydantic.BaseModel): _n: int = 1\ndef step(x): return M()._n",
         "= 1",
         "= 2",
-        "M._n",
+        "M.__private_attributes__",
     ),
     "an extra field": (
         "import pydantic\nclass M(pydantic.BaseModel, extra='allow'): pass\nS = M(n=1)\n"
@@ -96,7 +96,7 @@ COUNTING = {
         " @classmethod\n def v(cls, n): return -n\ndef step(x): return M(a=1, b=1).a",
         "('a')",
         "('b')",
-        "the decorator of v",
+        "M.__pydantic_decorators__",
     ),
     "closure": ("def make(n): return lambda x: n\nstep = make(1)", "(1)", "(2)", "the closure variable n"),
     "partial": ("import functools\nstep = functools.partial(lambda x, n: n, n=1)", "n=1", "n=2", "arguments"),
@@ -113,7 +113,7 @@ COUNTING = {
         "def times(n): return lambda f: lambda x: n * f(x)\n@times(2)\ndef step(x): return x",
         "times(2)",
         "times(3)",
-        "the function step",
+        "the closure variable n",
     ),
     "under a cache": (
         "import functools\n@functools.cache\ndef step(x): return 1",

@@ -29,9 +29,17 @@ class ErrorHandling(TypedDict, total=False):
     on_exhausted: Literal["fail", "continue"]
 
 
+class DependsOn(TypedDict, total=False):
+    files: Sequence[str]
+    env: Sequence[str]
+    packages: Sequence[str]
+
+
 class NodeOptions(Notes, ErrorHandling, total=False):
     version: str | float
     reuse: bool
+    depends_on: DependsOn
+    ignores: Sequence[str]
 
 
 class ExecutorOptions(NodeOptions, total=False):

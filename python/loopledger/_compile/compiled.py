@@ -156,8 +156,8 @@ class Compiled:
         """Returns a new run's header, given its versions, its key scope and whether it has `deps`."""
         return lru_cache(maxsize=4)(partial(_new_header, self.header))
 
-    def header_at_load(self, has_deps: bool) -> RunHeader:
-        return self.new_header(self.versions.at_load().text, self.key_scope, has_deps)
+    def plain_header(self, noted: str, has_deps: bool) -> RunHeader:
+        return self.new_header(noted, self.key_scope, has_deps)
 
     @cached_property
     def release(self) -> int:

@@ -1,19 +1,16 @@
-"""What a load keeps, so that its nodes' versions can be worked out later as they were then."""
+"""Lists what each node's version is made of, beside its own definition."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import partial
-from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._definition.model import Location
+from .._definition import Location, Node
 from .._executors import NodeType, PerRun, Pool, Roster, Shareable
-from .._versions import Snapshot, package_of
-
-Key = str | int
-"""An executor's name, or the id of a value that a node type gave."""
+from .._versions import Probe, Project, Subject, files_digest, is_secret_name, package_version
+from .part import Part
 
 
 class Built:
@@ -26,33 +23,73 @@ class Built:
         self.executor: Any = None  # unless its code does not count
 
 
-class Ingredients:
-    def __init__(self, roster: Roster, names: Iterable[str], built: Mapping[Any, Built]) -> None:
-        """`names` are those of the executors whose code counts."""
-        self.snapshots: dict[str | None, Snapshot] = {}
-        self.seen: dict[Key, Any] = {}
-        for name in names:
-            self._take(name, _inside(roster.registered[name]), is_executor=True)
-        for each in built.values():
-            for value in each.values.values():
-                if type(value) is not str and id(value) not in self.seen:
-                    self._take(id(value), value, is_executor=False)
-            if each.executor is not None:
-                self._take(id(each.executor), each.executor, is_executor=True)
-        self.stateful = [
-            snapshot.take(seat.instance)
-            for seat in roster.seats
-            for snapshot in self.snapshots.values()
-            if snapshot.has_seen(seat.instance)
-        ]
-        for snapshot in self.snapshots.values():
-            snapshot.close()
+NOT_BUILT = Built()
 
-    def _take(self, key: Key, value: Any, *, is_executor: bool) -> None:
-        package = _package(value) if is_executor else None
-        if package not in self.snapshots:
-            self.snapshots[package] = Snapshot(package)
-        self.seen[key] = self.snapshots[package].take(value)
+
+class Recipe(NamedTuple):
+    """The keys of the subjects that count for one node."""
+
+    values: dict[str, Hashable]  # by what messages call them
+    code: list[str]
+
+
+class Ingredients:
+    """The subjects of a workflow's snapshots. Nodes that have the same executor share one."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        parts: Mapping[str, Part],
+        built: Mapping[tuple[str, str], Built],
+        hashed_executors: Collection[str],
+        codecs: object,
+        folder: str,
+    ) -> None:
+        """`folder` is the one in which the patterns of `depends_on` are looked up."""
+        self._executors = {name: _inside(roster.registered[name]) for name in sorted(hashed_executors)}
+        self._codecs, self._folder = codecs, folder
+        self.project = Project.of(map(_without_arguments, self._executors.values()))
+        self.subjects: dict[Hashable, Subject] = {}
+        self.recipes: dict[tuple[str, str], Recipe] = {}
+        for name, part in parts.items():
+            for number, node in enumerate(part.graph.nodes):
+                own = built.get((name, node.id), NOT_BUILT)
+                values = dict(self._values(node, own))
+                self.recipes[name, node.id] = Recipe(values, list(self._code(part, number, node, own)))
+
+    def _values(self, node: Node, built: Built) -> Iterator[tuple[str, Hashable]]:
+        for label, value in {**built.values, **dict(_declared(node, self._folder))}.items():
+            if type(value) is not str:
+                key = label, node.ignores, value if type(value) is Probe else id(value)
+                self.subjects.setdefault(key, Subject(label, value, node.ignores))
+                yield label, key
+
+    def _code(self, part: Part, number: int, node: Node, built: Built) -> Iterator[str]:
+        if node.version is not None or node.type not in self._executors:
+            return
+        found = {" without ".join((node.type, *node.ignores)): self._executors[node.type]}
+        if built.executor is not None:
+            found[f"{part.name}/{node.id}"] = built.executor
+        for key, executor in found.items():
+            label = "its executor's arguments or attributes"
+            subject = self.subjects.setdefault(key, Subject(label, executor, node.ignores, []))
+            yield key
+        assert isinstance(subject.calls, list)
+        subject.calls.append((part.program, number))
+        if self._codecs:
+            self.subjects["the codecs"] = Subject("the codecs", self._codecs)
+            yield "the codecs"
+
+
+def _declared(node: Node, folder: str) -> Iterator[tuple[str, Probe]]:
+    """Yields what the node's `depends_on` names."""
+    for pattern in node.depends_on.get("files", ()):
+        yield f"the files `{pattern}`", Probe(partial(files_digest, folder), pattern)
+    for name in node.depends_on.get("env", ()):
+        if not is_secret_name(name):
+            yield f"the variable {name}", Probe(os.environ.get, name)
+    for name in node.depends_on.get("packages", ()):
+        yield f"the package {name}", Probe(package_version, name, is_watched=False)
 
 
 def _inside(executor: Any) -> Any:
@@ -61,10 +98,5 @@ def _inside(executor: Any) -> Any:
     return executor.factory if isinstance(executor, Pool) else executor
 
 
-def _package(executor: Any) -> str | None:
-    while isinstance(executor, partial):
-        executor = executor.func
-    if type(executor) is FunctionType and not vars(executor):
-        return package_of(executor.__globals__) or None
-    module = sys.modules.get(str(getattr(executor, "__module__", None)))
-    return (module and package_of(vars(module))) or None
+def _without_arguments(executor: Any) -> Any:
+    return _without_arguments(executor.func) if isinstance(executor, partial) else executor

@@ -73,7 +73,15 @@ class Load:
             checks=self.checks,
             hooks=self.hooks,
             may_give_up_calls=self.may_give_up_calls,
-            versions=Versioner(self.roster, graphs, self.built, self.hashed_executors, self.classes),
+            versions=Versioner(
+                self.roster,
+                graphs,
+                self.built,
+                self.hashed_executors,
+                self.classes,
+                self.options.codecs,
+                self.source.directory,
+            ),
         )
 
 

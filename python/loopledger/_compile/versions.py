@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from functools import cached_property, partial
+from collections.abc import Collection, Mapping
 from threading import RLock
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
-from .._definition.model import Binding, Graph, Location, Node
+from .._definition import Binding, Graph, Location, Node
 from .._executors import Roster
-from .._results.stages import layout_of
-from .._results.starts import NodeVersion, Noted, NotedGraph, bindings_of
-from .._versions.code import Code
-from .._versions.hashing import Hashed
-from .._versions.spelling import digest, spell
-from .ingredients import Built, Ingredients, Key
+from .._once import shared_property
+from .._results import SCHEME, NodeVersion, Noted, NotedGraph, bindings_of, is_about_service, layout_of
+from .._versions import PYTHON, Hashed, Probe, Snapshot, Subject, current_file, digest, spell
+from .ingredients import NOT_BUILT, Built, Ingredients
 from .part import Part
 
-_NOT_BUILT = Built()
 _VERSION_DIGITS = 16
 # A mark only serves to name what changed. It is too short to tell a value by.
 _MARK_DIGITS = 4
-# What decides a model's or a server's reply, beside the request.
-_SERVICE_PARTS = (
-    "its `provider`",
-    "its `model`",
-    "its `fallbacks`",
-    "its `version`",
-    "the provider ",
-    "the MCP server ",
-)
+
+
+class Dependencies(NamedTuple):
+    """What a node's version is made of, in the words that messages use.
+
+    `trusted` lists the objects that can't be looked into, such as a connection.
+    """
+
+    counted: list[str]
+    trusted: list[str]
 
 
 class Wiring:
@@ -52,7 +49,7 @@ class Wiring:
     def _lines(self, name: str, graph: Graph, shape: Mapping[str, Any]) -> dict[str, str]:
         lines = {"the heads of the loops": spell(sorted(shape["heads"]))}
         for node in graph.nodes:
-            bound = [_at(node.config, place) for place in self.built.get((name, node.id), _NOT_BUILT).bound]
+            bound = [_at(node.config, place) for place in self.built.get((name, node.id), NOT_BUILT).bound]
             bindings = node.type, _bindings(node.variables), node.output and _bindings(node.output), bound
             lines[bindings_of(node.id)] = ascii(bindings)
         for edge, (_, _, ordinal, _, limit) in zip(graph.edges, shape["edges"], strict=True):
@@ -66,68 +63,120 @@ class Wiring:
 
 
 class Versions:
-    def __init__(self, wiring: Wiring, ingredients: Ingredients, assignments: Mapping[str, str]) -> None:
-        self._wiring = wiring
-        self.code = Code(
-            list(ingredients.snapshots.values()), ingredients.seen, ingredients.stateful, assignments
-        )
-        self._graphs: dict[str, NotedGraph] = {}
-        self._marks: dict[str, dict[str, dict[str, str]]] = {}
-        graphs = {name: self._graph(name) for name in wiring.graphs}
-        noted = Noted(graph=wiring.digest, graphs=graphs, code=self._marks)
-        self.text = json.dumps(noted, separators=(",", ":"), sort_keys=True)
-        """As a run notes it. It holds names, hashes and bindings, and no value that the code reads."""
+    """The versions of a workflow's nodes at the time of one snapshot."""
 
-    def _graph(self, name: str) -> NotedGraph:
-        if name not in self._graphs:
-            self._graphs[name] = NotedGraph(
-                layout=self._wiring.layouts[name],
-                wiring={label: _mark(line) for label, line in self._wiring.lines[name].items()},
-                nodes={node.id: self._node(name, node) for node in self._wiring.graphs[name].nodes},
+    def __init__(self, versioner: Versioner) -> None:
+        self._versioner = versioner
+        self.has_run = False
+        self.snapshot = Snapshot(versioner.ingredients.subjects, versioner.ingredients.project)
+
+    @shared_property
+    def text(self) -> str:
+        """The versions as a run notes them: names, hashes and bindings, and no value that the code reads."""
+        wiring, code = self._versioner.wiring, self._versioner.ingredients.subjects
+        noted = Noted(scheme=SCHEME, graph=wiring.digest, graphs={}, code={})
+        noted["code"] = {key: _marks_of(self._hashed(key)) for key in code if isinstance(key, str)}
+        for name in wiring.graphs:
+            self._graph(name, noted["graphs"])
+        return json.dumps(noted, separators=(",", ":"), sort_keys=True)
+
+    def statements(self) -> dict[str, str]:
+        """Returns the hashes that need the source of modules, for a process that may not have it."""
+        keys = [key for key in self._versioner.ingredients.subjects if isinstance(key, str)]
+        return {key: self.snapshot.statements(key) for key in keys} | dict(self._versioner.statements)
+
+    def deps_digest(self, deps: object) -> str:
+        """Returns the version of a batch's `deps`. From now on the snapshot follows them too."""
+        self.snapshot.add(key := ("deps", id(deps)), Subject("`deps`", deps, owner=Versions))
+        salts = sorted(reader.salt for reader in self.snapshot.readers.values())
+        return digest(spell([salts, self.snapshot.hashed(key).whole]))[:_VERSION_DIGITS]
+
+    def current_file(self, path: str, noted: str) -> tuple[str, int] | None:
+        """Returns where a file that a step noted is now, and its digest. None if it has changed."""
+        salts = {reader.salt for reader in self.snapshot.readers.values()}
+        return current_file(path, noted, self.snapshot.folder, salts)
+
+    def dependencies(self, graph: str, id: str) -> Dependencies:
+        node = next(each for each in self._versioner.wiring.graphs[graph].nodes if each.id == id)
+        counted = list(self._parts(graph, node))
+        for key in self._versioner.ingredients.recipes[graph, id].code:
+            counted += [*self._hashed(key).code, *self._hashed(key).data]
+        counted += self._versioner.wiring.built.get((graph, id), NOT_BUILT).children
+        counted.sort(key=PYTHON.__eq__)
+        return Dependencies(list(dict.fromkeys(counted)), self._trusted(graph, id))
+
+    def trusted(self, nodes: Collection[tuple[str, str]]) -> list[str]:
+        """Describes the objects that these nodes name, and that can't be looked into."""
+        known = self._versioner.ingredients.recipes
+        return [
+            f"{node[1]}: {each}" for node in sorted(nodes) if node in known for each in self._trusted(*node)
+        ]
+
+    def _trusted(self, graph: str, id: str) -> list[str]:
+        values, code = self._versioner.ingredients.recipes[graph, id]
+        return [each for key in (*values.values(), *code) for each in self.snapshot.reaches[key].trusted()]
+
+    def _hashed(self, key: str) -> Hashed:
+        return self.snapshot.hashed(key, self._versioner.statements.get(key))
+
+    def _graph(self, name: str, graphs: dict[str, NotedGraph]) -> NotedGraph:
+        wiring = self._versioner.wiring
+        if name not in graphs:
+            graphs[name] = NotedGraph(
+                layout=wiring.layouts[name],
+                wiring={label: _mark(line) for label, line in wiring.lines[name].items()},
+                nodes={node.id: self._node(name, node, graphs) for node in wiring.graphs[name].nodes},
             )
-        return self._graphs[name]
+        return graphs[name]
 
-    def _node(self, graph: str, node: Node) -> NodeVersion:
-        built = self._wiring.built.get((graph, node.id), _NOT_BUILT)
+    def _parts(self, graph: str, node: Node) -> dict[str, str]:
+        """Returns all that counts of a node but its executor's code, as text."""
+        built = self._versioner.wiring.built.get((graph, node.id), NOT_BUILT)
+        ingredients = self._versioner.ingredients
         parts = {"its type": node.type}
         for key, value in _without(node.config, built.bound).items():
             parts[f"its `{key}`"] = spell({key: value})
         if node.fields:
             parts["its `fields`"] = spell(node.fields)
-        for label, value in built.values.items():
-            parts[label] = spell(value) if type(value) is str else self.code.of(id(value), label).whole
-        code: dict[str, Key] = {}
+        parts |= {label: spell(value) for label, value in built.values.items() if type(value) is str}
+        for label, subject in ingredients.recipes[graph, node.id].values.items():
+            if type(ingredients.subjects[subject].value) is not Probe:
+                parts[label] = self.snapshot.hashed(subject).whole
+            elif (text := self.snapshot.value_of(subject)) is not None:
+                parts[label] = spell(text)
         if node.version is not None:
             parts["its `version`"] = node.version
-        elif node.type in self.code:
-            code[node.type] = node.type
-            if built.executor is not None:
-                code[f"{graph}/{node.id}"] = id(built.executor)
-        marks = {label: _mark(text) for label, text in parts.items()}
-        whole: list[Any] = [sorted(parts.items())]
-        for name, source in code.items():
-            hashed = self.code.of(source, "its executor's arguments or attributes")
-            if name not in self._marks:
-                self._marks[name] = _marks_of(hashed)
-            whole.append(hashed.whole)
-        for child in built.children:
-            versions = sorted((id, each["version"]) for id, each in self._graph(child)["nodes"].items())
-            whole.append((self._wiring.digests[child], versions))
-        version = digest(spell(whole))[:_VERSION_DIGITS]
-        services = sorted(part for part in parts.items() if part[0].startswith(_SERVICE_PARTS))
-        model = digest(spell(services))[:_VERSION_DIGITS] if services else ""
+        return parts
+
+    def _node(self, graph: str, node: Node, graphs: dict[str, NotedGraph]) -> NodeVersion:
+        wiring, parts = self._versioner.wiring, self._parts(graph, node)
+        children = wiring.built.get((graph, node.id), NOT_BUILT).children
+        code = self._versioner.ingredients.recipes[graph, node.id].code
+        whole: list[Any] = [sorted(parts.items()), *(self._hashed(key).whole for key in code)]
+        for child in children:
+            nodes = self._graph(child, graphs)["nodes"]
+            whole.append((wiring.digests[child], sorted((id, each["version"]) for id, each in nodes.items())))
+        services = sorted(part for part in parts.items() if is_about_service(part[0]))
         return NodeVersion(
-            version=version, model=model, parts=marks, code=list(code), children=built.children
+            version=digest(spell(whole))[:_VERSION_DIGITS],
+            model=digest(spell(services))[:_VERSION_DIGITS] if services else "",
+            parts={label: _mark(text) for label, text in parts.items()},
+            code=code,
+            children=children,
         )
 
 
 class Versioner:
-    """Works out a workflow's versions when they are first needed, and again when its code has changed."""
+    """Keeps a workflow's versions up to date.
 
-    assignments: Mapping[str, str] = {}  # from the process that pickled the workflow
+    Every run checks that the globals which its steps name are the same objects. Their contents are read
+    only for a new snapshot, after which the caller has the snapshot `settle` what its runs wrote.
+    """
+
+    current: Versions | None = None  # the latest, if they were taken for a run
+    statements: Mapping[str, str] = {}  # from the process that pickled the workflow
     last_rules: tuple[object, _core.Rules] | None = None  # of reuse, with what they were made for
-    _loaded: Versions | None = None
-    _current: Versions | None = None
+    _latest: Versions | None = None
 
     def __init__(
         self,
@@ -136,35 +185,55 @@ class Versioner:
         built: Mapping[tuple[str, str], Built],
         hashed_executors: set[str],
         classes: _core.Classes | None,
+        codecs: object,
+        folder: str,
     ) -> None:
         self._parts, self._built, self._classes = parts, built, classes
-        self.take_ingredients = partial(Ingredients, roster, hashed_executors, built)
-        self._ingredients = self.take_ingredients()
-        self._hashing = RLock()
+        self._sources = roster, parts, built, hashed_executors, codecs, folder
+        self._lock = RLock()
 
-    @cached_property
+    @shared_property
+    def ingredients(self) -> Ingredients:
+        return Ingredients(*self._sources)
+
+    @shared_property
     def wiring(self) -> Wiring:
         parts = self._parts
         shapes = {name: part.shape() for name, part in parts.items()}
         layouts = {name: layout_of(part.nodes, part.edges, self._classes) for name, part in parts.items()}
         return Wiring({name: part.graph for name, part in parts.items()}, shapes, self._built, layouts)
 
-    def at_load(self) -> Versions:
-        with self._hashing:
-            self._loaded = self._loaded or Versions(self.wiring, self._ingredients, self.assignments)
-            return self._loaded
-
     def now(self) -> Versions:
-        """Returns the versions of the load, unless a global that the code reads has been assigned since."""
-        with self._hashing:
-            self._current = self._current or self.at_load()
-            if self._current.code.is_outdated():
-                self._current = Versions(self.wiring, self.take_ingredients(), self.assignments)
-            return self._current
+        """Returns the latest versions, or new ones if a global has been given another value since."""
+        latest = self._latest
+        return latest if latest and latest.snapshot.watch.admits_run() else self.anew()
+
+    def anew(self) -> Versions:
+        """Takes a new snapshot, and returns its versions."""
+        with self._lock:
+            if self._latest:
+                self._latest.snapshot.is_retired = True
+            self.current, self._latest = None, Versions(self)
+            return self._latest
+
+    def before_run(self, compares: bool = False) -> Versions:
+        """Returns the versions for a run. They are new for the first run, after a change, or if asked."""
+        if (last := self.current) and not compares and last.snapshot.watch.admits_run():
+            return last
+        with self._lock:
+            if compares or self.current is None or self.current is last:  # else another thread came first
+                self.current = self.anew()
+            return self.now()
+
+    def _versioned(self) -> None:
+        """Nothing of this counts toward the version of a step that names the workflow."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.now().statements(),)
 
 
 def _marks_of(hashed: Hashed) -> dict[str, dict[str, str]]:
-    """Those of data are salted with the code, which no store has, so that a guess can't be tried on them."""
+    """Returns the marks of an executor's parts. Those of data are salted with code, which no store has."""
     salt = spell(sorted(hashed.code.items()))
     return {
         "code": {label: _mark(text) for label, text in hashed.code.items()},
@@ -181,7 +250,7 @@ def _bindings(bindings: Mapping[str, Binding]) -> list[tuple[Any, ...]]:
 
 
 def _at(value: Any, place: Location) -> Any:
-    """None if a node type named a place that is not there."""
+    """Returns the value at a place in a `config`, or None if a node type named one that is not there."""
     try:
         return _at(value[place[0]], place[1:]) if place else value
     except (LookupError, TypeError):
@@ -189,7 +258,7 @@ def _at(value: Any, place: Location) -> Any:
 
 
 def _without(value: Any, places: list[Location]) -> Any:
-    """A binding in a `config` gives a variable, so it is no part of the version."""
+    """Returns a `config` without its bindings, which give variables and are no part of the version."""
     if not places or not isinstance(value, dict | list):
         return value
     return {

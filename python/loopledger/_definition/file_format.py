@@ -284,7 +284,15 @@ REFUSED_TYPES = {
 
 _DEFINITIONS["node"] = _Node(
     "a node",
-    {"id": NAME, "type": NAME, "config": MapOf(ANY), "version": Either(NAME, Number(0)), "reuse": FLAG},
+    {
+        "id": NAME,
+        "type": NAME,
+        "config": MapOf(ANY),
+        "version": Either(NAME, Number(0)),
+        "reuse": FLAG,
+        "depends_on": Keys("`depends_on`", dict.fromkeys(("files", "env", "packages"), ListOf(NAME))),
+        "ignores": ListOf(NAME),
+    },
     required=("id", "type"),
     annotated=True,
     hints={

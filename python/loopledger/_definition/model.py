@@ -1,6 +1,6 @@
 """The plain data of a checked workflow, its limits, and the notes that loading takes of its faults."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 # Below these limits, loading takes linear time and memory.
@@ -87,6 +87,8 @@ class Node(NamedTuple):
     at: Location
     version: str | None = None  # stands for its executor's code
     reuse: bool | None = None
+    depends_on: Mapping[str, Sequence[str]] = {}  # its `files`, `env` and `packages`
+    ignores: tuple[str, ...] = ()
 
 
 class Edge(NamedTuple):

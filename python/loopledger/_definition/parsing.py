@@ -156,6 +156,8 @@ class _GraphParser:
             at,
             version,
             entry.get("reuse"),
+            entry.get("depends_on", {}),
+            tuple(entry.get("ignores", ())),
         )
         if built_in:
             ignored.check_built_in(node, faults)

@@ -34,13 +34,27 @@ from .result import (
     stored_result,
 )
 from .shape import digest_of, graph_changes
-from .stages import before_upgrades, whole_lineages
-from .starts import read_noted, record_number, text_at, what_changed, with_start
+from .stages import before_upgrades, layout_of, whole_lineages
+from .starts import (
+    SCHEME,
+    NodeVersion,
+    Noted,
+    NotedGraph,
+    bindings_of,
+    comparable,
+    is_about_service,
+    read_noted,
+    record_number,
+    text_at,
+    what_changed,
+    with_start,
+)
 from .usage import Bill, ModelCall
 
 __all__ = [
     "FINISHED",
     "LARGE_JOURNAL",
+    "SCHEME",
     "WENT_WELL",
     "Bill",
     "Change",
@@ -57,6 +71,9 @@ __all__ = [
     "LiveContents",
     "ModelCall",
     "NewRun",
+    "NodeVersion",
+    "Noted",
+    "NotedGraph",
     "Pause",
     "PauseChange",
     "Recording",
@@ -75,6 +92,8 @@ __all__ = [
     "Upgrade",
     "Verdict",
     "before_upgrades",
+    "bindings_of",
+    "comparable",
     "contents_of",
     "diff",
     "differences",
@@ -82,6 +101,8 @@ __all__ = [
     "digest_of",
     "executions_of",
     "graph_changes",
+    "is_about_service",
+    "layout_of",
     "output_of",
     "pause_of",
     "raise_if_failed",

@@ -176,7 +176,14 @@ class Loaded(Protocol):
     def pause_fields(self) -> Mapping[tuple[str, str], tuple[Field, ...]]: ...
     @property
     def header(self) -> RunHeader: ...
-    def header_at_load(self, has_deps: bool) -> RunHeader: ...
+    def plain_header(self, noted: str, has_deps: bool) -> RunHeader: ...
+
+
+class Versioned(Protocol):
+    """The versions that were in force when a run began."""
+
+    @property
+    def text(self) -> str: ...
 
 
 class Reused(Protocol):
@@ -194,8 +201,9 @@ class LiveContents(RunContents):
     notes: Mapping[str, Any] | None = None  # for the summary
     reused: Reused | None = None  # set only if the run can be resumed
 
-    def __init__(self, run: _core.Run, workflow: Loaded) -> None:
+    def __init__(self, run: _core.Run, workflow: Loaded, versions: Versioned) -> None:
         self.run = run
+        self._versions = versions
         self.report: _core.LiveReport = run.report
         self.workflow = workflow
 
@@ -209,8 +217,8 @@ class LiveContents(RunContents):
 
     @shared_property
     def header(self) -> RunHeader:  # type: ignore[override]
-        """A job that has made a header assigns it. Any other run has the versions of the load."""
-        return self.workflow.header_at_load(self.has_deps)
+        """A job that has made a header assigns it. That of any other run is made when it is needed."""
+        return self.workflow.plain_header(self._versions.text, self.has_deps)
 
     @property
     def workflow_header(self) -> RunHeader:

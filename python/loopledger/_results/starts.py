@@ -3,9 +3,10 @@
 A record needs no version of its own: its number says which start it came after.
 """
 
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 from .._core import load_json
 from .shape import ROOT
@@ -15,6 +16,19 @@ Starts = Sequence[Sequence[Any]]
 
 _DIGITS = "abcdefghijklmnopqrstuvwxyz0123456789"
 _SHOWN = 10
+
+SCHEME = 2
+"""Numbers the rules by which code is hashed. The versions that release 0.2.0 noted have no such number."""
+
+_OLD_SCHEME = "its version is from loopledger 0.2.0, which missed some changes, so it can't be compared"
+_OF_SERVICES = (
+    "its `provider`",
+    "its `model`",
+    "its `fallbacks`",
+    "its `version`",
+    "the provider ",
+    "the MCP server ",
+)
 
 
 class NodeVersion(TypedDict):
@@ -32,6 +46,7 @@ class NotedGraph(TypedDict):
 
 
 class Noted(TypedDict):
+    scheme: NotRequired[int]
     graph: str
     graphs: dict[str, NotedGraph]
     code: dict[str, dict[str, dict[str, str]]]  # by executor: the short hashes of its `code` and its `data`
@@ -43,7 +58,7 @@ def read_noted(text: str) -> Noted:
 
 
 def with_start(starts: Starts, counter: int, noted: str) -> Starts:
-    """A start that no record came after, as when a run was rewound, is forgotten."""
+    """Adds a start. One that no record came after, as when a run was rewound, is forgotten."""
     kept = [start for start in starts if start[0] < counter]
     return kept if kept and kept[-1][1] == noted else [*kept, [counter, noted]]
 
@@ -58,7 +73,7 @@ def record_number(short_id: str) -> int | None:
 
 
 def text_at(starts: Starts, short_id: str) -> str | None:
-    """What was noted last before a record."""
+    """Returns what was noted last before a record."""
     number = record_number(short_id) or 0
     return next((text for counter, text in reversed(starts) if counter <= number), None)
 
@@ -67,8 +82,34 @@ def bindings_of(node: str) -> str:
     return f"the bindings of `{node}`"
 
 
+def is_about_service(part: str) -> bool:
+    """Returns whether a part of a version decides a model's or a server's reply, beside the request."""
+    return part.startswith(_OF_SERVICES)
+
+
+@lru_cache(maxsize=32)
+def comparable(then: str, now: str) -> str:
+    """Returns what a run noted, in a form whose hashes of models can be compared with today's.
+
+    Release 0.2.0 hashed providers otherwise. Its nodes count as having today's models if all the parts
+    that both releases know are the same.
+    """
+    if read_noted(then).get("scheme") == SCHEME:
+        return then
+    noted, graphs = cast(Noted, json.loads(then)), read_noted(now)["graphs"]
+    for name in noted["graphs"].keys() & graphs.keys():
+        for id in noted["graphs"][name]["nodes"].keys() & graphs[name]["nodes"].keys():
+            old, new = noted["graphs"][name]["nodes"][id], graphs[name]["nodes"][id]
+            changed = filter(is_about_service, _differing(old["parts"], new["parts"]))
+            if not any(
+                part.startswith("its") or part in old["parts"].keys() & new["parts"] for part in changed
+            ):
+                old["model"] = new["model"]
+    return json.dumps(noted)
+
+
 def what_changed(then: Noted, now: Noted, nodes: Collection[str] | None = None) -> list[str]:
-    """Such as `price: the global RATES`. With `nodes`, only of these nodes of the top graph."""
+    """Lists changes such as `price: the global RATES`. With `nodes`, only of these nodes of the top graph."""
     found = list(dict.fromkeys(_graph_changes(then, now, ROOT, nodes)))
     return found if len(found) <= _SHOWN else [*found[:_SHOWN], f"and {len(found) - _SHOWN:,} more"]
 
@@ -92,8 +133,18 @@ def _graph_changes(then: Noted, now: Noted, name: str, nodes: Collection[str] | 
 
 
 def _node_changes(then: Noted, now: Noted, old: NodeVersion, new: NodeVersion) -> Iterator[str]:
-    yield from _differing(old["parts"], new["parts"])
-    for key in (key for key in new["code"] if key in old["code"]):
+    is_old = then.get("scheme") != SCHEME
+    if is_old and (new["code"] or not new["children"]):
+        known = (
+            part
+            for part in _differing(old["parts"], new["parts"])
+            if part.startswith(("its", "the template"))
+        )
+        yield from list(known) or [_OLD_SCHEME]
+    elif not is_old:
+        yield from _differing(old["parts"], new["parts"])
+        yield from (key for key in set(old["code"]) ^ set(new["code"]) if key == "the codecs")
+    for key in (key for key in new["code"] if key in old["code"] and not is_old):
         before, after = then["code"][key], now["code"][key]
         # The hashes of data can't be compared once the code differs.
         changed = _differing(before["code"], after["code"]) or _differing(before["data"], after["data"])

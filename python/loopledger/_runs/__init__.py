@@ -22,6 +22,8 @@ from .requests import (
     store_at,
 )
 from .resuming import checked_answer, obstacles_of
+from .reusing import Reusing
+from .rules import node_ids
 from .streams import AsyncStream, Stream
 from .upgrading import Position, obstacles_to
 
@@ -36,6 +38,7 @@ __all__ = [
     "Replay",
     "Resume",
     "ResumeOptions",
+    "Reusing",
     "RunOptions",
     "RunRequest",
     "StartOptions",
@@ -50,6 +53,7 @@ __all__ = [
     "fit_of",
     "made_on_thread",
     "make_job",
+    "node_ids",
     "obstacles_of",
     "obstacles_to",
     "queued_run",

@@ -32,7 +32,7 @@ from .resuming import (
     stored_id,
     with_own_store,
 )
-from .reusing import ReusePlan, given_reusing, replay_of, resumed_reusing, reuse_of
+from .reusing import ReusePlan, Reusing, given_reusing, replay_of, resumed_reusing, reuse_of
 
 if TYPE_CHECKING:
     import asyncio
@@ -56,6 +56,8 @@ def make_job(compiled: Compiled, request: RunRequest) -> Job:
     # A worker has checked keys and servers when it started, and a replay needs none.
     if not (request.replay or (resume and resume.taken)):
         compiled.check_settings()
+    # A batch, which gives a `Reusing`, has compared once for all its runs.
+    compiled.versions.before_run(compares=bool(request.reuse) and not isinstance(request.reuse, Reusing))
     if resume is None:
         return _armed(assemble(compiled, request), request)
     request, recent = with_own_store(request, resume), at_hand(compiled, resume)
@@ -130,16 +132,16 @@ def assemble(
         if request.reuse is not None or request.rerun is not None:
             reusing = given_reusing(compiled, request.reuse, request.rerun, store)
 
-    header, reuse = None, None
+    header, reuse, versions = None, None, compiled.versions.now()
     if store or past or reusing or replay:
-        noted = compiled.versions.now().text
+        noted = versions.text
         header = compiled.new_header(noted, key_scope, has_deps)
         if resumption:
             header = resumption.header(header, noted)
         if replay:
             reuse = replay_of(compiled, replay.earlier, noted, replay.live)
         elif reusing:
-            reuse = reuse_of(compiled, reusing, noted)
+            reuse = reuse_of(compiled, reusing, versions)
 
     is_workers = bool(resume and resume.taken)
     settings = RunSettings(
@@ -154,7 +156,7 @@ def assemble(
     run = Run(compiled.program, input, request.context, compiled.max_threads, key_scope, settings)
     if header and reusing and store:
         header = replace(header, reuse=reusing.note(run.id, store))
-    job = Job(compiled, run, request.context)
+    job = Job(compiled, run, request.context, versions)
     job.header, job.reusing, job.notes = header, reusing, past.summary.notes if past else request.notes
     job.has_deps, job.is_patient = has_deps, request.is_patient or is_workers
     if resumption:
@@ -172,6 +174,7 @@ def _armed(job: Job, request: RunRequest) -> Job:
     """Starts the timeout and the workflow's hooks, which only a job that will be driven may have."""
     if request.timeout is not None:
         job.start_timeout(request.timeout)
+    job.begin_versions()
     for make_hook in job.compiled.hooks:
         job.add_hook(make_hook())
     return job

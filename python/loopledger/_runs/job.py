@@ -6,14 +6,14 @@ What comes before and after the run is written once, as generators of what there
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, cast
 
-from .._compile import Compiled
+from .._compile import Compiled, Versions
 from .._core import Run
 from .._driving import (
     Blocking,
@@ -65,26 +65,40 @@ class Hook:
         """
 
 
+class Settling(Hook):
+    """Finds out, after the first run with some versions, which data its steps write to."""
+
+    def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
+        job.versions.snapshot.settle(is_sure=not job.is_abandoned)
+
+
 class Job:
     recorder: Recorder | None = None
     lease: Lease | None = None
-    header: RunHeader | None = None  # None stands for one start, with the versions of the load
+    header: RunHeader | None = None  # None stands for one start, with the job's versions
     reusing: Reusing | None = None
     notes: Mapping[str, Any] | None = None  # for the stored summary
+    annotate: Callable[[Result], Mapping[str, Any]] | None = None  # gives more of them
     snapshots: Mapping[int, Any] | None = None  # of the stateful executors, by seat
     is_patient = False  # it queues for shared executors instead of failing
     is_abandoned = False  # it was discarded, so nothing should wait for long
     has_deps = has_timeout = has_started = False
     _hooks: tuple[Hook, ...] = ()
 
-    def __init__(self, compiled: Compiled, run: Run, context: Context) -> None:
+    def __init__(self, compiled: Compiled, run: Run, context: Context, versions: Versions) -> None:
         self.compiled = compiled
+        self.versions = versions
         self.run = run
         self.context = context
 
     def start_timeout(self, seconds: float) -> None:
         self.has_timeout = True
         self.run.start_timeout(seconds)
+
+    def begin_versions(self) -> None:
+        if not self.versions.has_run:
+            self.versions.has_run = True
+            self.add_hook(Settling())
 
     def add_hook(self, hook: Hook) -> None:
         hook.begin(self)
@@ -201,7 +215,7 @@ class Job:
 
     def _close(self) -> tuple[Result, BaseException | None]:
         run = self.run
-        status, contents = run.close(), LiveContents(run, self.compiled)
+        status, contents = run.close(), LiveContents(run, self.compiled, self.versions)
         if self.header:
             contents.header, contents.notes = self.header, self.notes
         contents.has_deps = self.has_deps
@@ -209,7 +223,10 @@ class Job:
             contents.cause = run.take_cause()
             # A finished run lets go of the one it reused, or each of a chain would keep all before it.
             contents.reused = None if status in FINISHED else self.reusing
-        return Result(status, contents), run.take_raised()
+        result = Result(status, contents)
+        if self.annotate:
+            contents.notes = {**(self.notes or {}), **self.annotate(result)}
+        return result, run.take_raised()
 
     def _ending(
         self, result: Result, raised: BaseException | None, waits: bool = True
@@ -252,14 +269,16 @@ def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
     context = blocking_context()
     given = compiled.checked_input(input) if compiled.checks_input else input
     run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
+    if not ((versions := compiled.versions.current) and versions.snapshot.watch.admits_run()):
+        return _with_new_versions(compiled, run, context).drive(check)
     try:
         if run.succeed_here(context):
-            return Result(_SUCCESS, LiveContents(run, compiled))
+            return Result(_SUCCESS, LiveContents(run, compiled, versions))
         if not run.is_done:
             run.driver.wait()
     except BaseException as error:
-        Job(compiled, run, context).interrupt(error)
-    return Job(compiled, run, context).finish(check)
+        Job(compiled, run, context, versions).interrupt(error)
+    return Job(compiled, run, context, versions).finish(check)
 
 
 async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
@@ -267,9 +286,17 @@ async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
     context, loop = copy_context(), asyncio_part().running_loop()
     given = compiled.checked_input(input) if compiled.checks_input else input
     run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
+    if not ((versions := compiled.versions.current) and versions.snapshot.watch.admits_run()):
+        return await _with_new_versions(compiled, run, context).adrive(check)
     try:
         if run.succeed_in_task(context, loop):
-            return Result(_SUCCESS, LiveContents(run, compiled))
+            return Result(_SUCCESS, LiveContents(run, compiled, versions))
     except BaseException as error:
         run.abort(error, True)
-    return await Job(compiled, run, context).adrive(check, is_under_way=True)
+    return await Job(compiled, run, context, versions).adrive(check, is_under_way=True)
+
+
+def _with_new_versions(compiled: Compiled, run: Run, context: Context) -> Job:
+    job = Job(compiled, run, context, compiled.versions.before_run())
+    job.begin_versions()
+    return job

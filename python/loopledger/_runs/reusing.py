@@ -1,20 +1,29 @@
-"""From the `reuse` and `rerun` options, or from what a run noted of them, to a run that takes steps over."""
+"""Finds the earlier run that `reuse` names, or that a run noted, and plans what is taken over from it."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._compile import Compiled
+from .._compile import Compiled, Versions
 from .._errors import InputError, ResumeError
-from .._results import FINISHED, Result, RunContents, contents_of, recorded, stored_result
-from .._results.checkpoint import Checkpoint
-from .._results.journals import Journals
-from .._results.stages import whole_lineages
+from .._results import (
+    FINISHED,
+    Checkpoint,
+    Journals,
+    Result,
+    RunContents,
+    comparable,
+    contents_of,
+    recorded,
+    stored_result,
+    whole_lineages,
+)
 from .rules import node_ids, replay_rules, reuse_rules
 
 
@@ -23,12 +32,15 @@ class ReusePlan(NamedTuple):
 
     runs: Sequence[tuple[_core.Saved, _core.Lineages]]  # the earlier run, and then the older ones
     rules: _core.Rules
-    is_strict: bool = False  # the run is a replay
-    files: dict[tuple[str, str], tuple[str, int]] = {}  # noqa: RUF012
+    is_strict: bool  # the run is a replay
+    # The files that are as the earlier run noted them: where each is now, and its digest.
+    files: dict[tuple[str, str], tuple[str, int]]
 
 
 class Reusing:
-    """`stored_in` is the store in which the earlier run can be found again by its id."""
+    """The run that another takes steps from. `stored_in` is a store in which its id finds it again."""
+
+    older: Sequence[Result] = ()  # runs from before that one, newest first, which supply replies of models
 
     def __init__(self, earlier: Result, rerun: Sequence[str], stored_in: Journals | None) -> None:
         self.earlier = earlier
@@ -59,6 +71,9 @@ def _key_of(run_id: str) -> str:
 def given_reusing(
     compiled: Compiled, earlier: object, rerun: object, store: Journals | None
 ) -> Reusing | None:
+    """Returns what the options `reuse` and `rerun` ask for."""
+    if isinstance(earlier, Reusing):
+        return earlier
     ids = node_ids(compiled, rerun or (), "rerun")
     if earlier is None or earlier is False:
         if ids:
@@ -89,7 +104,7 @@ def given_reusing(
 def resumed_reusing(
     compiled: Compiled, past: RunContents, earlier: object, rerun: object, store: Journals | None
 ) -> Reusing | None:
-    """What the resume leaves out stays as it was."""
+    """Returns what a resumed run reuses. An option that the resume leaves out stays as it was."""
     if earlier is not None or not (note := past.reuse_note()):
         return given_reusing(compiled, earlier, rerun, store)
     ids = list(note["rerun"]) if rerun is None else node_ids(compiled, rerun, "rerun")
@@ -105,16 +120,21 @@ def resumed_reusing(
     return Reusing(stored_result(stored, store), ids, store)
 
 
-def reuse_of(compiled: Compiled, reusing: Reusing, noted: str) -> ReusePlan:
-    """`noted` has the versions that are in force."""
-    rules = reuse_rules(compiled, noted, reusing.rerun)
-    return ReusePlan([(contents_of(reusing.earlier).saved, _lineages(compiled, reusing.earlier))], rules)
+def reuse_of(compiled: Compiled, reusing: Reusing, versions: Versions) -> ReusePlan:
+    runs = [_as_precedent(compiled, each, versions.text) for each in (reusing.earlier, *reusing.older)]
+    noted = {(path, digest) for _, path, digest in runs[0][0].files()}
+    files = {each: found for each in noted if (found := versions.current_file(*each))}
+    return ReusePlan(runs, reuse_rules(compiled, versions.text, reusing.rerun), False, files)
 
 
 def replay_of(compiled: Compiled, earlier: Result, noted: str, live: object) -> ReusePlan:
     rules = replay_rules(compiled, noted, node_ids(compiled, live, "live"))
-    return ReusePlan([(contents_of(earlier).saved, _lineages(compiled, earlier))], rules, True)
+    return ReusePlan([_as_precedent(compiled, earlier, noted)], rules, True, {})
 
 
-def _lineages(compiled: Compiled, earlier: Result) -> _core.Lineages:
-    return whole_lineages(contents_of(earlier).header, compiled.secrets, compiled.classes)
+def _as_precedent(compiled: Compiled, run: Result, now: str) -> tuple[_core.Saved, _core.Lineages]:
+    header = contents_of(run).header
+    starts = [[counter, comparable(noted, now)] for counter, noted in header.starts]
+    if any(ours[1] != theirs[1] for ours, theirs in zip(starts, header.starts, strict=True)):
+        header = replace(header, starts=starts)
+    return contents_of(run).saved, whole_lineages(header, compiled.secrets, compiled.classes)

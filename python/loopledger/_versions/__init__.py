@@ -1,10 +1,25 @@
-"""What decides a node's outputs, and its hash.
+"""Works out what a step's result depends on: its code, its data, its environment and its files.
 
-A load only takes a `Snapshot`: it copies the data that the executors name, and keeps their code objects,
-which can't change. All the other modules here are imported when a version is first asked for.
+Everything that a step can reach counts. `docs/versions.md` has the rules and their few exceptions.
 """
 
-from .origins import package_of
-from .snapshot import Snapshot
+from .files import current_file
+from .origins import Project, package_version
+from .reach import PYTHON, Hashed
+from .snapshots import Probe, Snapshot, Subject, files_digest
+from .spelling import digest, is_secret_name, spell
 
-__all__ = ["Snapshot", "package_of"]
+__all__ = [
+    "PYTHON",
+    "Hashed",
+    "Probe",
+    "Project",
+    "Snapshot",
+    "Subject",
+    "current_file",
+    "digest",
+    "files_digest",
+    "is_secret_name",
+    "package_version",
+    "spell",
+]

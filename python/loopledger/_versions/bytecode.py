@@ -1,4 +1,4 @@
-"""What a code object does, without what its layout put into it.
+"""Finds what a code object names, and hashes what it does, whatever the layout of its source.
 
 Source would be simpler to compare, but it may have been edited since the import, and a notebook's function
 on a worker, or one from `exec`, has none.
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from .spelling import digest, spell
 
 _IDLE = {"NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "NOT_TAKEN", "CACHE"}
-GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
-ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
+_GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+_ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 # Which of these the compiler takes depends on line breaks, or on what else is in the module or cell.
 _SAME = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_CHECK": "LOAD_FAST"}
 _OPPOSITES = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
@@ -28,14 +28,55 @@ _CALLING_FLAGS = 0x2AC  # *args, **kwargs, generator, coroutine, async generator
 class Operation(NamedTuple):
     name: str
     argument: Any
-    effect: int  # on the depth of the stack, if it does not jump
     target: int | None  # where it may jump to
     handler: int | None
 
 
-@lru_cache(maxsize=1024)
-def steps_of(code: CodeType) -> list[Operation]:
-    """The instructions. Jumps lead to positions in this list."""
+class Names(NamedTuple):
+    """What a function names, with the lambdas, functions and classes that are written inside it."""
+
+    globals: list[str]
+    words: list[str]  # its globals, attributes and imports
+    texts: list[str]  # the constants that could be the name of a module or of an environment variable
+    imports: list[tuple[int, str]]  # the level and the name of each module that it may import
+    variables_set: set[str]  # the globals and closure variables that it assigns
+    attributes_set: set[str]
+
+
+@lru_cache(maxsize=4096)
+def names_in(function: CodeType) -> Names:
+    found, codes = Names([], [], [], [], set(), set()), [function]
+    for code in codes:
+        constants = list(code.co_consts)
+        for each in constants:
+            constants += (
+                each if type(each) is tuple else sorted(each, key=repr) if type(each) is frozenset else ()
+            )
+        codes += [each for each in constants if type(each) is CodeType]
+        found.words.extend(code.co_names)
+        found.texts.extend(c for c in constants if type(c) is str and c.replace(".", "_").isidentifier())
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for at, step in enumerate(steps):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+                found.globals.append(step.argval)
+            elif step.opname == "STORE_GLOBAL" or (
+                step.opname == "STORE_DEREF" and step.argval in function.co_freevars
+            ):
+                found.variables_set.add(step.argval)
+            elif step.opname == "STORE_ATTR":
+                found.attributes_set.add(step.argval)
+            elif step.opname == "IMPORT_NAME":
+                level, members = steps[at - 2].argval, steps[at - 1].argval or ()
+                prefix = f"{step.argval}." if step.argval else ""
+                modules = (step.argval.partition(".")[0], step.argval, *(prefix + each for each in members))
+                found.imports.extend((level, name) for name in modules)
+    if not {"import_module", "__import__"}.isdisjoint(found.words):
+        found.imports.extend((0, text) for text in found.texts)
+    return found
+
+
+def _steps_of(code: CodeType) -> list[Operation]:
+    """Returns the instructions. Jumps lead to positions in this list."""
     bytecode = dis.Bytecode(code)
     handlers = {
         offset: entry.target
@@ -49,29 +90,23 @@ def steps_of(code: CodeType) -> list[Operation]:
         name = each.opname.replace("_BORROW", "").replace("FORWARD_IF", "IF").replace("BACKWARD_IF", "IF")
         if name in _PAIRS:
             halves = zip(name.split("_")[::2], each.argval, strict=True)
-            steps += [
-                Operation(f"{do}_FAST", a, 1 if do == "LOAD" else -1, None, handler) for do, a in halves
-            ]
+            steps += [Operation(f"{action}_FAST", variable, None, handler) for action, variable in halves]
             continue
-        effect = dis.stack_effect(each.opcode, each.arg, jump=False)
         target = each.argval if each.opcode in _JUMPS else None
         argument = code.co_consts[each.arg or 0] if each.opcode in dis.hasconst else each.argval
         if (name, argument) == ("STORE_NAME", "__firstlineno__"):  # a class's body, since Python 3.13
             steps[-1] = steps[-1]._replace(name="LOAD_CONST", argument=None)
-        if name == "BINARY_OP" and each.argrepr == "[]":
-            name = "BINARY_SUBSCR"
-        steps.append(
-            Operation(_SAME.get(name, name), argument if target is None else None, effect, target, handler)
-        )
+        steps.append(Operation(_SAME.get(name, name), argument if target is None else None, target, handler))
     return [
         step._replace(target=positions.get(step.target), handler=positions.get(step.handler))  # type: ignore[arg-type]
         for step in steps
     ]
 
 
+@lru_cache(maxsize=4096)
 def code_digest(code: CodeType) -> str:
-    """Follows the flow of control, so that neither the order of blocks nor jumps to jumps count."""
-    steps = steps_of(code)
+    """Hashes the code along its flow of control, so that neither the order of blocks nor jumps count."""
+    steps = _steps_of(code)
     numbers: dict[object, int] = {}
     order: list[int] = []
 
@@ -87,9 +122,9 @@ def code_digest(code: CodeType) -> str:
     number(0)
     lines = []
     for at in order:
-        name, argument, _, target, handler = steps[at]
+        name, argument, target, handler = steps[at]
         name, target = _threaded(steps, name, target)
-        following = None if name in ENDS else at + 1
+        following = None if name in _ENDS else at + 1
         if name in _OPPOSITES:
             name, following, target = _OPPOSITES[name], target, following
         lines.append((name, _constant(argument), number(following), number(target), number(handler)))
@@ -103,11 +138,11 @@ def _constant(value: Any) -> str:
 
 
 def _landing(steps: list[Operation], at: int) -> int | None:
-    """The first step from here that does something. None in `while True: pass`."""
+    """Returns the first step from here that does something. None in `while True: pass`."""
     for _ in steps:
         if at >= len(steps):
             break
-        if steps[at].name not in _IDLE and steps[at].name not in GOTOS:
+        if steps[at].name not in _IDLE and steps[at].name not in _GOTOS:
             return at
         target = steps[at].target
         at = at + 1 if target is None else target
@@ -115,12 +150,12 @@ def _landing(steps: list[Operation], at: int) -> int | None:
 
 
 def _tail(steps: list[Operation], at: int | None) -> tuple[Any, ...] | None:
-    """A short way to the end, which the compiler may have copied to each place that leads there."""
+    """Returns a short way to the end, which the compiler may have copied to each place that leads there."""
     tail: list[tuple[Any, ...]] = []
     while at is not None and len(tail) < 6 and steps[at].target is None:
-        name, argument, _, _, handler = steps[at]
+        name, argument, _, handler = steps[at]
         tail.append((name, id(argument) if type(argument) is CodeType else spell(argument), handler))
-        if name in ENDS:
+        if name in _ENDS:
             return tuple(tail)
         at = _landing(steps, at + 1)
     return None

@@ -1,5 +1,247 @@
-"""The files that steps read."""
+"""Notes the files that each call reads, and checks later whether they still hold the same.
+
+An audit hook reports each `open`. When the call ends, the engine keeps its files as memos. A digest is
+salted with the executor's code, which no store has, so that a short secret in a file can't be guessed.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from fnmatch import fnmatch
+from functools import cache, cached_property
+from types import FrameType, FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+
+from .._core import Call, Program, buffer_digest, current_calls, file_digest, listen_for_files
+from .bytecode import code_digest
+from .origins import is_installed
+from .reach import Reach
+from .spelling import is_secret_name
+from .tracking import Lock
+
+Digests = dict[str, int]
+"""The digests of files, by the paths that were opened."""
+
+_IN_THE_PROJECT = "<project>"
+_OF_THE_SYSTEM = (
+    "/proc/",
+    "/sys/",
+    "/dev/",
+    "/usr/lib/",
+    "/usr/share/",
+    "/run/secrets/",
+    "/var/run/secrets/",
+)
+# Libraries read their own settings, credentials and caches here.
+_OF_LIBRARIES = ("/etc/", os.path.expanduser("~/."))
+_OPENING_FOR_THEIR_CALLER = ("pathlib", "configparser", "codecs", "os", "glob")
+_READING_CODE = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "linecache")
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_TRUNC
+# Beyond this many files in one cache, their folders stand for them.
+_MOST_KEPT = 256
+_CHEAP_READING = 5_000
+
+_readers: WeakValueDictionary[tuple[int, int], Reader] = WeakValueDictionary()
+_unfinished: WeakSet[CallFiles] = WeakSet()
+_in_caches: WeakKeyDictionary[FunctionType, Digests] = WeakKeyDictionary()
+_started_by: WeakKeyDictionary[threading.Thread, list[Call]] = WeakKeyDictionary()
 
 
-def call_files(program: int, node: int) -> None:
-    """No node's files count yet."""
+class Reader:
+    """An executor whose files count. It serves the calls of its `nodes` until another takes its place."""
+
+    def __init__(self, reach: Reach, ignores: Collection[str], nodes: Sequence[tuple[Program, int]]) -> None:
+        self.reach, self.ignores = reach, ignores
+        self._programs = {program for program, _ in nodes}
+        self.folder = reach.survey.project.folder
+        cached = (function for slot in reach.slots for function in slot.counted.cached)
+        self.caches = {id(each.__code__): _in_caches.setdefault(each, {}) for each in cached}
+        assigned = reach.survey.assigned
+        slots = (each for each in reach.slots if each.can_change or each.name in assigned)
+        self.data = [each for each in slots if not hasattr(type(each.value), "cache_clear")]
+        self.keepers = {*self.caches, *(id(each.value) for each in self.data)}
+        self._checks = 0
+        self._has_read = False
+        _readers.update({(id(program), node): self for program, node in nodes})
+        _listen()
+        if any(self._kept()):
+            self.ask_about_each_call()
+
+    def ask_about_each_call(self) -> None:
+        for program in self._programs:
+            program.keep_files()
+
+    @cached_property
+    def salt(self) -> str:
+        functions = (each for each in self.reach.definitions if type(each) is FunctionType)
+        return next((code_digest(each.__code__) for each in functions), "")
+
+    def begins_to_read(self) -> None:
+        """Has the engine ask about the calls of all nodes that may find a file's contents in shared data."""
+        if not self._has_read:
+            self._has_read = True
+            for reader in set(_readers.values()):
+                if not reader.keepers.isdisjoint(self.keepers):
+                    reader.ask_about_each_call()
+
+    def kept_files(self, own: Digests) -> Digests:
+        """Returns the files whose contents a call may have found in a cache, and adds its `own` to those."""
+        sharing = [each for each in list(_unfinished) if not self.keepers.isdisjoint(each.reader.keepers)]
+        beside = {path: digest for each in sharing for path, digest in each.found().items()}
+        if own or beside:
+            self._checks += 1
+            for slot in self.data:
+                # Large data is read again only after 1, 2, 4, 8, ... calls.
+                if not slot.written and (slot.first.cost < _CHEAP_READING or self._checks.bit_count() == 1):
+                    slot.settle(self.reach.survey.read, self.reach.survey.assigned, True)
+        written = [entry for slot in self.data if (entry := slot.written)]
+        for entry in written:
+            _keep(entry.files, own)
+        kept = {path: digest for files in self._kept() for path, digest in files.items()}
+        return kept | beside if written else kept
+
+    def _kept(self) -> Iterator[Digests]:
+        yield from self.caches.values()
+        yield from (entry.files for slot in self.data if (entry := slot.written))
+
+
+class CallFiles:
+    """The files that one call has been given, has read and has written."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self._given: set[str] = set()
+        self._read: Digests = {}
+        self._made: set[str] = set()
+
+    def give(self, paths: Iterable[os.PathLike[str]]) -> None:
+        self._given.update(map(os.fspath, paths))
+
+    def write(self, path: str) -> None:
+        self._made.add(os.path.abspath(path))
+
+    def read(self, path: str, frames: list[FrameType]) -> None:
+        if not self._counts(path):
+            return
+        if path not in self._read:
+            self._read[path] = file_digest(path)
+        with Lock.current:
+            _unfinished.add(self)
+            self.reader.begins_to_read()
+            for frame in frames:
+                if (
+                    files := self.reader.caches.get(id(frame.f_code))
+                ) is not None and path not in self._given:
+                    _keep(files, {path: self._read[path]})
+
+    def found(self) -> Digests:
+        """Returns the files that the call has read without being given them, and has not made or removed."""
+        return {
+            path: digest
+            for path, digest in self._read.copy().items()
+            if path not in self._given and self._counts(path) and bool(digest) == os.path.exists(path)
+        }
+
+    def close(self) -> list[tuple[str, str]]:
+        """Returns the path and the salted digest of each file that the call's outcome rests on."""
+        reader, found = self.reader, self.found()
+        given = (path for path in self._given if self._counts(path) and not os.path.isdir(path))
+        files = {path: self._read.get(path) or file_digest(path) for path in given}
+        with Lock.current:
+            _unfinished.discard(self)
+            files = reader.kept_files(found) | files | found
+        inside = reader.folder + os.sep
+        return [
+            (
+                _IN_THE_PROJECT + path[len(inside) :] if path.startswith(inside) else path,
+                _salted(reader.salt, each),
+            )
+            for path, each in files.items()
+            if path.isprintable()
+        ]
+
+    def _counts(self, path: str) -> bool:
+        whole, name = os.path.abspath(path), os.path.basename(path)
+        if whole in self._made or is_installed(whole) or whole.startswith(_OF_THE_SYSTEM):
+            return False
+        if is_secret_name(name) or name.lower().partition(".")[0] in ("api_key", "token", "credentials"):
+            return False
+        return not any(fnmatch(whole, f"*{os.sep}{each}") or whole == each for each in self.reader.ignores)
+
+
+def call_files(program: int, node: int) -> CallFiles | None:
+    """The engine calls this when a call first touches a file."""
+    reader = _readers.get((program, node))
+    return CallFiles(reader) if reader else None
+
+
+def current_file(path: str, noted: str, folder: str, salts: Iterable[str]) -> tuple[str, int] | None:
+    """Returns where a file that a step noted is now, and its digest. None if it has changed."""
+    if path.startswith(_IN_THE_PROJECT):
+        path = os.path.join(folder, path[len(_IN_THE_PROJECT) :])
+    digest = file_digest(path)
+    return (path, digest) if any(_salted(salt, digest) == noted for salt in salts) else None
+
+
+def _salted(salt: str, digest: int) -> str:
+    return f"{buffer_digest(f'{salt} {digest}'.encode()) % 2**64:x}"
+
+
+def _keep(files: Digests, more: Digests) -> None:
+    for path, digest in more.items():
+        folder = os.path.join(os.path.dirname(path) or os.curdir, "*")
+        if len(files) < _MOST_KEPT or path in files:
+            files[path] = digest
+        elif folder not in files:
+            files[folder] = file_digest(folder)
+
+
+@cache
+def _listen() -> None:
+    listen_for_files(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    calls = current_calls()
+    if _started_by:
+        calls += _started_by.get(threading.current_thread(), [])
+    if not calls or not arguments:
+        return
+    if event.startswith("_thread"):
+        if isinstance(thread := getattr(arguments[0], "__self__", None), threading.Thread):
+            _started_by[thread] = calls
+        return
+    target = arguments[event == "os.rename"]
+    if not isinstance(target, str | bytes | os.PathLike | None):  # a file descriptor
+        return
+    path = os.fsdecode(target or os.curdir)
+    is_write = event == "os.rename" or (event == "open" and arguments[2] & _WRITING)
+    frames = list(_frames(sys._getframe(1)))
+    if is_write or not _is_for_a_library(path, frames):
+        for files in filter(None, (call.files() for call in calls)):
+            if is_write:
+                files.write(path)
+            else:
+                files.read(path if event == "open" else os.path.join(path, ""), frames)
+
+
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_for_a_library(path: str, frames: list[FrameType]) -> bool:
+    """Returns whether a file is opened for an import or a traceback, or holds a library's own settings."""
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if any(name.startswith(_READING_CODE) for name in modules[:3]):
+        return True
+    callers = (
+        f for f, name in zip(frames, modules, strict=True) if not name.startswith(_OPENING_FOR_THEIR_CALLER)
+    )
+    caller = next(callers, None)
+    return path.startswith(_OF_LIBRARIES) and is_installed(str(caller and caller.f_globals.get("__file__")))

@@ -1,98 +1,120 @@
-"""Where code comes from, and what it names. These are the few questions that a load has to ask."""
+"""Tells the user's code from that of Python and of installed packages, and finds a package's version."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from opcode import opmap
-from types import CodeType
-from typing import Any
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 _PYTHONS = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LOAD_GLOBAL, _LOAD_NAME, _IMPORT_NAME = opmap["LOAD_GLOBAL"], opmap["LOAD_NAME"], opmap["IMPORT_NAME"]
-_MOST_NAMES_IN_A_BYTE = 127
-_PYC_HEADER = 16
+_ROOT_MARKERS = ("pyproject.toml", ".git")
+
+
+class Project(NamedTuple):
+    """The code that belongs to the user."""
+
+    folder: str
+    installed: tuple[str, ...]  # installed packages and modules that hold an executor, each with a dot
+
+    @classmethod
+    def of(cls, executors: Iterable[Any]) -> Project:
+        homes = (
+            each.__globals__ if _is_plain(each) else getattr(module_of(each), "__dict__", None)
+            for each in executors
+        )
+        namespaces = list(filter(None, homes))
+        installed = [each for each in namespaces if package_of(each)]
+        files = [each for each in namespaces if package_of(each) is None and each.get("__file__")]
+        folder = _root_of(files[0]["__file__"], files[0].get("__package__") or "") if files else os.getcwd()
+        return cls(folder, tuple({f"{_followed(each['__name__'])}." for each in installed}))
+
+    def owns(self, namespace: Mapping[str, Any]) -> bool:
+        """Returns whether the code of a module counts, and not just its package's version."""
+        return package_of(namespace) is None or f"{namespace.get('__name__')}.".startswith(self.installed)
+
+
+def _is_plain(executor: object) -> bool:
+    """Returns whether it is a function that no decorator has wrapped."""
+    return type(executor) is FunctionType and not vars(executor)
+
+
+def module_of(definition: Any) -> Any:
+    """Returns the module that a function, a class or an instance says it comes from, or None."""
+    name = getattr(definition, "__module__", None)
+    return sys.modules.get(name) if isinstance(name, str) else None
 
 
 def package_of(namespace: Mapping[str, Any]) -> str | None:
-    """The installed package that a module is part of: "" for Python's or ours, None for the user's own."""
+    """Returns the installed package of a module: "" for Python's or ours, and None for the user's own."""
     file, name = namespace.get("__file__"), str(namespace.get("__name__"))
-    if isinstance(file, str):
-        return _package_at(file, name)
-    if (paths := namespace.get("__path__")) is not None:
-        return _package_at(next(iter(paths), ""), name)
-    return "" if name.partition(".")[0] in sys.stdlib_module_names else None
+    top = name.partition(".")[0]
+    if not isinstance(file, str):
+        if (paths := namespace.get("__path__")) is None:  # it is built in, or a package has made it
+            if top != name and top in sys.modules:
+                return package_of(vars(sys.modules[top]))
+            return "" if top in sys.stdlib_module_names else None
+        file = next(iter(paths), "")
+    return None if name in ("__main__", "__mp_main__") or not is_installed(file) else _name_at(file, top)
 
 
-@lru_cache(maxsize=4096)
-def _package_at(file: str, name: str) -> str | None:
-    if file.startswith(_OURS):
-        return ""
-    if "site-packages" in file or "dist-packages" in file:
-        return None if name in ("__main__", "__mp_main__") else name.partition(".")[0]
-    return "" if file.startswith(_PYTHONS) else None
+def is_installed(file: str) -> bool:
+    """Returns whether a file belongs to Python or to an installed package."""
+    return "site-packages" in file or "dist-packages" in file or file.startswith((_PYTHONS, _OURS))
 
 
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    """With the lambdas, comprehensions, functions and classes that are written inside it."""
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from codes_in(constant)
+def _name_at(file: str, top: str) -> str:
+    return top if "-packages" in file and not file.startswith(_OURS) else ""
 
 
-@lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], tuple[tuple[int, str], ...]]:
-    """The globals that it reads, all its names, and the level and name of each module that it imports."""
-    read: list[str] = []
-    names: list[str] = []
-    imports: list[tuple[int, str]] = []
-    for each in codes_in(code):
-        own, operations = each.co_names, each.co_code[::2]
-        names += own
-        if len(own) > _MOST_NAMES_IN_A_BYTE or _LOAD_NAME in operations or _IMPORT_NAME in operations:
-            from dis import get_instructions
-
-            steps = [step for step in get_instructions(each) if step.opname != "EXTENDED_ARG"]
-            read += [step.argval for step in steps if step.opcode in (_LOAD_GLOBAL, _LOAD_NAME)]
-            for at, step in enumerate(steps):
-                if step.opcode == _IMPORT_NAME:
-                    level, members = steps[at - 2].argval, steps[at - 1].argval or ()
-                    prefix = f"{step.argval}." if step.argval else ""
-                    modules = (step.argval.partition(".")[0], step.argval, *(prefix + m for m in members))
-                    imports += [(level, name) for name in dict.fromkeys(modules)]
-            continue
-        at = -1  # `dis` would take longer than the rest of a small load
-        while (at := operations.find(_LOAD_GLOBAL, at + 1)) >= 0:
-            read.append(own[each.co_code[2 * at + 1] >> 1])
-    globals_read = [name for name in dict.fromkeys(read) if not name.startswith("__") or name == "__doc__"]
-    return tuple(globals_read), tuple(dict.fromkeys(names)), tuple(imports)
+def package_version(name: str) -> str:
+    """Returns the version of a package, given the name by which it is imported or installed."""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return _version(name, file[: file.rfind("-packages") + len("-packages")] if "-packages" in file else "")
 
 
-def assigns_globals(code: CodeType) -> bool:
-    return opmap["STORE_GLOBAL"] in code.co_code[::2]
+@cache
+def _version(name: str, folder: str) -> str:
+    """A package from a folder or a repository may change without a new number, so its files count too."""
+    found = []
+    for each in _distributions(name, folder):
+        files = (each.read_text("direct_url.json") and each.read_text("RECORD")) or ""
+        found += [each.version, *sorted(line for line in files.splitlines() if ".py," in line)]
+    return " ".join(found)
 
 
-class Written:
-    """A module's source as it was when a load first met it. In a notebook, the cells that had been run."""
+def _distributions(name: str, folder: str = "") -> list[Distribution]:
+    from importlib import metadata  # it takes longer to import than a small workflow takes to load and run
 
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self.texts: list[str | bytes] = []
-        self.is_notebook = type(cells := namespace.get("_ih")) is list
-        self.was_edited = False  # since it was imported
-        if self.is_notebook:
-            self.texts = list(cells or ())
-            return
-        try:
-            with open(namespace["__file__"], "rb", buffering=0) as file:
-                self.texts, now = [file.read()], os.fstat(file.fileno())
-            if not sys.dont_write_bytecode:
-                with open(namespace["__cached__"], "rb", buffering=0) as file:
-                    header = file.read(_PYC_HEADER)
-                stamp = (int(now.st_mtime) % 2**32 + (now.st_size << 32)).to_bytes(8, "little")
-                self.was_edited = not any(header[4:8]) and header[8:] != stamp
-        except (OSError, KeyError, TypeError, ValueError):  # there is no file, or no compiled copy of it
-            pass
+    path = [folder] if folder else sys.path
+    if named := next(iter(metadata.distributions(name=name, path=path)), None):
+        return [named]
+
+    def provides(each: Distribution) -> bool:
+        files = f"\n{each.read_text('RECORD') or each.read_text('top_level.txt')}"
+        return any(f"\n{name}{end}" in files for end in "/.\n")
+
+    return sorted(filter(provides, metadata.distributions(path=path)), key=lambda each: each.name)
+
+
+@cache
+def _followed(module: str) -> str:
+    """Of an installed executor's package, all counts if the user built it, and else only the module."""
+    top = module.partition(".")[0]
+    return top if all(each.read_text("direct_url.json") for each in _distributions(top)) else module
+
+
+@lru_cache(maxsize=256)
+def _root_of(file: str, package: str) -> str:
+    """Returns the nearest folder that is marked as a project, or else the root of a file's package."""
+    folders = [os.path.dirname(os.path.abspath(file))]
+    while (above := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(above)
+    marked = (each for each in folders if any(os.path.exists(os.path.join(each, m)) for m in _ROOT_MARKERS))
+    return next(marked, folders[min(len(package.split(".")) if package else 0, len(folders) - 1)])

@@ -19,7 +19,6 @@ pub struct Saved(pub Arc<journal::Saved>);
 /// As [`run::Origins`].
 #[pyclass(frozen, get_all, module = "loopledger._core")]
 pub struct Origins {
-    files: Vec<(String, String, String)>,
     nodes: BTreeSet<(String, String)>,
     peeking_nodes: BTreeSet<(String, String)>,
     has_failure: bool,
@@ -60,10 +59,13 @@ impl Saved {
         Saved(Arc::new((*self.0).clone().with_undecided(&numbers)))
     }
 
+    fn files(&self) -> Vec<(String, String, String)> {
+        run::files_of::<Obj>(&self.0, spill)
+    }
+
     fn origins(&self) -> Origins {
-        let run::Origins { files, nodes, peeking_nodes, has_failure } =
-            run::Origins::of::<Obj>(&self.0, spill);
-        Origins { files, nodes, peeking_nodes, has_failure }
+        let run::Origins { nodes, peeking_nodes, has_failure } = run::Origins::of(&self.0, spill);
+        Origins { nodes, peeking_nodes, has_failure }
     }
 
     fn is_same_as(&self, other: &Saved) -> bool {

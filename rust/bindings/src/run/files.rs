@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loopledger_core::run::Ticket;
-use loopledger_core::value::Value;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -127,29 +126,31 @@ fn files_of(run: &Bound<'_, Run>, ticket: Ticket, is_needed: bool) -> PyResult<O
     })))
 }
 
+/// Notes the paths among the arguments of the call that this thread is about to make.
+pub fn give_paths(py: Python<'_>, arguments: &[Obj]) -> PyResult<()> {
+    let paths = paths_among(py, arguments)?;
+    if let Some(ticket) = CALL.get().filter(|_| !paths.is_empty())
+        && let Some(run) = RUNS.with_borrow(|runs| runs.last().map(|(run, _)| run.bind(py).clone()))
+        && let Some(files) = files_of(&run, ticket, true)?
+    {
+        files.bind(py).call_method1(intern!(py, "give"), (paths,))?;
+    }
+    Ok(())
+}
+
 /// Notes in the journal which files the outcome of a call rests on.
 #[inline(always)]
-pub fn finish_call(run: &Bound<'_, Run>, ticket: Ticket, arguments: &[Obj]) -> PyResult<()> {
-    if arguments.is_empty() && !HAS_SEEN_FILES.load(Relaxed) {
-        Ok(())
-    } else {
-        note_files(run, ticket, arguments)
-    }
+pub fn finish_call(run: &Bound<'_, Run>, ticket: Ticket, has_failed: bool) -> PyResult<()> {
+    if HAS_SEEN_FILES.load(Relaxed) { note_files(run, ticket, has_failed) } else { Ok(()) }
 }
 
 #[inline(never)]
-fn note_files(run: &Bound<'_, Run>, ticket: Ticket, arguments: &[Obj]) -> PyResult<()> {
+fn note_files(run: &Bound<'_, Run>, ticket: Ticket, has_failed: bool) -> PyResult<()> {
     let py = run.py();
-    let given = paths_among(py, arguments)?;
-    if given.is_empty() && !HAS_SEEN_FILES.load(Relaxed) {
-        return Ok(());
-    }
-    let Some(files) = files_of(run, ticket, !given.is_empty())? else { return Ok(()) };
+    let Some(files) = files_of(run, ticket, false)? else { return Ok(()) };
     run.get().services.lock(py)?.files.retain(|(call, _)| *call != ticket);
-    let noted: Vec<(String, String)> =
-        files.bind(py).call_method1(intern!(py, "close"), (given,))?.extract()?;
-    let machine = &mut run.get().lock(py)?.machine;
-    noted.iter().for_each(|(path, digest)| machine.note_file(ticket, path, &Value::text(digest.as_bytes())));
+    let noted: Vec<(String, String)> = files.bind(py).call_method0(intern!(py, "close"))?.extract()?;
+    run.get().lock(py)?.machine.note_files(ticket, &noted, has_failed);
     Ok(())
 }
 

@@ -128,6 +128,7 @@ fn call_with_context(
     names: &[Obj; 2],
     bench: &mut Bench,
 ) -> PyResult<Obj> {
+    files::give_paths(py, &bench.arguments)?;
     if let Some(context) = bench.context.take() {
         let place = if callee.context_is_first { 0 } else { bench.arguments.len() };
         bench.arguments.insert(place, Bound::new(py, context)?.into());
@@ -231,7 +232,7 @@ pub fn digest(
     snapshot: Option<&Obj>,
 ) -> PyResult<Outcome<PythonHost>> {
     let (py, this) = (run.py(), run.get());
-    files::finish_call(run, ticket, arguments)?;
+    files::finish_call(run, ticket, returned.is_err())?;
     let is_intact = arguments.is_empty() || guard::check_call(run, ticket, arguments)?;
     let mut freezer = Freezer::new(py, this.classes.get(), Some(&this.lender));
     let outcome = match returned {

@@ -40,9 +40,20 @@ impl<H: Host> Machine<H> {
         self.note_about(ticket, PLACED, &Value::Null);
     }
 
-    /// Notes that the call's outcome rests on a file. The ticket may be stale.
-    pub fn note_file(&mut self, ticket: Ticket, path: &str, digest: &Value<H::Leaf>) {
-        self.note_about(ticket, &format!("{FILE}{path}"), digest);
+    /// Notes the path and the digest of each file that an attempt has read. The ticket may be stale.
+    ///
+    /// Those of an attempt that has failed matter only if the next may go on from what it remembered.
+    pub fn note_files(&mut self, ticket: Ticket, files: &[(String, String)], has_failed: bool) {
+        if has_failed && self.is_current(ticket) {
+            let key = self.execution_key(ticket);
+            let memos = self.journal.log.as_mut().map(|log| log.memos_within(&key)).unwrap_or_default();
+            if memos.iter().all(|(_, name, _)| name.starts_with('@')) {
+                return;
+            }
+        }
+        for (path, digest) in files {
+            self.note_about(ticket, &format!("{FILE}{path}"), &Value::text(digest.as_bytes()));
+        }
     }
 
     fn note_about(&mut self, ticket: Ticket, name: &str, value: &Value<H::Leaf>) {

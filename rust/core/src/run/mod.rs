@@ -52,7 +52,7 @@ pub use events::{Event, EventKind, Stream};
 pub use journal::{Journal, Usage};
 pub use keys::execution_key;
 pub use machine::{Effect, Machine, RunFrame};
-pub use origins::Origins;
+pub use origins::{Origins, files_of};
 pub use pauses::{Pause, PauseChange, ResumeRefusal, Verdict};
 pub use precedent::{Earlier, ReuseRule, Treatment, VariablesSum};
 pub use program::{Action, Behavior, Executor, Lane, Leased, Policy, Program};

@@ -11,8 +11,6 @@ use crate::value::Leaf;
 
 #[derive(Default)]
 pub struct Origins {
-    /// Each file that a step has read: the step's key, the path and the digest.
-    pub files: Vec<(String, String, String)>,
     /// The graph and the id of each node that has a record.
     pub nodes: BTreeSet<(String, String)>,
     /// Those of them that used `ctx.read` or `ctx.deps`.
@@ -21,8 +19,18 @@ pub struct Origins {
     pub has_failure: bool,
 }
 
+/// Each file that a step has read: the step's key, the path and the digest.
+pub fn files_of<L: Leaf>(saved: &Saved, spill: Spill) -> Vec<(String, String, String)> {
+    let Some(mut log) = Log::of(saved, spill) else { return Vec::new() };
+    let (memos, shelf) = (log.all_memos(), saved.shelf::<L>(spill));
+    let file = |(step, name, memo): (String, String, _)| {
+        Some((step, name.strip_prefix(FILE)?.to_owned(), log.value_of(memo, &shelf).to_lossy_string()))
+    };
+    memos.into_iter().filter_map(file).collect()
+}
+
 impl Origins {
-    pub fn of<L: Leaf>(saved: &Saved, spill: Spill) -> Self {
+    pub fn of(saved: &Saved, spill: Spill) -> Self {
         let mut origins = Origins::default();
         origins.has_failure = origins.add_frame("", saved);
         let Some(mut log) = Log::of(saved, spill) else { return origins };
@@ -31,13 +39,8 @@ impl Origins {
             let frame = log.frame(key).and_then(|frame| Some((frame.graph?, frame.saved.ok()?)));
             frame.is_some_and(|(graph, saved)| origins.add_frame(&graph, &saved))
         });
-        let (memos, shelf) = (log.all_memos(), saved.shelf::<L>(spill));
-        origins.has_failure |= has_failure_to_retry(&memos, failed_frames.iter().map(String::as_str));
-        for (step, name, memo) in memos {
-            if let Some(path) = name.strip_prefix(FILE) {
-                origins.files.push((step, path.to_owned(), log.value_of(memo, &shelf).to_lossy_string()));
-            }
-        }
+        origins.has_failure |=
+            has_failure_to_retry(&log.all_memos(), failed_frames.iter().map(String::as_str));
         origins
     }
 

@@ -1,0 +1,145 @@
+"""Finds the top-level statements that set up what can't be hashed, such as `random.seed(1)`."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from types import FunctionType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from .contents import ATOMS
+from .origins import Project, module_of
+from .spelling import is_secret_variable, spell
+
+Source = list[tuple[str | bytes, bool]]
+"""A module's text, or a notebook's cells, each with whether its last statement only showed a value."""
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_WITHOUT_EFFECT_ON_RESULTS = ("logging", "warnings", "loopledger")
+
+# An edit of the file after this changes nothing that runs, so it is read only once.
+_sources: WeakKeyDictionary[object, Source] = WeakKeyDictionary()
+
+
+def source_of(namespace: Mapping[str, Any]) -> Source:
+    if type(cells := namespace.get("_ih")) is list:
+        return [(cell, number in namespace.get("_oh", ())) for number, cell in enumerate(cells)]
+    # A module stays the same object when it is reloaded, but its functions don't.
+    functions = (each for each in list(namespace.values()) if type(each) is FunctionType)
+    key = next((each for each in functions if each.__globals__ is namespace), None)
+    source = _sources.get(key, []) if key else []
+    if not source:
+        with suppress(OSError, KeyError, TypeError), open(namespace["__file__"], "rb") as file:
+            source = [(file.read(), False)]
+        if key:
+            _sources[key] = source
+    return source
+
+
+def library_of(value: object, project: Project) -> str | None:
+    """Returns the top-level name of the library that a module or a callable belongs to."""
+    if not isinstance(module := value, ModuleType):
+        module = callable(value) and (module_of(value) or module_of(type(getattr(value, "__self__", None))))
+    if not module or project.owns(vars(module)):
+        return None
+    name = str(module.__name__).partition(".")[0]
+    return None if name in _WITHOUT_EFFECT_ON_RESULTS else name
+
+
+def statements_about(
+    namespace: Mapping[str, Any],
+    source: Source,
+    trusted: Collection[str],
+    libraries: Collection[str],
+    project: Project,
+) -> Iterator[str]:
+    """Yields each statement that begins with a `trusted` global, or with a name from the `libraries`."""
+    found: dict[object, tuple[str, ast.AST]] = {}
+    for text, shows_a_value in source:
+        trees = _statements(text)
+        for number, (head, tree) in enumerate(trees[:-1] if shows_a_value else trees):
+            # In a notebook, a later statement replaces an earlier one that begins in the same way.
+            found[head if "_ih" in namespace else number] = head.partition(".")[0], tree
+    for name, tree in found.values():
+        if isinstance(tree, ast.ImportFrom):
+            base = str(namespace.get("__package__")).rsplit(".", tree.level - 1)[0] if tree.level else ""
+            module = sys.modules.get(".".join(filter(None, (base, tree.module))))
+            if name in trusted and module and project.owns(home := vars(module)) and home is not namespace:
+                yield from statements_about(home, source_of(home), [tree.names[0].name], (), project)
+        elif name in trusted or (
+            not _is_binding(tree, name) and library_of(namespace.get(name), project) in libraries
+        ):
+            yield _spelt(tree)
+            for used in (node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
+                value = namespace.get(used)
+                if type(value) in ATOMS or isinstance(value, os.PathLike):
+                    yield from (_spelt(other) for _, other in found.values() if _is_binding(other, used))
+                    if used.isupper() and not is_secret_variable(used, value):
+                        yield spell(str(value).replace(project.folder, ""))
+
+
+@lru_cache(maxsize=256)
+def _statements(text: str | bytes) -> list[tuple[str, ast.AST]]:
+    """Returns the statements that run at import, each with the dotted name that it begins with."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the import has given them
+            return [(_head(start), tree) for start, tree in _flattened(ast.parse(text).body)]
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _flattened(body: list[ast.stmt]) -> Iterator[tuple[ast.AST, ast.AST]]:
+    for tree in body:
+        if isinstance(tree, _DEFINITIONS):
+            yield from ((decorator, tree) for decorator in tree.decorator_list)
+        elif isinstance(tree, ast.ImportFrom):
+            for alias in tree.names:
+                yield ast.Name(alias.asname or alias.name), ast.ImportFrom(tree.module, [alias], tree.level)
+        elif isinstance(tree, ast.Assign):
+            yield from ((each, tree) for target in tree.targets for each in getattr(target, "elts", [target]))
+        elif isinstance(tree, ast.Expr | ast.AugAssign | ast.AnnAssign):
+            yield getattr(tree, "target", tree.value), tree  # type: ignore[misc]
+        else:
+            for item in getattr(tree, "items", ()):  # of a `with`
+                if item.optional_vars:
+                    yield item.optional_vars, ast.Assign([item.optional_vars], item.context_expr)
+            for block in (tree, *getattr(tree, "handlers", ()), *getattr(tree, "cases", ())):
+                for part in ("body", "orelse", "finalbody"):
+                    yield from _flattened(getattr(block, part, []))
+
+
+def _head(tree: ast.AST) -> str:
+    if isinstance(tree, ast.Attribute):
+        return f"{_head(tree.value)}.{tree.attr}"
+    if isinstance(tree, ast.Call | ast.Subscript | ast.Await):
+        return _head(tree.func if isinstance(tree, ast.Call) else tree.value) + "."
+    return tree.id if isinstance(tree, ast.Name) else ""
+
+
+def _is_binding(tree: ast.AST, name: str) -> bool:
+    targets = getattr(tree, "targets", None) or [getattr(tree, "target", None)]
+    return any(isinstance(target, ast.Name) and target.id == name for target in targets)
+
+
+def _spelt(tree: Any) -> str:
+    if isinstance(tree, list):
+        return f"[{','.join(map(_spelt, tree))}]"
+    if not isinstance(tree, ast.AST):
+        return spell(tree)
+    if isinstance(tree, _DEFINITIONS):  # its body counts if the step can reach it
+        return tree.name + _spelt(tree.decorator_list)
+    if isinstance(tree, ast.Dict):
+        names = [getattr(key, "value", None) for key in tree.keys]
+        return _spelt([*tree.keys, *map(ast.keyword, names, tree.values)])
+    target = getattr(tree, "targets", [tree])[0]
+    name = getattr(getattr(target, "slice", None), "value", None) or getattr(target, "arg", _head(target))
+    constant = getattr(getattr(tree, "value", None), "value", None)
+    if is_secret_variable(str(name).rpartition(".")[2], constant):
+        return "secret"
+    return f"{type(tree).__name__}({','.join(_spelt(part) for _, part in ast.iter_fields(tree))})"
