@@ -1,4 +1,4 @@
-"""What a worker does with the inputs that it is handed."""
+"""Runs the inputs that one worker of a batch is handed, or finds their results in the store."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import os
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from .._compile import Versions
 from .._driving import StopSignal, blocking_context
 from .._errors import InputError, LoopledgerError, ResumeError, StoreError
 from .._once import shared_property
 from .._results import FINISHED, Result, contents_of, refused_result, stored_result
-from .._runs import make_job, resume_request, run_request
+from .._runs import Reusing, make_job, resume_request, run_request
 from .._stores import Repository, RunTaken, StoredRun
 from .._workflow import Workflow, compiled_of
-from .staleness import INPUT_SUM, Judge, StaleRun, other_input, other_workflow
+from .staleness import Judge, StaleRun, other_input, other_workflow
 from .usage import NOTHING, Usage, combined, tokens_in
 
 Changed = Literal["keep", "redo"] | None
@@ -40,7 +42,7 @@ class ItemOutcome(NamedTuple):
 
 
 class ChunkResults(NamedTuple):
-    """Of a chunk's first items."""
+    """The outcomes of a chunk's first items."""
 
     outcomes: list[ItemOutcome]
     seconds: float
@@ -50,22 +52,44 @@ class Assignment:
     """All that the runs of a batch have in common."""
 
     def __init__(
-        self, workflow: Workflow, store: Repository | None, changed: Changed, options: dict[str, Any]
+        self,
+        workflow: Workflow,
+        store: Repository | None,
+        changed: Changed,
+        rerun: list[str],
+        options: dict[str, Any],
+        deps_digest: str | None = None,
     ) -> None:
         self._workflow, self._compiled = workflow, compiled_of(workflow)
         self._store = store
-        self._changed = changed
+        self._changed, self._rerun = changed, rerun
         self._options = options
+        self._deps_digest = deps_digest
         self._context = blocking_context()
         self._stop = StopSignal()
         self._stopped = threading.Event()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Assignment, (self._workflow, self._store, self._changed, self._options)
+        return Assignment, (
+            self._workflow,
+            self._store,
+            self._changed,
+            self._rerun,
+            self._options,
+            self._deps_digest,
+        )
+
+    def begin(self) -> Versions:
+        """Looks for changes in all that the steps name, once for the whole batch."""
+        versions = self._compiled.versions.before_run(compares=True)
+        if self._store and (deps := self._options["deps"]) is not None:
+            self._deps_digest = versions.deps_digest(deps)
+        return versions
 
     @shared_property
     def _judge(self) -> Judge:
-        return Judge(self._workflow)
+        self._compiled.versions.before_run()
+        return Judge(self._compiled, self._rerun, self._deps_digest)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -92,17 +116,15 @@ class Assignment:
             return ItemOutcome(refused_result(error), stale=error if isinstance(error, StaleRun) else None)
 
     def _stored_outcome(self, store: Repository, run_id: str, item: Item) -> ItemOutcome:
-        """A run that another worker has is waited for: it may be a twin input, or a dead worker's lease."""
-        item = item._replace(input=self._judge.checked(item.input))
+        """Waits while another worker has the run, which may be a twin input's or a dead worker's."""
+        item = item._replace(input=self._compiled.checked_input(item.input))
         pause = 0.005
         while True:
             is_unused = not store.used_among([run_id])
             stored = None if is_unused else store.find(run_id, self._workflow.name)
             try:
                 if stored is None:
-                    return self._begin(
-                        item, None if is_unused else next(iter(store.earlier_ids(run_id)), None)
-                    )
+                    return self._begin(store, item, [] if is_unused else store.earlier_ids(run_id))
                 if stored.status != "Running":
                     if outcome := self._go_on(store, stored, item):
                         return outcome
@@ -119,34 +141,36 @@ class Assignment:
                 raise ResumeError(f"the batch was stopped while it waited for run `{run_id}`")
             pause = min(2 * pause, 0.5)
 
-    def _begin(self, item: Item, replaced: str | None) -> ItemOutcome:
-        """`replaced` is the id that the key's earlier run was moved to."""
-        notes = {INPUT_SUM: self._judge.input_sum(item.input)}
-        if replaced is None:
-            return self._run(item, notes=notes)
+    def _begin(self, store: Repository, item: Item, earlier_ids: list[str]) -> ItemOutcome:
+        """Makes a new run. `earlier_ids` are those that the key's runs were moved to, newest first."""
+        earlier = [stored_result(each, store) for each in map(store.find, earlier_ids) if each]
+        if not earlier:
+            return self._run(item)
+        reusing = Reusing(earlier[0], self._rerun, store)
+        reusing.older = earlier[1:]
         # With the old run's `ctx.key`s, a service would take the new calls for repeats of the old ones.
-        key_scope = int.from_bytes(os.urandom(_KEY_SCOPE_BYTES))
-        return self._run(item, notes=notes, key_scope=key_scope, reuse=replaced)
+        return self._run(item, key_scope=int.from_bytes(os.urandom(_KEY_SCOPE_BYTES)), reuse=reusing)
 
     def _go_on(self, store: Repository, stored: StoredRun, item: Item) -> ItemOutcome | None:
-        """None if the run is to be redone."""
-        judge, is_finished = self._judge, stored.status in FINISHED
+        """Takes or resumes a key's stored run. Returns None if it is to be redone."""
+        judge, is_finished, is_redo = self._judge, stored.status in FINISHED, self._changed == "redo"
         earlier = stored_result(stored, store, output_only=is_finished)
-        if self._changed != "keep":
-            if fields := judge.input_changes(earlier, item.input):
-                if self._changed == "redo":
-                    return None
-                raise other_input(stored.run_id, fields)
-            if is_finished and (changes := judge.workflow_changes(stored, earlier)):
-                if self._changed == "redo":
-                    return None
-                raise other_workflow(stored.run_id, changes)
+        if self._changed != "keep" and (fields := judge.input_changes(earlier, item.input)):
+            if is_redo:
+                return None
+            raise other_input(stored.run_id, fields)
+        if stored.is_cancelled and not is_finished:  # only `resume` takes it up again
+            return ItemOutcome(earlier)
+        if self._changed != "keep" and (changes := judge.changes(stored, earlier, is_redo)):
+            if not is_redo:
+                raise other_workflow(earlier, changes)
+            # A question that was put stays open. The run is redone once it has finished.
+            is_asking = stored.status == "Paused" and earlier.pending and not judge.must_run_again(earlier)
+            return ItemOutcome(earlier) if is_asking else None
+        if is_redo and judge.must_run_again(earlier):
+            return None
         if is_finished:
             return ItemOutcome(earlier, was_finished=True)
-        if stored.is_cancelled:  # only `resume` takes it up again
-            return ItemOutcome(earlier)
-        if self._changed == "redo" and not judge.is_worth_resuming(earlier):
-            return None
         return self._run(item, earlier.usage, resume=True)
 
     def _run(
@@ -154,8 +178,8 @@ class Assignment:
         item: Item,
         spent_before: Usage = NOTHING,
         resume: bool = False,
-        reuse: str | None = None,
-        **own: Any,
+        reuse: Reusing | None = None,
+        key_scope: int | None = None,
     ) -> ItemOutcome:
         options = self._options
         if item.tokens_left is not None:
@@ -166,8 +190,13 @@ class Assignment:
         if resume:
             request = resume_request(context, item.run_id, None, options, revives=False, is_patient=True)
         else:
-            request = run_request(context, item.input, options | {"reuse": reuse}, is_patient=True, **own)
+            request = run_request(
+                context, item.input, options | {"reuse": reuse}, is_patient=True, key_scope=key_scope
+            )
         job = make_job(self._compiled, request)
+        if self._store:
+            input, may_be_stale = None if resume else item.input, resume and self._changed == "keep"
+            job.annotate = partial(self._judge.notes, input=input, may_be_stale=may_be_stale)
         self._stop.add(job.run)
         try:
             result = job.drive(False)

@@ -6,14 +6,16 @@ import os
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
 
 from .._definition import whole_number
 from .._errors import InputError
 from .._results import refused_result
+from .._runs import node_ids
 from .._stores import Repository, Store, repository_of
+from .._workflow import compiled_of
 from .assignment import Assignment, Changed, Item, ItemOutcome
 from .dispatch import Dispatcher
 from .usage import combined
@@ -34,12 +36,18 @@ class Batch:
     finished in the store, and `usage` what this batch has spent on them.
     """
 
-    def __init__(self, outcomes: Generator[ItemOutcome], keyed: bool) -> None:
+    def __init__(self, outcomes: Generator[ItemOutcome], workflow: Workflow, keyed: bool) -> None:
         self._outcomes = outcomes
+        self._versions = compiled_of(workflow).versions
         self._keyed = keyed
         self.skipped = 0
         self.counts: Counter[Status] = Counter()
         self.usage: dict[str, Any] = refused_result(InputError()).usage
+
+    @property
+    def trusted(self) -> list[str]:
+        """The objects that steps name and that can't be looked into. A change behind one redoes nothing."""
+        return self._versions.now().trusted()
 
     def __iter__(self) -> Self:
         return self
@@ -75,6 +83,7 @@ def map_inputs(
     store: Store | str | os.PathLike[str] | None = None,
     key: Callable[[Any], str | int] | None = None,
     changed: Changed = None,
+    rerun: Collection[str] | None = None,
     total_token_budget: int | None = None,
     **run_options: Any,
 ) -> Batch:
@@ -95,6 +104,8 @@ def map_inputs(
         raise InputError(f'`changed` is "keep", "redo" or None, not {changed!r}')
     if changed and (store is None or key is None):
         raise InputError("`changed` says what becomes of a key's stored run, so it needs `store` and `key`")
+    if (rerun := node_ids(compiled_of(workflow), rerun or (), "rerun")) and changed != "redo":
+        raise InputError('`rerun` names nodes that a redo runs again, so it needs changed="redo"')
     if workers is not None and (type(workers) is not int or workers < 1):
         raise InputError(f"`workers` is a whole number of 1 or more, not {workers!r}")
     if on is not None and not isinstance(on, Executor):
@@ -104,9 +115,11 @@ def map_inputs(
         )
     if key is not None and not callable(key):
         raise InputError(f"`key` is a function from an input to its run id, not {key!r}")
-    assignment = Assignment(workflow, None if store is None else _opened(store), changed, run_options)
+    assignment = Assignment(workflow, None if store is None else _opened(store), changed, rerun, run_options)
     items = _items(iter(inputs), key, stored=store is not None)
-    return Batch(_outcomes(assignment, items, on, workers, total_token_budget), keyed=key is not None)
+    return Batch(
+        _outcomes(assignment, items, on, workers, total_token_budget), workflow, keyed=key is not None
+    )
 
 
 def _opened(where: Store | str | os.PathLike[str]) -> Repository:
@@ -154,8 +167,10 @@ def _outcomes(
     capacity = size if (on and workers) or token_budget is not None else 2 * size
     dispatcher = Dispatcher(assignment, items, executor, size, capacity, token_budget)
     reader = threading.get_ident()
+    snapshot, is_exhausted = assignment.begin().snapshot, False
     try:
         yield from dispatcher.outcomes()
+        is_exhausted = True
     finally:
         # The garbage collector may end a batch on one of the very threads that would be waited for.
         may_wait = threading.get_ident() == reader
@@ -164,3 +179,5 @@ def _outcomes(
         finally:
             if on is None:
                 executor.shutdown(wait=may_wait)
+            # A batch that was left half-way may end long after its last run, and after edits of the user's.
+            snapshot.settle(is_sure=is_exhausted)

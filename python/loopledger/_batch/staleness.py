@@ -1,33 +1,26 @@
-"""Whether a key's stored run can stand for the run that a batch would make now."""
+"""Decides whether a key's stored run can stand for the run that a batch would make now."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from .._core import Kept, Record, digest
+from .._compile import Compiled
+from .._core import Kept, Origins, digest
 from .._definition import Source
 from .._errors import DefinitionError, InputError, ResumeError
-from .._results import (
-    FINISHED,
-    Result,
-    contents_of,
-    executions_of,
-    graph_changes,
-    read_noted,
-    text_at,
-    what_changed,
-)
+from .._results import FINISHED, ROOT, Result, contents_of, graph_changes, read_noted, shortened, what_changed
 
 if TYPE_CHECKING:
     from .._stores import StoredRun
-    from .._workflow import Workflow
 
-INPUT_SUM = "input_sum"
-"""In the `notes` of a summary: the checksum of the input that a batch gave. It spares reading the journal."""
+# What a batch notes in a run's summary, so that a restart need not read the run's journal.
+_INPUT_SUM = "input_sum"
+_DEPS = "deps"
+_IS_PLAIN = "is_plain"  # it has finished, and no step failed, read a file or looked beyond its variables
 
 WAYS_ON = 'Pass changed="redo" to run it again, or changed="keep" to take the old result'
 
@@ -36,33 +29,46 @@ _SHOWN_FIELDS = 5
 
 
 class StaleRun(ResumeError):
-    """A key's run has finished, but not with this workflow."""
+    """A key's run has records that this workflow would not make."""
 
 
 def other_input(run_id: str, fields: list[str]) -> ResumeError:
     return ResumeError(f"the stored run `{run_id}` had another input ({', '.join(fields)}). {WAYS_ON}")
 
 
-def other_workflow(run_id: str, changes: list[str]) -> StaleRun:
+def other_workflow(result: Result, changes: list[str]) -> StaleRun:
+    ended = "finished" if result.status in FINISHED else "stopped"
     return StaleRun(
-        f"the workflow has changed since run `{run_id}` finished ({'; '.join(changes)}). {WAYS_ON}"
+        f"the workflow has changed since run `{result.run_id}` {ended} ({'; '.join(changes)}). {WAYS_ON}"
     )
 
 
 class Judge:
-    def __init__(self, workflow: Workflow) -> None:
-        self._compiled = workflow._compiled
-        self._noted = self._compiled.versions.now().text
+    """Compares stored runs with a batch's workflow, its `rerun` option and the digest of its `deps`."""
 
-    def checked(self, input: Any) -> Kept:
-        return self._compiled.checked_input(input)
+    def __init__(self, compiled: Compiled, rerun: Collection[str], deps: str | None) -> None:
+        self._compiled, self._deps = compiled, deps
+        nodes = [
+            (name, node)
+            for name, part in (compiled.parts | compiled.tools).items()
+            for node in part.graph.nodes
+        ]
+        self._afresh = {(graph, node.id) for graph, node in nodes if node.reuse is False or node.id in rerun}
+        self._trusted = {(graph, node.id) for graph, node in nodes if node.reuse}
 
-    def input_sum(self, input: Kept) -> str:
-        return digest(input)
+    def notes(self, result: Result, input: Kept | None, may_be_stale: bool) -> dict[str, Any]:
+        """Returns what a run's summary should keep. `input` is None for a run that was resumed."""
+        notes: dict[str, Any] = {} if input is None else {_INPUT_SUM: digest(input)}
+        if self._deps and not may_be_stale:
+            notes[_DEPS] = self._deps
+        if result.status in FINISHED:
+            origins = _origins(result)
+            notes[_IS_PLAIN] = not (origins.has_failure or origins.peeking_nodes or origins.has_files)
+        return notes
 
     def input_changes(self, result: Result, input: Kept) -> list[str]:
-        """The fields that differ. An input that a resume has changed may be given in either form."""
-        if (contents_of(result).summary.notes or {}).get(INPUT_SUM) == self.input_sum(input):
+        """Returns the fields that differ. An input that a resume has changed may be given in either form."""
+        if (contents_of(result).summary.notes or {}).get(_INPUT_SUM) == digest(input):
             return []
         changes = self._differing(contents_of(result).report.input(), input)
         if changes and (at_first := contents_of(result).saved.before(_FIRST_RECORD)):
@@ -77,65 +83,72 @@ class Judge:
         names += [name for name in now if name in then and not _is_same(then[name], now[name])]
         return [f"`{name}`" for name in names[:_SHOWN_FIELDS]]
 
-    def is_worth_resuming(self, result: Result) -> bool:
-        """Not if it would be stale as soon as it finished. But a question that was put stays open."""
-        return self._can_resume(result) and (bool(result.pending) or not self._record_changes(result))
+    def changes(self, stored: StoredRun, result: Result, is_redo: bool) -> list[str]:
+        """Lists what has changed since the run made its records, of the nodes that it has reached."""
+        contents, versions = contents_of(result), self._compiled.versions.now()
+        starts, notes = contents.header.starts, contents.summary.notes or {}
+        changes: list[str] = []
+        if result.status in FINISHED and (not starts or starts[0][0] > 0):  # it began in format 1
+            changes += self._text_changes(stored, result)
+        if any(noted != versions.text for _, noted in starts):
+            last, now = read_noted(starts[-1][1]), read_noted(versions.text)
+            if result.status in FINISHED and last["graph"] != now["graph"]:
+                return what_changed(last, now) or ["the graph"]
+            changes += _node_changes(result, versions.text)
+        if changes or notes.get(_IS_PLAIN):
+            return shortened(changes)
+        for step, path, noted in contents.saved.files():
+            if not versions.current_file(path, noted):
+                changes.append(f"{step}: the file {path}")
+        # Nothing says which `deps` a run had that was killed, or that something else than a batch finished.
+        if notes.get(_DEPS, "" if is_redo and self._deps else self._deps) != self._deps:
+            changes += (f"{id}: `deps`" for _, id in sorted(_origins(result).peeking_nodes - self._trusted))
+        return shortened(changes)
+
+    def must_run_again(self, result: Result) -> bool:
+        """Returns whether a redo replaces a run although nothing has changed."""
+        if result.status not in FINISHED:
+            return not self._can_resume(result)
+        if not self._afresh and (contents_of(result).summary.notes or {}).get(_IS_PLAIN):
+            return False
+        origins = _origins(result)
+        return origins.has_failure or any((graph, id) in self._afresh for graph, id, _ in origins.nodes)
 
     def _can_resume(self, result: Result) -> bool:
         return not graph_changes(contents_of(result).header.graphs, self._compiled.header.graphs)
 
-    def workflow_changes(self, stored: StoredRun, result: Result) -> list[str]:
-        """Of a finished run. A node that it has no record of may have changed."""
-        starts = contents_of(result).header.starts
-        changes: list[str] = []
-        if not starts or starts[0][0] > 0:  # it began in format 1
-            changes += self._text_changes(stored, result)
-        if all(noted == self._noted for _, noted in starts):
-            return changes
-        now = read_noted(self._noted)
-        if (last := read_noted(starts[-1][1]))["graph"] != now["graph"]:
-            return what_changed(last, now) or ["the graph"]
-        return list(dict.fromkeys(changes + self._record_changes(result)))
-
-    def _record_changes(self, result: Result) -> list[str]:
-        """What has changed of the nodes that have records."""
-        if all(noted == self._noted for _, noted in contents_of(result).header.starts):
-            return []
-        now, by_start = read_noted(self._noted), _nodes_by_start(result)
-        return [each for start in by_start for each in what_changed(read_noted(start), now, by_start[start])]
-
     def _text_changes(self, stored: StoredRun, result: Result) -> Iterator[str]:
-        """All that can be told of a run of format 1."""
+        """Yields all that can be told of a run of format 1, which has no versions."""
         if not self._can_resume(result):
             yield "the graph"
         elif data_of(stored.starts[0].definition) != data_of(self._compiled.source.redacted_text()):
             yield "the workflow's text"
 
 
-def _nodes_by_start(result: Result) -> dict[str, set[str]]:
-    """The top graph's nodes that have a record from that start, of their own or in a child frame."""
-    starts, found = contents_of(result).header.starts, defaultdict(set)
+def _origins(result: Result) -> Origins:
+    return contents_of(result).saved.origins([])
 
-    def add(node: str, executions: Mapping[str, Sequence[Record]]) -> None:
-        for records in executions.values():
-            for record in records if len(starts) > 1 else records[-1:]:
-                if (noted := text_at(starts, record.short_id)) is not None:
-                    found[noted].add(node)
-                for frame in record.frames.values() if len(starts) > 1 else ():
-                    add(node, frame)
 
-    for node, records in result.executions.items():
-        add(node, {node: records})
-    if result.status not in FINISHED:  # an execution that is under way has no record to lead to its frames
-        for key in contents_of(result).report.frame_keys(""):
-            if frame := contents_of(result).report.frame(key):
-                add(key.partition("[")[0], executions_of(frame, contents_of(result), key))
-    return found
+def _node_changes(result: Result, now: str) -> list[str]:
+    """Lists what has changed of the top graph's nodes that have records, or else of those in child frames."""
+    starts, nodes = contents_of(result).header.starts, defaultdict(set)
+    for graph, id, started in contents_of(result).saved.origins([counter for counter, _ in starts]).nodes:
+        if started:  # a record of format 1 comes before every start
+            nodes[graph, starts[started - 1][1]].add(id)
+    found: dict[str, list[str]] = defaultdict(list)
+    for (graph, then), ids in sorted(nodes.items()):
+        found[graph] += _changes_of(then, now, graph, frozenset(ids))
+    return found[ROOT] or [f"{graph}: {change}" for graph in found for change in found[graph]]
+
+
+@lru_cache(maxsize=256)
+def _changes_of(then: str, now: str, graph: str, nodes: frozenset[str]) -> list[str]:
+    return what_changed(read_noted(then), read_noted(now), nodes, graph)
 
 
 @lru_cache(maxsize=32)
 def data_of(definition: str) -> Any:
-    """A stored definition without its comments and layout."""
+    """Returns a stored definition without its comments and layout."""
     try:
         return Source.from_store(definition).data
     except DefinitionError:
@@ -143,7 +156,7 @@ def data_of(definition: str) -> Any:
 
 
 def _is_same(then: Kept, now: Kept) -> bool:
-    """`2.0` is `2`, but `true` is not `1`, nor one class another. Format 1 kept only forms."""
+    """Compares inputs: `2.0` is `2`, but `true` is not `1`, nor one class another."""
     if then == now:
         return True
     if (

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO, TextIO
 from .._batch import WAYS_ON
 from .._definition import whole_number
 from .._errors import InputError, ResumeError
-from .._results import FINISHED, Result, output_of
+from .._results import FINISHED, Result, output_of, shortened
 from .._views.wording import counted
 from .._workflow import Workflow
 from .input_files import Line, Lines
@@ -79,6 +79,8 @@ class Each:
         if batch.skipped:
             summary += f"; skipped {batch.skipped:,} that had finished before (--no-store runs them afresh)"
         say(summary)
+        if map_options.get("changed") == "redo" and (trusted := batch.trusted):
+            say(f"Took on trust: {'; '.join(shortened(trusted))}")
         return next((status for status in _WORST_FIRST if self._outcomes[status]), Exit.SUCCESS)
 
     def _inputs(self, keys: LineKeys | None) -> Iterator[dict[str, Any] | InputError]:

@@ -14,11 +14,12 @@ from .._results import (
     RunHeader,
     Steps,
     contents_of,
+    shortened,
     stored_result,
 )
 from .._stores import StoredRun, repository_of
 from .._views.wording import counted
-from .._workflow import Workflow
+from .._workflow import Workflow, compiled_of
 from . import options
 from .inputs import given_input, typed_values
 from .launch import Launch
@@ -283,9 +284,11 @@ def _what_ran(workflow: Workflow, result: Result, earlier: str) -> list[str]:
     for step in sorted(Steps(result).by_key.values(), key=lambda step: step.number):
         if step.node not in free:
             (reused if step.record.reused else ran)[step.node] += 1
+    trusted = shortened(compiled_of(workflow).versions.now().trusted(reused))
     return [
         f"Ran {_listed(ran)}",
         f"Reused {_listed(reused)}",
+        *([f"Took on trust: {'; '.join(trusted)}"] if trusted else []),
         f"This is run {result.run_id}; it reused {earlier}.",
     ]
 

@@ -105,12 +105,10 @@ class Versions:
         counted.sort(key=PYTHON.__eq__)
         return Dependencies(list(dict.fromkeys(counted)), self._trusted(graph, id))
 
-    def trusted(self, nodes: Collection[tuple[str, str]]) -> list[str]:
-        """Describes the objects that these nodes name, and that can't be looked into."""
-        known = self._versioner.ingredients.recipes
-        return [
-            f"{node[1]}: {each}" for node in sorted(nodes) if node in known for each in self._trusted(*node)
-        ]
+    def trusted(self, ids: Collection[str] | None = None) -> list[str]:
+        """Describes the objects that the nodes with these ids, or all, name and that can't be looked into."""
+        nodes = [node for node in self._versioner.ingredients.recipes if ids is None or node[1] in ids]
+        return list(dict.fromkeys(f"{node[1]}: {each}" for node in nodes for each in self._trusted(*node)))
 
     def _trusted(self, graph: str, id: str) -> list[str]:
         values, code = self._versioner.ingredients.recipes[graph, id]

@@ -4,7 +4,7 @@ A record needs no version of its own: its number says which start it came after.
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -108,10 +108,17 @@ def comparable(then: str, now: str) -> str:
     return json.dumps(noted)
 
 
-def what_changed(then: Noted, now: Noted, nodes: Collection[str] | None = None) -> list[str]:
-    """Lists changes such as `price: the global RATES`. With `nodes`, only of these nodes of the top graph."""
-    found = list(dict.fromkeys(_graph_changes(then, now, ROOT, nodes)))
-    return found if len(found) <= _SHOWN else [*found[:_SHOWN], f"and {len(found) - _SHOWN:,} more"]
+def what_changed(
+    then: Noted, now: Noted, nodes: Collection[str] | None = None, graph: str = ROOT
+) -> list[str]:
+    """Lists changes such as `price: the global RATES`. With `nodes`, only of these nodes of the `graph`."""
+    is_known = graph in then["graphs"] and graph in now["graphs"]
+    return shortened(_graph_changes(then, now, graph, nodes)) if is_known else ["it was removed"]
+
+
+def shortened(changes: Iterable[str]) -> list[str]:
+    found = list(dict.fromkeys(changes))
+    return found if len(found) <= _SHOWN + 1 else [*found[:_SHOWN], f"and {len(found) - _SHOWN:,} more"]
 
 
 def _graph_changes(then: Noted, now: Noted, name: str, nodes: Collection[str] | None) -> Iterator[str]:

@@ -19,9 +19,10 @@ pub struct Saved(pub Arc<journal::Saved>);
 /// As [`run::Origins`].
 #[pyclass(frozen, get_all, module = "loopledger._core")]
 pub struct Origins {
-    nodes: BTreeSet<(String, String)>,
+    nodes: BTreeSet<(String, String, usize)>,
     peeking_nodes: BTreeSet<(String, String)>,
     has_failure: bool,
+    has_files: bool,
 }
 
 pub fn damaged(cause: impl std::fmt::Display) -> PyErr {
@@ -63,9 +64,10 @@ impl Saved {
         run::files_of::<Obj>(&self.0, spill)
     }
 
-    fn origins(&self) -> Origins {
-        let run::Origins { nodes, peeking_nodes, has_failure } = run::Origins::of(&self.0, spill);
-        Origins { nodes, peeking_nodes, has_failure }
+    fn origins(&self, starts: Vec<u64>) -> Origins {
+        let run::Origins { nodes, peeking_nodes, has_failure, has_files } =
+            run::Origins::of(&self.0, &starts, spill);
+        Origins { nodes, peeking_nodes, has_failure, has_files }
     }
 
     fn is_same_as(&self, other: &Saved) -> bool {
