@@ -118,9 +118,9 @@ def test_a_crash_between_the_move_and_the_new_run_loses_neither(tmp_path):
     store = loopledger.Store(tmp_path / "runs.db")
     [old] = batch(flow(), store, 1)
     dying = f"""
-        import os, loopledger
+        import os, loopledger._stores
         from batches.test_stale import batch, flow
-        loopledger.Store._last_superseded = lambda *_: os._exit(9)
+        loopledger._stores.Repository.earlier_ids = lambda *_: os._exit(9)
         list(batch(flow("100", "200"), {str(tmp_path / "runs.db")!r}, 1, changed="redo"))
     """
     assert (

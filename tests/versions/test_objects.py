@@ -15,6 +15,7 @@ def seen(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 def test_every_object_is_stable_and_every_edit_counts(seen):
     here, elsewhere = seen
     assert len(here) >= 40

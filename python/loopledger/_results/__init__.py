@@ -33,7 +33,7 @@ from .result import (
     refused_result,
     stored_result,
 )
-from .shape import digest_of, graph_changes
+from .shape import ROOT, digest_of, graph_changes
 from .stages import before_upgrades, layout_of, whole_lineages
 from .starts import (
     SCHEME,
@@ -55,6 +55,7 @@ from .usage import Bill, ModelCall
 __all__ = [
     "FINISHED",
     "LARGE_JOURNAL",
+    "ROOT",
     "SCHEME",
     "WENT_WELL",
     "Bill",
