@@ -45,6 +45,25 @@ class ChildFailed(LoopledgerError):
     """A subgraph or child workflow that an executor ran has failed."""
 
 
+class StepFailed(LoopledgerError):
+    """A step that a flow called has failed, and has no retries left.
+
+    It is the same when the flow is resumed, so it has the cause's message and class, but not the cause.
+    """
+
+    def __init__(self, message: str, step: str, classes: str) -> None:
+        super().__init__(message, step, classes)
+        self.step = step
+        self.classes = classes  # the cause's class and its bases, as `module:name`, with spaces between them
+
+    def matches(self, *classes: type[BaseException]) -> bool:
+        """Returns whether the step's exception was an instance of one of these classes."""
+        # A worker process knows the main module by another name.
+        names = self.classes.replace("__mp_main__:", "__main__:").split()
+        wanted = (f"{each.__module__}:{each.__qualname__}" for each in classes)
+        return any(name.replace("__mp_main__:", "__main__:") in names for name in wanted)
+
+
 class ToolError(LoopledgerError):
     """Raised by a tool to tell the model what went wrong. The text of other exceptions is kept from it."""
 

@@ -11,6 +11,7 @@ pyo3::import_exception!(loopledger._errors, PathError);
 pyo3::import_exception!(loopledger._errors, ResumeError);
 pyo3::import_exception!(loopledger._errors, AnswerAtStake);
 pyo3::import_exception!(loopledger._errors, ChildFailed);
+pyo3::import_exception!(loopledger._errors, StepFailed);
 pyo3::import_exception!(loopledger._errors, ToolError);
 pyo3::import_exception!(loopledger._errors, Unkeepable);
 pyo3::import_exception!(loopledger._errors, UnknownType);

@@ -3,7 +3,7 @@
 use loopledger_core::journal::{self, Restorer, write_checkpoint};
 use loopledger_core::json::Printer;
 use loopledger_core::ledger::{self, Stamp};
-use loopledger_core::route::Route;
+use loopledger_core::route::{Mark, Route};
 use loopledger_core::short_id::ShortId;
 use loopledger_core::tape::Shelf;
 use loopledger_core::value::Value;
@@ -78,6 +78,9 @@ impl Ledger {
             .records
             .iter()
             .for_each(|record| restorer.restore(saved, record, nodes[record.node], &mut contents.ledger));
+        if saved.records.iter().any(|record| Mark::call_in(&record.route).is_some()) {
+            contents.ledger = contents.ledger.in_call_order();
+        }
         Ledger::of(contents, classes)
     }
 
@@ -109,7 +112,7 @@ impl Ledger {
             return Err(InputError::new_err(("`started_at` must be in milliseconds since the epoch",)));
         }
         let outputs = Freezer::new(py, self.classes.get(), None)
-            .outputs(&outputs)
+            .outputs(&outputs, || false)
             .map_err(|refusal| refusal.into_error(&format!("the outputs of `{node}`")))?;
         let finished_at = now().epoch_ms;
         let contents = &mut *self.contents.lock(py)?;

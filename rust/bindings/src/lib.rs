@@ -49,6 +49,8 @@ mod _core {
         Run, current_calls, fire_alarms, forget_parents_runs, frame_of, listen_for_files,
     };
     #[pymodule_export]
+    use crate::run::{Body, Step, StepCall, Target, upgrade_flows};
+    #[pymodule_export]
     use crate::saved::{Origins, Saved};
     #[pymodule_export]
     use crate::script::Script;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use loopledger_core::condition::Condition;
 use loopledger_core::path::Path;
 use loopledger_core::plan::{self, Binding, Fault, Plan};
-use loopledger_core::run::{self, Action, Behavior, Executor, Leased, Policy, Retry};
+use loopledger_core::run::{self, Action, Behavior, Executor, Leased, Policy, Retry, Role};
 use loopledger_core::value::{Digester, Leaf, Value};
 use pyo3::exceptions::PyValueError;
 use pyo3::gc::{PyTraverseError, PyVisit};
@@ -197,13 +197,13 @@ fn node(
     let callee = prepared.and_then(|prepared| prepared.callee.as_ref());
     let action = match (prepared, spec.kind.as_str()) {
         (Some(prepared), _) => Action::Call(prepared.executor),
-        (None, "checkpoint") => Action::Pause,
-        (None, "wait") => Action::Wait,
+        (None, "checkpoint" | "question") => Action::Pause,
+        (None, "wait" | "sleep") => Action::Wait,
         (None, "start") if spec.bindings.is_none() => Action::PassInput,
         (None, _) => Action::Output,
     };
     let mut node = plan::Node::new(spec.id);
-    node.is_response = matches!(spec.kind.as_str(), "response" | "tool");
+    node.is_response = matches!(spec.kind.as_str(), "response" | "tool" | "flow");
     node.binds_outputs = !matches!(action, Action::Call(_) | Action::Wait);
     node.bindings = spec
         .bindings
@@ -228,7 +228,12 @@ fn node(
         action,
         is_start: spec.kind == "start",
         names,
-        spreads_input: spec.kind == "tool",
+        spreads_input: matches!(spec.kind.as_str(), "tool" | "flow" | "subflow" | "question" | "sleep"),
+        role: match spec.kind.as_str() {
+            "flow" => Role::Body,
+            "subflow" => Role::Opener,
+            _ => Role::Node,
+        },
         policy: policy.unwrap_or_default(),
     };
     Ok((node, behavior, calling))
@@ -366,16 +371,16 @@ impl Program {
         frame: &mut loopledger_core::frame::Frame<Obj>,
     ) -> PyResult<PyValue> {
         let py = path.py();
-        let plan = &self.core(py).plan;
-        if frame.has_former_nodes() {
+        let (plan, is_flow) = (&self.core(py).plan, self.core(py).is_flow());
+        if frame.has_former_nodes() || is_flow {
             // Their numbers are this run's own, so they can't go into the program's cache.
             let ids: Vec<_> = frame.ids(plan).skip(plan.nodes.len()).map(str::to_owned).collect();
             let former = |id: &str| Some(plan.nodes.len() + ids.iter().position(|other| other == id)?);
             return PathCache::default().read(
                 path,
-                &mut frame.ledger,
+                frame.ledger_to_read(),
                 |id| plan.find(id).or_else(|| former(id)),
-                true,
+                !is_flow, // a step that was never called is not known
             );
         }
         let mut read = |paths: &mut PathCache| paths.read(path, &mut frame.ledger, |id| plan.find(id), true);

@@ -39,7 +39,7 @@ pub fn records(
     let entries = ledger.entries(node, indexes.start).zip(indexes);
     let record = |(entry, execution_index): (loopledger_core::ledger::Entry<'_, Obj>, usize)| Record {
         stamp: entry.stamp,
-        execution_index,
+        execution_index: entry.call_index().map_or(execution_index, |call| call as usize),
         outputs: Shown::new(
             entry.outputs.value(&ledger.shelf).unwrap_or(Value::Null),
             classes.clone().unbind(),

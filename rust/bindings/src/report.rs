@@ -222,7 +222,10 @@ impl Report {
     }
 
     fn _spans(&self, py: Python<'_>) -> PyResult<Vec<Span>> {
-        self.with(py, |run| record::spans(&run.frame.ledger, run.frame.ids(&run.program.core(py).plan)))
+        self.with(py, |run| {
+            let (ledger, ids) = run.frame.to_read(&run.program.core(py).plan);
+            record::spans(ledger, ids)
+        })
     }
 
     fn _records(
@@ -234,7 +237,13 @@ impl Report {
         origin: Option<Obj>,
     ) -> PyResult<Vec<Record>> {
         self.with(py, |run| {
-            record::records(&run.frame.ledger, node, start..stop, origin.as_ref(), self.classes().bind(py))
+            record::records(
+                run.frame.ledger_to_read(),
+                node,
+                start..stop,
+                origin.as_ref(),
+                self.classes().bind(py),
+            )
         })
     }
 
@@ -261,12 +270,8 @@ impl Report {
             printer.raw(",\"output\":");
             printer.whole(&run.frame.output(&run.program.core(py).plan));
             printer.raw(",\"executions\":");
-            write_executions(
-                &mut printer,
-                &run.frame.ledger,
-                run.frame.ids(&run.program.core(py).plan),
-                false,
-            );
+            let (ledger, ids) = run.frame.to_read(&run.program.core(py).plan);
+            write_executions(&mut printer, ledger, ids, false);
         })?;
         printer.raw(",\"frames\":{");
         for (index, key) in self.frame_keys(py, "")?.iter().enumerate() {

@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 
 use loopledger_core::frame::{Position, obstacles};
+use loopledger_core::journal::{self, FlowFact};
 use loopledger_core::path::Selector;
 use loopledger_core::plan::Binding;
+use loopledger_core::route::Mark;
 use loopledger_core::run::{Action, Earlier, VariablesSum, execution_key};
 use loopledger_core::short_id::{self, ShortId};
+use loopledger_core::tape::decode;
 use loopledger_core::value::{Digester, Value};
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
@@ -83,11 +86,27 @@ impl Contents {
         Some(&all[find(all)?]).filter(|given| given.sum.is_some())
     }
 
+    /// The arguments of each of a flow's calls, by the number of its record. A graph's frame has none.
+    fn arguments_of_calls(&mut self, frame: &str, saved: &journal::Saved) -> FxHashMap<u64, PyValue> {
+        let Earlier { log: Some(log), shelf, .. } = &mut self.earlier else { return FxHashMap::default() };
+        let call = |(_, fact)| match fact {
+            FlowFact::Call { step, index, arguments, .. } => Some(((step, index), arguments)),
+            _ => None,
+        };
+        let calls: FxHashMap<_, &[u8]> = log.flow_facts(frame).filter_map(call).collect();
+        let found = saved.records.iter().filter_map(|record| {
+            let arguments = calls.get(&(saved.nodes[record.node].as_str(), Mark::call_in(&record.route)?))?;
+            Some((record.stamp.number, decode(arguments, shelf)))
+        });
+        found.collect()
+    }
+
     fn retraced(&mut self, frame: &str, asked: u64) -> Option<Vec<Given>> {
         let mut retrace = self.earlier.retrace(frame, |input| input)?;
         let at = retrace.saved.records.partition_point(|record| record.stamp.number < asked);
         let near = at.saturating_sub(RECORDS_WITH_SLICES / 2)..at + RECORDS_WITH_SLICES / 2;
         let (mut all, mut digester) = (Vec::new(), Digester::default());
+        let calls = self.arguments_of_calls(frame, &retrace.saved);
         loop {
             let (mut sum, mut variables) = (VariablesSum::default(), Vec::new());
             let Some(traced) = retrace.step(|name, value| {
@@ -96,12 +115,22 @@ impl Contents {
             }) else {
                 return Some(all);
             };
-            let bindings = &retrace.stages[traced.stage].plan.nodes[traced.node].bindings;
+            let number = retrace.saved.records[traced.record].stamp.number;
+            let Some(node) = retrace.stages[traced.stage].plan.nodes.get(traced.node) else {
+                let variables = calls.get(&number).map(|arguments| arguments.entries().to_vec());
+                variables
+                    .iter()
+                    .flatten()
+                    .for_each(|(name, value)| sum.add(&name.as_text(), value, &mut digester));
+                all.push(Given { number, sum: variables.as_ref().map(|_| sum), variables });
+                continue;
+            };
+            let bindings = &node.bindings;
             let mut paths = bindings.iter().flat_map(|(_, binding)| binding.paths());
             let is_kept = near.contains(&traced.record)
                 || !paths.any(|path| matches!(path.selector, Selector::Slice(..)));
             all.push(Given {
-                number: retrace.saved.records[traced.record].stamp.number,
+                number,
                 sum: traced.has_variables.then_some(sum),
                 variables: is_kept.then_some(variables),
             });
@@ -140,10 +169,14 @@ impl Retracer {
     /// all of them together would grow with the square of the run.
     fn reads(&self, py: Python<'_>, frames: Vec<String>) -> PyResult<Vec<(String, Obj)>> {
         let (mut found, mut contents) = (Vec::new(), self.contents.lock(py)?);
-        for mut retrace in frames.iter().filter_map(|frame| contents.earlier.retrace(frame, |input| input)) {
-            let mut entries = Vec::new();
+        for frame in &frames {
+            let Some(mut retrace) = contents.earlier.retrace(frame, |input| input) else { continue };
+            let (mut entries, calls) = (Vec::new(), contents.arguments_of_calls(frame, &retrace.saved));
             while let Some(traced) = retrace.step(|name, value| entries.push((Value::key(name), value))) {
-                for (name, binding) in &retrace.stages[traced.stage].plan.nodes[traced.node].bindings {
+                let number = retrace.saved.records[traced.record].stamp.number;
+                entries.extend(calls.get(&number).into_iter().flat_map(Value::entries).cloned());
+                let node = retrace.stages[traced.stage].plan.nodes.get(traced.node);
+                for (name, binding) in node.into_iter().flat_map(|node| &node.bindings) {
                     if let Some(Selector::All | Selector::Slice(..)) = first_selector(binding) {
                         let path = Value::text(format!("the history {}", binding.paths()[0].text).as_bytes());
                         match entries.iter_mut().find(|(key, _)| *key.as_text() == *name.as_bytes()) {
@@ -152,7 +185,7 @@ impl Retracer {
                         }
                     }
                 }
-                let id = ShortId::new(retrace.saved.records[traced.record].stamp.number).to_string();
+                let id = ShortId::new(number).to_string();
                 found.push((id, Value::map(std::mem::take(&mut entries))));
             }
         }

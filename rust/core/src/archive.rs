@@ -54,6 +54,10 @@ impl Archive {
         self.open.shrink_to(2 * SEGMENT_BYTES);
     }
 
+    pub fn spill(&self) -> Spill {
+        self.spill
+    }
+
     pub fn segment_count(&self) -> usize {
         self.sealed.len() + 1
     }

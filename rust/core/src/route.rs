@@ -20,7 +20,7 @@ pub struct Mark(pub u32);
 impl Mark {
     /// A condition failed, so the edges are still to be evaluated.
     pub const UNDECIDED: Mark = Mark(0);
-    /// The record stands beside the schedule: `start` showing a changed input.
+    /// The record stands beside the schedule: `start` showing a changed input, or a flow's call.
     pub const ASIDE: Mark = Mark(1);
     /// The record is that of a failure.
     pub const FAILED: Mark = Mark(2);
@@ -31,6 +31,24 @@ impl Mark {
     pub const PEEKED: Mark = Mark(Self::REUSED.0 + 1);
     /// The step went on from work that was done for other variables, or by another version.
     pub const MIXED: Mark = Mark(Self::REUSED.0 + 2);
+
+    /// A flow or its step returned something that is no mapping of names, which is the field `result`.
+    pub const WRAPPED: Mark = Mark(Self::REUSED.0 + 3);
+    /// A flow or its step returned null.
+    pub const NOTHING: Mark = Mark(Self::REUSED.0 + 4);
+    const FIRST_CALL: u32 = 1 << 31;
+
+    /// Says which of a step's calls a flow's record is of. It is the second of its route, after [`Self::ASIDE`].
+    pub fn call(index: u32) -> Mark {
+        Mark(Self::FIRST_CALL | index)
+    }
+
+    /// The index of the flow's call that a record with this route is of.
+    #[inline]
+    pub fn call_in(route: &[Mark]) -> Option<u32> {
+        let [Mark::ASIDE, Mark(mark), ..] = route else { return None };
+        mark.checked_sub(Self::FIRST_CALL)
+    }
 
     pub fn edge(rank: u32, fate: Fate) -> Mark {
         Mark(Self::FIRST_EDGE + rank * 3 + fate as u32)

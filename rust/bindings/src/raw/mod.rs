@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 mod audit;
+mod caller;
 mod calling;
 mod cell;
 #[cfg(Py_GIL_DISABLED)]
@@ -21,6 +22,7 @@ mod thread_safe;
 mod variables;
 
 pub use audit::listen_to_audit_events;
+pub use caller::{current_instruction, value_of_variable};
 pub use calling::Sent;
 pub use cell::{Attached, Attachment, Guard, Lock};
 pub use exit::park_at_shutdown;

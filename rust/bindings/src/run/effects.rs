@@ -30,6 +30,7 @@ fn perform(run: &Bound<'_, Run>, driver: Option<&Obj>, effect: Effect<PythonHost
         Effect::ThreadLost => tell_driver(intern!(py, "thread_is_lost"), &[]),
         Effect::StartTasks(count) => tell_driver(intern!(py, "start_tasks"), &[int(py, count)]),
         Effect::CancelTask(task) => tell_driver(intern!(py, "cancel_task"), &[task]),
+        Effect::WakeBody(waker) => waker.call_method(intern!(py, "wake"), &[]).map(drop),
         Effect::Deliver(waiter, replies) => waiter.deliver(py, replies),
         Effect::SetAlarm => alarms::renew(run),
         Effect::WakeReader => match this.service(py, |services| &services.channel) {

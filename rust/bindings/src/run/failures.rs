@@ -6,7 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::PythonHost;
-use crate::hooks::{CancelledError, ChildFailed, LoopledgerError, ToolError};
+use crate::hooks::{CancelledError, ChildFailed, LoopledgerError, StepFailed, ToolError};
 use crate::raw::Obj;
 use crate::system::seconds;
 
@@ -49,6 +49,7 @@ pub fn attempt_failure(py: Python<'_>, error: PyErr) -> Box<AttemptFailure<Pytho
         value.getattr(intern!(py, "retryable")).is_ok_and(|flag| matches!(flag.extract(), Ok(false)));
     let retry_after =
         value.getattr(intern!(py, "retry_after")).and_then(|delay| delay.extract()).unwrap_or(0.0);
+    let classes = classes_of(value).unwrap_or_default();
     let told = error.is_instance_of::<ToolError>(py).then(|| format!("ToolError: {value}"));
     let cause = Some(match told {
         Some(text) => Cause::Told(exception_of(py, error), text),
@@ -57,11 +58,25 @@ pub fn attempt_failure(py: Python<'_>, error: PyErr) -> Box<AttemptFailure<Pytho
     Box::new(AttemptFailure {
         message,
         place,
+        classes,
         snapshot: None,
         is_retryable: !is_final,
         retry_after: seconds(retry_after),
         cause,
     })
+}
+
+/// The names of an exception's classes. A `StepFailed` stands for its cause's too.
+fn classes_of(exception: &Bound<'_, PyAny>) -> PyResult<String> {
+    let name = |class: Bound<'_, PyAny>| {
+        Ok(format!("{}:{}", class.getattr("__module__")?, class.getattr("__qualname__")?))
+    };
+    let mut names = exception.get_type().mro().iter().map(name).collect::<PyResult<Vec<_>>>()?;
+    names.pop(); // `object`
+    if exception.is_instance_of::<StepFailed>() {
+        names.push(exception.getattr("classes")?.extract()?);
+    }
+    Ok(names.join(" "))
 }
 
 /// The last line of the executor's own file that the exception passed through. A stored run has no traceback.

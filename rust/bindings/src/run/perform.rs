@@ -200,6 +200,12 @@ fn resume_generator(
         .and_then(|replies| routine.with_variables(py, |generator| generator.send(py, &replies)))
     {
         Ok(Sent::Returned(value)) => Ok(value),
+        Ok(Sent::Yielded(yielded)) if yielded.bind(py).is_instance_of::<super::Body>() => {
+            if routine.variables.is_none() {
+                routine.variables = scope.hand_over(py)?;
+            }
+            return Ok(Outcome::NeedsResult(routine));
+        }
         Ok(Sent::Yielded(yielded)) => match yielded.bind(py).cast::<Children>() {
             Ok(children) => match children.get().take_request(py) {
                 Ok((request, asker)) => {
@@ -240,7 +246,7 @@ pub fn digest(
         Ok(_) if !is_intact => {
             Outcome::Failed(AttemptFailure::new(format!("a value that it was given {ALTERED}"), false))
         }
-        Ok(value) => match freezer.outputs(&value) {
+        Ok(value) => match freezer.outputs(&value, || this.wants_plain_result(py, ticket)) {
             Ok(outputs) => Outcome::Returned { outputs, snapshot: None },
             Err(refusal) => refused(py, *refusal, "its outputs"),
         },

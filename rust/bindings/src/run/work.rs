@@ -76,6 +76,26 @@ impl Bench {
         (self.arguments, self.unbuilt, self.context) = Default::default();
     }
 
+    /// Takes a frame's input as the arguments. Scalars for the callee's first parameters go by position.
+    #[inline]
+    fn spread(&mut self, py: Python<'_>, input: &PyValue, callee: &CalleeSpec) {
+        let is_in_place = |((name, value), parameter): (&(PyValue, PyValue), &Obj)| {
+            matches!(name, Value::Text(name) if name.is(parameter))
+                && (matches!(value, Value::Int(_) | Value::Text(_))
+                    || (matches!(value, Value::Float(_)) && callee.whole_numbers.is_empty()))
+        };
+        let entries = input.entries();
+        if callee.takes_values_as_they_are()
+            && !callee.wants_context
+            && entries.len() <= callee.positional.len()
+            && entries.iter().zip(&callee.positional).all(is_in_place)
+        {
+            self.arguments.extend(entries.iter().filter_map(|(_, value)| scalar(py, value)));
+        } else {
+            self.unbuilt.push((0, input.clone()));
+        }
+    }
+
     #[inline(always)]
     fn add(&mut self, py: Python<'_>, value: Cow<'_, PyValue>, as_it_is: bool, callee: &CalleeSpec) {
         let as_it_is = as_it_is && (!matches!(*value, Value::Float(_)) || callee.whole_numbers.is_empty());
@@ -144,7 +164,7 @@ impl Engine {
             bench.context = Some(Context::new(run, ticket, &site, self.machine.distinction(ticket)));
         }
         if behavior.spreads_input {
-            bench.unbuilt.push((0, site.frame.frame.ledger.input.clone()));
+            bench.spread(py, &site.frame.frame.ledger.input, spec);
         } else if !self.machine.bind(
             ticket,
             #[inline(always)]

@@ -84,11 +84,12 @@ impl<'a, 'py> Freezer<'a, 'py> {
 
     /// What an executor returned, as a record's outputs.
     #[inline(always)]
-    pub fn outputs(&mut self, returned: &Obj) -> Frozen {
+    pub fn outputs(&mut self, returned: &Obj, is_wanted_as_it_is: impl FnOnce() -> bool) -> Frozen {
         let value =
             if returned.is_plain_dict() { self.dict(returned, MAX_DEPTH)? } else { self.freeze(returned)? };
         match value {
             Value::Map(_) if !value.measure().holds.any(Holds::MUTABLES) => Ok(value),
+            _ if is_wanted_as_it_is() => Ok(value),
             _ => self.any_outputs(value),
         }
     }

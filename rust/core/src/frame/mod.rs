@@ -5,6 +5,7 @@
 //! was made for.
 
 mod bind;
+mod calls;
 mod obstacles;
 mod replay;
 mod report;
@@ -34,15 +35,20 @@ pub struct Frame<L> {
     unhandled: Option<usize>,
     /// Some node may have a record whose edges are still to be evaluated.
     has_undecided: bool,
-    /// The nodes that have records, and that an upgrade removed. In the ledger they follow the plan's.
+    /// The nodes that are in no plan: those that an upgrade removed, and a flow's steps. In the ledger they follow
+    /// the plan's.
     former: Vec<Former>,
+    /// What [`Self::ledger_to_read`] last made.
+    in_call_order: Option<Box<Ledger<L>>>,
 }
 
 impl<L: Leaf> Frame<L> {
     pub fn new(plan: &Plan<L>, input: Value<L>, retention: Retention, shelf: Shelf<L>) -> Self {
         let ledger = Ledger::new(input, plan.nodes.len(), retention, shelf);
         let schedule = Schedule::new(plan);
-        let mut frame = Frame { ledger, schedule, unhandled: None, has_undecided: false, former: Vec::new() };
+        let (former, in_call_order) = Default::default();
+        let mut frame =
+            Frame { ledger, schedule, unhandled: None, has_undecided: false, former, in_call_order };
         frame.set_aliases(plan);
         frame
     }
@@ -59,7 +65,14 @@ impl<L: Leaf> Frame<L> {
     /// What a replay of its records would give.
     pub fn fork(&mut self, plan: &Plan<L>, shelf: Shelf<L>) -> Self {
         let (ledger, schedule) = (self.ledger.fork(shelf), self.schedule.fork(plan));
-        Frame { ledger, schedule, former: self.former.clone(), has_undecided: true, ..*self }
+        Frame {
+            ledger,
+            schedule,
+            former: self.former.clone(),
+            has_undecided: true,
+            in_call_order: None,
+            ..*self
+        }
     }
 
     #[inline(always)]

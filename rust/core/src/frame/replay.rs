@@ -81,6 +81,11 @@ impl Replay {
             self.next_stage(frame, plans, saved)?;
         }
         let (plan, id) = (plans.at(self.stage), &saved.nodes[record.node]);
+        if Mark::call_in(&record.route).is_some() && plan.find(id).is_none() {
+            let node = *self.nodes[record.node].get_or_insert_with(|| frame.node_of_step(plan, id));
+            frame.note_record_of_call(plan, node, &record.route);
+            return Ok(node);
+        }
         let node =
             self.nodes[record.node].ok_or_else(|| format!("it has records of an unknown node `{id}`"))?;
         if record.route.first() != Some(&Mark::ASIDE) && !frame.schedule.force(plan, node) {

@@ -73,6 +73,12 @@ impl<L: Leaf> Retrace<L> {
         }
         let node = self.replay.start(frame, &plans, saved, record).ok()?;
         let stage = &self.stages[self.replay.stage];
+        if node >= stage.plan.nodes.len() {
+            // A flow's call. Its arguments are in the journal.
+            self.replay.finish(frame, &plans, saved, (record, node)).ok()?;
+            self.next = index + 1;
+            return Some(Traced { record: index, stage: self.replay.stage, node, has_variables: false });
+        }
         let mut has_variables = !stage.versions.is_empty() && record.route.first() != Some(&Mark::ASIDE);
         if stage.spreads_input {
             frame.ledger.input.entries().iter().for_each(|(name, value)| see(&name.as_text(), value.clone()));

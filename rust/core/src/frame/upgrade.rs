@@ -4,14 +4,16 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Frame;
+use super::calls::Calls;
 use super::schedule::Schedule;
 use crate::plan::Plan;
 use crate::value::Leaf;
 
 #[derive(Clone)]
 pub(super) struct Former {
-    id: String,
-    is_response: bool,
+    pub id: String,
+    pub is_response: bool,
+    pub calls: Calls,
 }
 
 /// For each node, when the rounds began in which it last ran. A schedule keeps only those that its own plan's
@@ -74,8 +76,11 @@ impl<L: Leaf> Frame<L> {
 
     pub(super) fn carry_over(&mut self, old: &Plan<L>, new: &Plan<L>, rounds: &Rounds) {
         let mut order: Vec<_> = new.nodes.iter().map(|node| self.find(old, &node.id)).collect();
-        let planned =
-            old.nodes.iter().map(|node| Former { id: node.id.clone(), is_response: node.is_response });
+        let planned = old.nodes.iter().map(|node| Former {
+            id: node.id.clone(),
+            is_response: node.is_response,
+            calls: Calls::default(),
+        });
         for (number, node) in planned.chain(std::mem::take(&mut self.former)).enumerate() {
             if new.find(&node.id).is_none() && !self.ledger.history(number).is_empty() {
                 order.push(Some(number));

@@ -65,7 +65,7 @@ pub fn write_executions<'a, L: Leaf>(
             printer.raw("{\"short_id\":\"");
             printer.out.extend_from_slice(ShortId::new(entry.stamp.number).as_bytes());
             printer.raw("\",\"execution_index\":");
-            write_int(&mut printer.out, first + index);
+            write_int(&mut printer.out, entry.call_index().map_or(first + index, |call| call as usize));
             printer.raw(",\"outputs\":");
             match entry.outputs {
                 Outputs::Live(outputs) => printer.outputs(outputs),

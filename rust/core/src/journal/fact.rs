@@ -71,6 +71,21 @@ pub enum Fact<'a, L> {
     Answer { fingerprint: u64 },
     /// The frame's next record rests on a frame beneath it that was `Partial`.
     Shortfall(&'a Shortfall),
+    /// What the body of the frame's flow did.
+    Flow(FlowFact<'a, &'a Value<L>>),
+}
+
+/// `A` is a call's arguments: a mapping, or its tape.
+#[derive(Clone, Copy)]
+pub enum FlowFact<'a, A> {
+    /// It asked for a call. `variant` tells the copies of a step with other options apart.
+    Call { step: &'a str, index: u32, variant: u64, arguments: A },
+    /// An upgrade set aside all but this many of the calls and results so far.
+    SetAside(u64),
+    /// It was handed the record with this number, which had been set aside.
+    HandedBack(u64),
+    /// The failure in the record with this number has ended it, and a replay leaves that out.
+    Withheld(u64),
 }
 
 /// A hash that is the same in every release, and fits JSON's safe integers.
@@ -84,6 +99,12 @@ pub(super) fn begin_fact(out: &mut Vec<u8>, kind: u8, number: u64, key: &str, re
     put::text(out, &[kind]);
     put::int(out, number as i64);
     put::text(out, key.as_bytes());
+}
+
+/// A fact that holds one number.
+fn put_count(out: &mut Vec<u8>, kind: u8, number: u64, key: &str, count: u64) {
+    begin_fact(out, kind, number, key, 1);
+    put::int(out, count as i64);
 }
 
 fn put_route(out: &mut Vec<u8>, route: &Route) {
@@ -115,10 +136,7 @@ impl<L: Leaf> Fact<'_, L> {
                 writer.outputs(out, input);
             }
             Fact::Restart => begin_fact(out, b'r', number, key, 0),
-            Fact::Answer { fingerprint } => {
-                begin_fact(out, b'a', number, key, 1);
-                put::int(out, fingerprint as i64);
-            }
+            Fact::Answer { fingerprint } => put_count(out, b'a', number, key, fingerprint),
             Fact::Memo { name, fingerprint, value } => {
                 begin_fact(out, b'm', number, key, 3);
                 put::text(out, name.as_bytes());
@@ -148,6 +166,16 @@ impl<L: Leaf> Fact<'_, L> {
                 put::text(out, child.as_bytes());
                 put::text(out, why.as_bytes());
             }
+            Fact::Flow(FlowFact::Call { step, index, variant, arguments }) => {
+                begin_fact(out, b'c', number, key, 4);
+                put::text(out, step.as_bytes());
+                put::int(out, index.into());
+                put::int(out, variant as i64);
+                writer.outputs(out, arguments);
+            }
+            Fact::Flow(FlowFact::SetAside(count)) => put_count(out, b'x', number, key, count),
+            Fact::Flow(FlowFact::HandedBack(record)) => put_count(out, b'h', number, key, record),
+            Fact::Flow(FlowFact::Withheld(record)) => put_count(out, b'w', number, key, record),
         }
     }
 }
@@ -192,6 +220,7 @@ pub(super) enum Body<'a> {
     // Format 1 has no child, and counts it for the run whatever its key.
     Shortfall { child: &'a [u8], why: &'a [u8] },
     LargeValue { digest: Digest, value: Range<usize> },
+    Flow(FlowFact<'a, &'a [u8]>),
 }
 
 struct FactReader<'r, 'a> {
@@ -271,6 +300,15 @@ impl<'a> FactReader<'_, 'a> {
             }
             (b"p", 1) => Body::Shortfall { child: b"", why: self.text()? },
             (b"p", 2) => Body::Shortfall { child: self.text()?, why: self.text()? },
+            (b"c", 4) => {
+                let step = std::str::from_utf8(self.text()?).or_else(|_| self.reader.fail("UTF-8"))?;
+                let (index, variant) = (self.number::<i32>()?.unsigned_abs(), self.number()?);
+                let arguments = self.value()?;
+                Body::Flow(FlowFact::Call { step, index, variant, arguments: self.reader.part(arguments) })
+            }
+            (b"x", 1) => Body::Flow(FlowFact::SetAside(self.number()?)),
+            (b"h", 1) => Body::Flow(FlowFact::HandedBack(self.number()?)),
+            (b"w", 1) => Body::Flow(FlowFact::Withheld(self.number()?)),
             (b"v", 1) => match (Digest::from_hex(key), &mut self.checker) {
                 (Some(digest), Some(checker)) => {
                     let start = self.reader.at;

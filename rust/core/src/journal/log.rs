@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::fact::{Body, Shortfall, Usage, facts_in};
+use super::fact::{Body, FlowFact, Shortfall, Usage, facts_in};
 use super::saved::Saved;
 use crate::archive::{Archive, Extent, Spill};
 use crate::tape::{Malformed, Shelf, decode};
@@ -22,6 +22,20 @@ struct FrameFacts {
     extents: Vec<Extent>,
 }
 
+/// Where a flow's facts are, and how many of them are calls.
+#[derive(Default)]
+struct FlowFacts {
+    extents: Vec<Extent>,
+    calls: u64,
+}
+
+fn add_extent(extents: &mut Vec<Extent>, own: Extent) {
+    match extents.last_mut() {
+        Some(last) if (last.segment, last.end) == (own.segment, own.start) => last.end = own.end,
+        _ => extents.push(own),
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Memo {
     pub fingerprint: u64,
@@ -35,6 +49,8 @@ struct Index {
     /// The segment and offset up to which facts are indexed.
     reached: (usize, usize),
     frames: BTreeMap<String, FrameFacts>,
+    /// By the key of the flow's frame.
+    flows: BTreeMap<String, FlowFacts>,
     /// By their owner's key, and their name.
     memos: BTreeMap<String, BTreeMap<String, Memo>>,
     /// The pauses whose answers still count.
@@ -159,7 +175,13 @@ impl Log {
                             input: extent(input.start, input.end),
                             extents: Vec::new(),
                         };
+                        index.flows.remove(&*key);
                         index.frames.insert(key.into_owned(), frame);
+                    }
+                    Body::Flow(own) => {
+                        let flow = index.flows.entry(key.into_owned()).or_default();
+                        flow.calls += u64::from(matches!(own, FlowFact::Call { .. }));
+                        add_extent(&mut flow.extents, extent(fact.extent.start, fact.extent.end));
                     }
                     Body::Restart => index.restart(&key),
                     Body::Answer { .. } => _ = index.answers.insert(key.into_owned(), ()),
@@ -168,13 +190,7 @@ impl Log {
                     }
                     Body::Record { .. } | Body::Edges { .. } => {
                         let Some(frame) = index.frames.get_mut(&*key) else { continue };
-                        let own = extent(fact.extent.start, fact.extent.end);
-                        match frame.extents.last_mut() {
-                            Some(last) if (last.segment, last.end) == (segment, own.start) => {
-                                last.end = own.end
-                            }
-                            _ => frame.extents.push(own),
-                        }
+                        add_extent(&mut frame.extents, extent(fact.extent.start, fact.extent.end));
                     }
                     Body::Memo { name, fingerprint, value } => {
                         let memo =
@@ -198,6 +214,24 @@ impl Log {
         let saved = Saved::read(Arc::new(tape), key).map(|saved| saved.with_input(input));
         let FrameFacts { fingerprint, opened_at, .. } = *frame;
         Some(SavedFrame { fingerprint, opened_at, graph: frame.graph.clone(), saved })
+    }
+
+    /// The facts of the flow in this frame, in order, each with the record counter at its time.
+    pub fn flow_facts(&mut self, frame: &str) -> impl Iterator<Item = (u64, FlowFact<'_, &[u8]>)> + use<'_> {
+        let (index, archive) = self.indexed();
+        let extents = index.flows.get(frame).into_iter().flat_map(|flow| &flow.extents);
+        let facts = extents.flat_map(|&extent| facts_in(archive.get(extent)));
+        facts.filter_map(|fact| if let Body::Flow(own) = fact.body { Some((fact.number, own)) } else { None })
+    }
+
+    /// How many calls the flow in this frame has made, if asked with the flows beneath it.
+    pub fn count_calls(&mut self, frame: &str, with_those_beneath: bool) -> u64 {
+        let is_counted = |key: &str| {
+            key == frame || (with_those_beneath && (frame.is_empty() || key[frame.len()..].starts_with('/')))
+        };
+        let flows =
+            under(&self.indexed().0.flows, frame).take(if with_those_beneath { usize::MAX } else { 1 });
+        flows.filter(|(key, _)| is_counted(key)).map(|(_, flow)| flow.calls).sum()
     }
 
     /// What these records rest on that was `Partial`, by their numbers.

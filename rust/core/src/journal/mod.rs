@@ -13,6 +13,6 @@ mod saved;
 
 pub use checkpoint::{CheckpointError, FORMAT, write_checkpoint, write_executions};
 pub use events::{EventReader, write_event};
-pub use fact::{Fact, Shortfall, Usage, fingerprint, history_facts};
+pub use fact::{Fact, FlowFact, Shortfall, Usage, fingerprint, history_facts};
 pub use log::{Log, Memo, SavedFrame, Spending, under};
 pub use saved::{Restorer, Saved, SavedRecord};

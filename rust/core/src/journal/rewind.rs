@@ -10,10 +10,13 @@ impl Saved {
         if let Ok(index) = self.records.binary_search_by_key(&number, |record| record.stamp.number) {
             let node = self.records[index].node;
             let earlier = self.records[..index].iter().filter(|record| record.node == node).count();
+            let earlier = Mark::call_in(&self.records[index].route).map_or(earlier, |call| call as usize);
             return Some(format!("{}[{earlier}]", self.nodes[node]));
         }
-        let (frame, node) = facts_in(&self.others).find_map(|fact| match fact.body {
-            Body::Record { node, .. } if fact.number == number => Some((fact.key, node)),
+        let (frame, node, call) = facts_in(&self.others).find_map(|fact| match fact.body {
+            Body::Record { node, route, .. } if fact.number == number => {
+                Some((fact.key, node, Mark::call_in(&route)))
+            }
             _ => None,
         })?;
         let before = facts_in(&self.others).filter(|fact| fact.key == frame && fact.number <= number);
@@ -22,6 +25,7 @@ impl Saved {
             Body::Record { node: other, .. } if other == node && fact.number < number => count + 1,
             _ => count,
         });
+        let count = call.unwrap_or(count);
         Some(format!("{}/{}[{count}]", String::from_utf8_lossy(frame), String::from_utf8_lossy(node)))
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::packed::Packed;
 use super::read::Field;
 use crate::archive::Archive;
-use crate::route::Route;
+use crate::route::{Mark, Route};
 use crate::tape::{Destination, Shelf, Writer, decode, put};
 use crate::value::{Leaf, Value};
 
@@ -62,6 +62,14 @@ pub struct Entry<'a, L> {
     pub stamp: Stamp,
     pub route: Route,
     pub outputs: Outputs<'a, L>,
+}
+
+impl<L> Entry<'_, L> {
+    /// Which of its step's calls it is of, if it is a flow's record.
+    #[inline]
+    pub fn call_index(&self) -> Option<u32> {
+        Mark::call_in(&self.route)
+    }
 }
 
 #[derive(Clone)]
@@ -276,6 +284,8 @@ impl<L: Leaf> History<L> {
                 std::cmp::Ordering::Greater => high = middle,
             }
         }
-        None
+        // A flow's records may have been sorted by their calls.
+        self.latest_entry()?.call_index()?;
+        self.entries(0, archive).position(|entry| entry.stamp.number == number)
     }
 }

@@ -45,6 +45,24 @@ impl<L: Leaf> Ledger<L> {
         Ledger { input: self.input.clone(), shelf, histories, archive: self.archive.fork(), ..*self }
     }
 
+    /// A copy for readers, with the last record of each of a flow's calls, in the order in which they were made.
+    pub fn in_call_order(&self) -> Self {
+        let retention = Retention { window_only: false, spill: self.archive.spill() };
+        let mut sorted = Ledger::new(self.input.clone(), self.histories.len(), retention, self.shelf.clone());
+        for node in 0..self.histories.len() {
+            let mut entries: Vec<_> = self.entries(node, 0).collect();
+            entries.sort_by_key(Entry::call_index);
+            let is_same_call = |a: &Entry<'_, L>, b: &Entry<'_, L>| {
+                a.call_index().is_some_and(|a| Some(a) == b.call_index())
+            };
+            for entry in entries.chunk_by(is_same_call).filter_map(<[_]>::last) {
+                let outputs = entry.outputs.value(&self.shelf).unwrap_or(Value::Null);
+                sorted.write(node, entry.stamp, entry.route.clone(), outputs);
+            }
+        }
+        sorted
+    }
+
     pub fn first_stamp(&self) -> Option<Stamp> {
         let firsts = (0..self.histories.len()).filter_map(|node| self.entries(node, 0).next());
         firsts.map(|entry| entry.stamp).min_by_key(|stamp| stamp.number)

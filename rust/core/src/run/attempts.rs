@@ -33,6 +33,8 @@ pub struct AttemptFailure<H: Host> {
     /// Where in the user's code, to follow the message. An error record leaves it out.
     pub place: String,
     pub cause: Option<Cause<H>>,
+    /// The names of the exception's class and its bases, with spaces between them.
+    pub classes: String,
     /// The executor's state after the call, in case the failure becomes a record.
     pub snapshot: Option<Value<H::Leaf>>,
     pub is_retryable: bool,
@@ -45,6 +47,7 @@ impl<H: Host> AttemptFailure<H> {
             message,
             place: String::new(),
             cause: None,
+            classes: String::new(),
             snapshot: None,
             is_retryable,
             retry_after: Duration::ZERO,
@@ -64,6 +67,8 @@ pub enum Outcome<H: Host> {
     NeedsTask(H::Routine),
     /// It goes on when these children have ended.
     NeedsChildren(H::Routine, Box<Request<H>>),
+    /// It is a flow's body, and goes on when one of its calls has a result.
+    NeedsResult(H::Routine),
     /// The worker gave up before the call came to anything.
     Nothing,
 }
@@ -85,7 +90,7 @@ impl<H: Host> Machine<H> {
         loop {
             self.queue_ready_nodes();
             if self.journal.is_behind() && self.ending.is_none() {
-                return Next::Commit;
+                return self.take_ready_body().map_or(Next::Commit, |ticket| self.begin(ticket, worker));
             }
             if self.is_stream_full() {
                 return Next::WaitForReader;
@@ -101,7 +106,7 @@ impl<H: Host> Machine<H> {
     }
 
     #[inline(always)]
-    fn begin(&mut self, ticket: Ticket, worker: Worker) -> Next {
+    pub(super) fn begin(&mut self, ticket: Ticket, worker: Worker) -> Next {
         self.set_phase(ticket.slot, Phase::Running(worker));
         let call = &mut self.calls[ticket.slot];
         if call.holdings.as_ref().is_some_and(|holdings| holdings.routine.is_some()) {
@@ -162,12 +167,13 @@ impl<H: Host> Machine<H> {
                 self.calls[ticket.slot].holdings().routine = Some(routine);
                 self.open_group(ticket, *request, None);
             }
+            Outcome::NeedsResult(routine) => self.park_body(ticket.slot, routine),
         }
         true
     }
 
     #[inline(always)]
-    fn record_call(
+    pub(super) fn record_call(
         &mut self,
         slot: usize,
         outputs: Value<H::Leaf>,
@@ -198,7 +204,9 @@ impl<H: Host> Machine<H> {
             self.set_alarm(at);
         }
         match outcome {
-            Outcome::NeedsTask(routine) => self.effects.push(Effect::Close(routine)),
+            Outcome::NeedsTask(routine) | Outcome::NeedsResult(routine) => {
+                self.effects.push(Effect::Close(routine))
+            }
             other => self.discard(other),
         }
     }
@@ -214,13 +222,16 @@ impl<H: Host> Machine<H> {
             && self.may_repeat(self.ticket(slot));
         if may_retry && self.frames[frame].failure.is_none() {
             self.retry(slot, &failure);
+        } else if self.frames[frame].step().is_some() && !may_retry && !self.must_fail {
+            return self.record_failed_step(slot, failure);
         } else if policy.continues && !may_retry && !self.must_fail {
             // A node whose retries were cut short has not run out of them: a resume tries it again.
             self.record_call(slot, error_record(&failure.message), failure.snapshot.take(), true);
         } else {
             let tries = if attempt > 1 { format!(" after {attempt} attempts") } else { String::new() };
             let id = &self.frames[frame].program.plan.nodes[node].id;
-            let message = format!("node `{id}` failed{tries}: {}{}", failure.message, failure.place);
+            let what = if self.frames[frame].program.is_flow() { "the flow" } else { "node" };
+            let message = format!("{what} `{id}` failed{tries}: {}{}", failure.message, failure.place);
             self.remove_call(slot);
             self.fail_frame(frame, Failure { message, node: Some(node), cause: failure.cause.take() });
         }
@@ -229,6 +240,9 @@ impl<H: Host> Machine<H> {
 
     fn retry(&mut self, slot: usize, failure: &AttemptFailure<H>) {
         self.end_attempt(slot);
+        if !self.replays.fatal_failures.is_empty() {
+            self.withhold_failures(&format!("{}/", self.execution_key(self.ticket(slot))));
+        }
         let token = self.new_token();
         let call = &mut self.calls[slot];
         let failures = call.attempt;
@@ -261,7 +275,7 @@ impl<H: Host> Machine<H> {
     }
 }
 
-fn error_record<L: Leaf>(message: &str) -> Value<L> {
+pub(super) fn error_record<L: Leaf>(message: &str) -> Value<L> {
     Value::map(vec![
         (Value::key(b"_error"), Value::bool(true)),
         (Value::key(b"_error_message"), Value::text(message.as_bytes())),

@@ -39,13 +39,22 @@ pub(super) enum Phase {
     Sleeping,
     /// Waiting for an answer, or a `wait` node that does not keep the run going.
     Paused,
+    /// A blocking flow's body whose thread is between two turns of its wait for a result.
+    Calling,
+    /// The same, while the thread sleeps or makes the call itself.
+    Asleep,
 }
 
 impl Phase {
     /// Whether it will go on by itself.
     #[inline(always)]
     pub fn is_busy(self) -> bool {
-        matches!(self, Phase::Ready | Phase::Running(_) | Phase::Delayed | Phase::Stuck | Phase::Sleeping)
+        self.is_about_to_go_on() || matches!(self, Phase::Delayed | Phase::Stuck | Phase::Sleeping)
+    }
+
+    #[inline(always)]
+    pub fn is_about_to_go_on(self) -> bool {
+        matches!(self, Phase::Ready | Phase::Running(_) | Phase::Calling)
     }
 
     #[inline(always)]
@@ -73,6 +82,8 @@ pub(super) struct Holdings<H: Host> {
     pub sleeps_until: Option<i64>,
     /// Of the memos that it goes on from, though they were made for other variables.
     pub adopted: Option<u64>,
+    /// The group of the flow whose body it is.
+    pub flow: Option<usize>,
 }
 
 pub(super) struct Call<H: Host> {
@@ -107,6 +118,7 @@ impl<H: Host> Call<H> {
                 pause: None,
                 sleeps_until: None,
                 adopted: None,
+                flow: None,
             })
         })
     }
@@ -129,7 +141,7 @@ pub struct Site<'a, H: Host> {
 
 impl<H: Host> Site<'_, H> {
     pub fn execution_index(&self) -> usize {
-        self.frame.frame.ledger.history(self.node).len()
+        self.frame.execution_index(self.node)
     }
 }
 
@@ -244,7 +256,9 @@ impl<H: Host> Machine<H> {
             if let Some(id) = &holdings.pause {
                 self.drop_pause(id);
             }
-            if holdings.open_groups > 0 {
+            if let Some(group) = holdings.flow.filter(|_| holdings.open_groups == 1) {
+                self.close_flow_group(group);
+            } else if holdings.open_groups > 0 {
                 self.close_groups(|group| group.parent.slot == slot);
             }
             if holdings.task.is_some() || holdings.replies.is_some() {
@@ -259,17 +273,22 @@ impl<H: Host> Machine<H> {
     /// Disowns the call's attempt, if it is running. It keeps its seat until it returns.
     pub(super) fn abandon(&mut self, slot: usize, blocking_grace: Duration) {
         let worker = match self.calls[slot].phase {
-            Phase::Running(worker) => worker,
-            Phase::Awaiting => Worker::Task,
+            Phase::Running(worker) => Some(worker),
+            Phase::Awaiting => Some(Worker::Task),
+            // The thread says itself that it is lost, when it learns of this.
+            Phase::Calling | Phase::Asleep => None,
             _ => return,
         };
         let (token, now) = (self.new_token(), self.now.steady);
         let call = &mut self.calls[slot];
         let seat = call.seat;
-        let grace = now + if worker == Worker::Task { LONG_GRACE } else { blocking_grace };
+        let task = call.holdings.as_mut().and_then(|held| held.task.take());
+        let unwinds =
+            worker.map_or(task.is_some() || call.phase == Phase::Calling, |worker| worker == Worker::Task);
+        let grace = now + if unwinds { LONG_GRACE } else { blocking_grace };
         self.abandoned.push(Abandoned { token: std::mem::replace(&mut call.token, token), seat, grace });
-        self.effects.extend(call.holdings.as_mut().and_then(|held| held.task.take()).map(Effect::CancelTask));
-        self.lose_worker(worker);
+        self.effects.extend(task.map(if worker.is_some() { Effect::CancelTask } else { Effect::WakeBody }));
+        worker.into_iter().for_each(|worker| self.lose_worker(worker));
         self.set_phase(slot, Phase::Parked);
         if let Some(seat) = seat {
             let patience = self.policy(slot).timeout.unwrap_or_default().max(LEAST_PATIENCE);

@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::calls::Phase;
-use super::{Cause, Effect, Failure, Host, Machine, RunFrame, Ticket};
+use super::flow::{Flow, StepSite, returned};
+use super::{Cause, Effect, Failure, Host, Machine, Role, RunFrame, Ticket};
 use crate::frame::Frame;
 use crate::journal::{Fact, Shortfall};
 use crate::value::Value;
@@ -29,13 +30,14 @@ pub type Replies<H> = Vec<Option<Result<Value<<H as Host>::Leaf>, Box<Failure<H>
 pub(super) struct Child {
     pub key: String,
     pub group: usize,
-    item: usize,
+    pub item: usize,
     /// Of its program's name and its input.
     pub fingerprint: u64,
     /// The record counter when it was first opened.
     pub opened_at: u64,
     /// It took the place of a frame that had another input, so answers given to that one don't apply.
     pub replaces_another: bool,
+    pub step: Option<StepSite>,
 }
 
 pub(super) struct Group<H: Host> {
@@ -44,7 +46,7 @@ pub(super) struct Group<H: Host> {
     pub first_number: usize,
     parent_key: String,
     unopened: std::iter::Enumerate<std::vec::IntoIter<Launch<H>>>,
-    open: usize,
+    pub open: usize,
     concurrency: usize,
     fail_fast: bool,
     is_discreet: bool,
@@ -53,6 +55,8 @@ pub(super) struct Group<H: Host> {
     shortfall: Option<Box<Shortfall>>,
     /// `None` if the parent is parked, and is to be resumed with the replies.
     waiter: Option<H::Waiter>,
+    /// If the parent is a flow's body. The group then lasts as long as that, and has a frame for each call.
+    pub flow: Option<Box<Flow<H>>>,
 }
 
 impl<H: Host> Machine<H> {
@@ -85,9 +89,39 @@ impl<H: Host> Machine<H> {
             has_failed: false,
             shortfall: None,
             waiter,
+            flow: None,
         });
         self.fill(group);
         first_number
+    }
+
+    pub(super) fn open_flow_group(&mut self, parent: Ticket, flow: Box<Flow<H>>) {
+        let group = self.groups.insert(Group {
+            parent,
+            first_number: usize::MAX,
+            parent_key: String::new(),
+            replies: Vec::new(),
+            unopened: Vec::new().into_iter().enumerate(),
+            open: 0,
+            concurrency: 0,
+            fail_fast: false,
+            is_discreet: false,
+            has_failed: false,
+            shortfall: None,
+            waiter: None,
+            flow: Some(flow),
+        });
+        let holdings = self.calls[parent.slot].holdings();
+        (holdings.open_groups, holdings.flow) = (holdings.open_groups + 1, Some(group));
+    }
+
+    /// Closes the group of a flow whose body is over.
+    pub(super) fn close_flow_group(&mut self, group: usize) {
+        if self.groups[group].open > 0 {
+            self.close_frames_of(&[group]);
+        }
+        let group = self.groups.remove(group);
+        self.discard(group);
     }
 
     /// Opens as many of the group's frames as may run, or ends the group.
@@ -142,7 +176,7 @@ impl<H: Host> Machine<H> {
             self.journal.note(&Fact::Open { fingerprint, graph: &program.name, input }, &key);
         }
         self.groups[group].open += 1;
-        let child = Some(Child { key, group, item, fingerprint, opened_at, replaces_another });
+        let child = Some(Child { key, group, item, fingerprint, opened_at, replaces_another, step: None });
         let failure = failure.map(Failure::from_outside);
         let index = self.frames.insert(RunFrame { program, frame, calls: 0, failure, shortfall, child });
         self.changed_frames.push(index);
@@ -154,6 +188,9 @@ impl<H: Host> Machine<H> {
     /// Ends a child frame that has no calls left.
     #[inline(never)]
     pub(super) fn close_child(&mut self, index: usize) {
+        if self.frames[index].step().is_some() {
+            return self.close_step(index);
+        }
         let RunFrame { program, frame, failure, shortfall, child, .. } = self.frames.remove(index);
         let Some(child) = child else { return };
         let group = &mut self.groups[child.group];
@@ -164,7 +201,16 @@ impl<H: Host> Machine<H> {
                 if let Some(shortfall) = own.or(shortfall.map(|beneath| *beneath)) {
                     shortfall.join(&mut group.shortfall);
                 }
-                group.replies[child.item] = Some(Ok(frame.output(&program.plan)));
+                let mut output = frame.output(&program.plan);
+                // A flow that called this one gets what it returned.
+                if program.is_flow()
+                    && self.frames[self.calls[group.parent.slot].frame].program.behaviors[0].role
+                        == Role::Opener
+                    && let Some(entry) = frame.ledger.history(0).latest_entry()
+                {
+                    output = returned(output, &entry.route);
+                }
+                group.replies[child.item] = Some(Ok(output));
             }
             // It did nothing wrong: it was stopped because another failed.
             Some(failure) if group.has_failed && failure.node.is_none() => {}

@@ -109,8 +109,10 @@ impl<H: Host> Machine<H> {
         }
         if frames.iter().any(|&index| self.frames[index].calls > 0) {
             let has_begun = |call: &Call<H>| {
-                matches!(call.phase, Phase::Running(_) | Phase::Parked | Phase::Awaiting)
-                    || call.holdings.as_ref().is_some_and(|holdings| holdings.routine.is_some())
+                matches!(
+                    call.phase,
+                    Phase::Running(_) | Phase::Parked | Phase::Awaiting | Phase::Calling | Phase::Asleep
+                ) || call.holdings.as_ref().is_some_and(|holdings| holdings.routine.is_some())
             };
             for slot in self.calls_where(|call| !has_begun(call) && frames.binary_search(&call.frame).is_ok())
             {
@@ -134,6 +136,9 @@ impl<H: Host> Machine<H> {
         let wakes_at = if status == Status::Paused { self.wakes_at() } else { None };
         self.ending = Some(Ending { status, failure, finished_at: self.now.epoch_ms, wakes_at });
         self.close_pauses(status);
+        if status == Status::Error {
+            self.withhold_failures("");
+        }
         if !self.calls.is_empty() {
             self.drop_all_calls(is_patient);
         }
@@ -158,7 +163,11 @@ impl<H: Host> Machine<H> {
 
     /// If nothing will happen by itself any more: ends what is left, from the innermost frame out.
     pub(super) fn end_if_quiet(&mut self) {
-        if self.ending.is_none() && self.changed_frames.is_empty() && !self.unblock() {
+        if self.ending.is_none()
+            && self.changed_frames.is_empty()
+            && !self.unblock()
+            && !self.waits_for_timer()
+        {
             self.conclude();
         }
         if self.ending.is_some() && !self.is_done && self.last_grace().is_none() {
@@ -177,7 +186,7 @@ impl<H: Host> Machine<H> {
         if self.calls.is_empty() || self.frames[ROOT].failure.is_some() {
             return false;
         }
-        if self.close_failed_children() || self.fail_as_recorded() {
+        if self.release_calls(None) || self.close_failed_children() || self.fail_as_recorded() {
             return true;
         }
         let queued = self.calls.iter().find(|(_, call)| call.phase == Phase::Queued);

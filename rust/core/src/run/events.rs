@@ -244,25 +244,33 @@ impl<H: Host> Machine<H> {
         audience: Audience,
     ) {
         let Some(stream) = self.stream.as_deref_mut() else { return };
-        if kind == EventKind::Finished && !stream.drafts.is_empty() {
-            let frame = &self.frames[frame];
-            let (id, index) =
-                (&frame.program.plan.nodes[node].id, frame.frame.ledger.history(node).len() - 1);
-            stream.drafts.remove(&execution_key(frame.key(), id, index));
+        let (frame, is_recorded) = (&self.frames[frame], kind == EventKind::Finished);
+        let (history, execution_index) = match frame.step() {
+            Some(step) => {
+                (self.frames[step.frame].frame.ledger.history(step.name.node), step.name.index as usize)
+            }
+            None => {
+                (frame.frame.ledger.history(node), frame.execution_index(node) - usize::from(is_recorded))
+            }
+        };
+        if is_recorded && !stream.drafts.is_empty() {
+            stream.drafts.remove(&execution_key(
+                frame.key(),
+                &frame.program.plan.nodes[node].id,
+                execution_index,
+            ));
         }
         let is_read = stream.wanted[kind as usize] && audience != Audience::Store;
         let copies = stream.copies.as_mut().filter(|_| audience != Audience::Reader);
         if !is_read && copies.is_none() {
             return;
         }
-        let frame = &self.frames[frame];
-        let (history, is_recorded) = (frame.frame.ledger.history(node), kind == EventKind::Finished);
         let event = Event {
             kind,
             node: frame.program.behaviors[node].id.clone(),
-            execution_index: history.len() - usize::from(is_recorded),
+            execution_index,
             attempt,
-            frame: frame.child.as_ref().map(|child| Value::text(child.key.as_bytes())),
+            frame: Some(frame.key()).filter(|key| !key.is_empty()).map(|key| Value::text(key.as_bytes())),
             data: if is_recorded { history.latest() } else { data }.cloned(),
         };
         if let Some(copies) = copies {

@@ -38,7 +38,11 @@ impl<H: Host> Machine<H> {
     /// A run that was begun in format 1 has no key scope, and was told apart by the frame's input alone.
     pub fn distinction(&self, ticket: Ticket) -> Option<u64> {
         let site = self.site(ticket);
-        let input = site.frame.child.as_ref().map(|child| child.fingerprint);
+        let mut input = site.frame.child.as_ref().map(|child| child.fingerprint);
+        if site.frame.step().is_some() {
+            let arguments = self.journal.shelf.digest(&site.frame.frame.ledger.input);
+            input = input.map(|above| fingerprint(&arguments.0.to_le_bytes(), above));
+        }
         let Some(workflow) = self.journal.key_scope else { return input };
         let answers =
             if self.journal.answers.running_hashes.is_empty() { 0 } else { self.answers_before(&site) };

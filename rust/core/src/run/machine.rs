@@ -8,6 +8,7 @@ use slab::Slab;
 use super::calls::{Abandoned, Call, Ticket};
 use super::children::{Child, Group, Replies};
 use super::ending::{Ending, Failure};
+use super::flow::{Replays, StepSite};
 use super::keys::execution_key;
 use super::pauses::Pauses;
 use super::seats::Seats;
@@ -38,9 +39,30 @@ impl<H: Host> RunFrame<H> {
         self.child.as_ref().map_or("", |child| &child.key)
     }
 
+    /// `None` unless the frame is that of a flow's call. It then has its flow's key.
+    #[inline(always)]
+    pub(super) fn step(&self) -> Option<&StepSite> {
+        self.child.as_ref()?.step.as_ref()
+    }
+
+    pub(super) fn step_mut(&mut self) -> Option<&mut StepSite> {
+        self.child.as_mut()?.step.as_mut()
+    }
+
+    /// The index of the node's next execution.
+    #[inline]
+    pub(super) fn execution_index(&self, node: usize) -> usize {
+        self.step().map_or_else(|| self.frame.ledger.history(node).len(), |step| step.name.index as usize)
+    }
+
+    /// The index of the execution that stands for it in a run that is reused.
+    pub(super) fn earlier_index(&self, node: usize) -> usize {
+        self.step().map_or_else(|| self.execution_index(node), |step| step.earlier_index as usize)
+    }
+
     /// Names the node's next execution, the same on every attempt and resume.
     pub(super) fn execution_key(&self, node: usize) -> String {
-        execution_key(self.key(), &self.program.plan.nodes[node].id, self.frame.ledger.history(node).len())
+        execution_key(self.key(), &self.program.plan.nodes[node].id, self.execution_index(node))
     }
 }
 
@@ -56,6 +78,8 @@ pub enum Effect<H: Host> {
     ThreadLost,
     StartTasks(usize),
     CancelTask(H::Task),
+    /// Ends the sleep of a blocking flow's thread.
+    WakeBody(H::Task),
     Deliver(H::Waiter, Replies<H>),
     /// [`Machine::alarm`] has changed.
     SetAlarm,
@@ -86,6 +110,7 @@ pub struct Machine<H: Host> {
     pub(super) timers: Timers,
     pub(super) seats: Seats<H::Leaf>,
     pub(super) pauses: Pauses<H::Leaf>,
+    pub(super) replays: Replays,
     pub(super) jitter_seed: u64,
     /// The run fails, whatever its error handling says.
     pub(super) must_fail: bool,
@@ -131,6 +156,7 @@ impl<H: Host> Machine<H> {
             timers: Timers::default(),
             seats: Seats::default(),
             pauses: Pauses::default(),
+            replays: Replays::default(),
             jitter_seed,
             must_fail: false,
             is_winding_down: false,

@@ -1,8 +1,9 @@
 //! What a record says of how its outputs came about, so that a later run knows whether to take them over.
 
+use super::flow::as_outputs;
 use super::{Host, Machine, Ticket};
 use crate::journal::Fact;
-use crate::route::Mark;
+use crate::route::{Mark, Route};
 use crate::value::Value;
 
 /// The names of the memos by which a step's ancestors and later attempts know of its marks, even if it gets no record.
@@ -106,9 +107,14 @@ impl<H: Host> Machine<H> {
         if let Some(shortfall) = self.calls[slot].holdings().shortfall.take() {
             self.note_shortfall(self.calls[slot].frame, *shortfall);
         }
-        let origin = self.calls[slot].origin;
+        let (mut origin, mut outputs) = (Route::from_slice(self.calls[slot].origin), outputs);
+        if self.frames[self.calls[slot].frame].program.is_flow() {
+            let form;
+            (outputs, form) = as_outputs(outputs);
+            origin.extend(form);
+        }
         let call = self.remove_call(slot);
         let started_at = call.started_at.unwrap_or(self.now.epoch_ms);
-        self.record((call.frame, call.node), started_at, outputs, false, origin, call.attempt);
+        self.record((call.frame, call.node), started_at, outputs, false, &origin, call.attempt);
     }
 }

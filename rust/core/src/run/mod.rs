@@ -12,6 +12,7 @@
 //! | a pause was answered, or its store says that it has expired | [`Machine::settle_pause`] |
 //! | someone stops the run | [`Machine::cancel`], [`Machine::abort`], [`Machine::wind_down`] |
 //! | an executor asks for something | the methods in `requests` |
+//! | a flow's body calls a step, or waits for one | the methods in `flow` |
 //!
 //! The machine never drops a host's [`Host::Cause`], [`Host::Routine`], [`Host::Task`] or [`Host::Waiter`]
 //! itself, since that may run the host's code: they leave in an effect.
@@ -21,6 +22,7 @@ mod calls;
 mod children;
 mod ending;
 mod events;
+mod flow;
 mod journal;
 mod keys;
 mod machine;
@@ -49,13 +51,14 @@ pub use calls::{Site, Ticket};
 pub use children::{Replies, Request};
 pub use ending::{Cause, Ending, Failure, Status};
 pub use events::{Event, EventKind, Stream};
+pub use flow::{Body, Handed, StepRequest, Turn};
 pub use journal::{Journal, Usage};
 pub use keys::execution_key;
 pub use machine::{Effect, Machine, RunFrame};
 pub use origins::{Origins, files_of};
 pub use pauses::{Pause, PauseChange, ResumeRefusal, Verdict};
 pub use precedent::{Earlier, ReuseRule, Treatment, VariablesSum};
-pub use program::{Action, Behavior, Executor, Lane, Leased, Policy, Program};
+pub use program::{Action, Behavior, Executor, Lane, Leased, Policy, Program, Role};
 pub use restarts::{LEFT_OUT, OnDroppedAnswer};
 pub use retry::Retry;
 pub use reuse::{FileCheck, Halt, Reuse, Rules};

@@ -206,6 +206,12 @@ impl<H: Host> Machine<H> {
         }
         let (index, node, stamp) =
             (self.calls[slot].frame, self.calls[slot].node, self.stamp(self.now.epoch_ms));
+        if self.frames[index].step().is_some() {
+            let outputs = merged(question.entries().iter().chain(answer.entries()));
+            self.accept_answer(id, slot, answer);
+            self.record((index, node), stamp.started_at, outputs, false, &[], 1);
+            return Ok(());
+        }
         let frame = &mut self.frames[index];
         // A field that is null was not answered, so a condition that needs it must not find it.
         let given =
@@ -216,18 +222,23 @@ impl<H: Host> Machine<H> {
             return Err(cause.into());
         }
         frame.frame.ledger.history_mut(node).amend(merged(question.entries().iter().chain(answer.entries())));
+        self.accept_answer(id, slot, answer);
+        self.publish_record(index, node, 1);
+        Ok(())
+    }
+
+    /// Call just before the answer's record is counted.
+    fn accept_answer(&mut self, id: &str, slot: usize, answer: &Value<H::Leaf>) {
         self.pauses.waiting.remove(id);
         self.remove_call(slot);
         self.journal.note_answer(id, answer);
-        self.publish_record(index, node, 1);
         self.tell_store(id, PauseChange::Settled);
-        Ok(())
     }
 
     fn time_out(&mut self, id: &str, slot: usize) {
         self.pauses.waiting.remove(id);
         self.tell_store(id, PauseChange::Settled);
-        if !self.policy(slot).continues {
+        if !self.policy(slot).continues && self.frames[self.calls[slot].frame].step().is_none() {
             // With no record, a retry of its parent reaches it again. To ask again then would never end:
             // each resume counts the parent's attempts anew.
             let fingerprint = self.frame_fingerprint(self.calls[slot].frame);

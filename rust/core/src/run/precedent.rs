@@ -97,15 +97,18 @@ impl<L: Leaf> Earlier<L> {
     }
 
     /// A memo of an execution of the node `id` in `frame`, if the node's version and that of its model fitted.
+    /// `graph` is the one that has the node, if that is not the frame's, as for a flow's step.
     pub(super) fn memo(
         &mut self,
         (frame, id, index): (&str, &str, usize),
+        graph: Option<&str>,
         name: &str,
         fits: impl Fn(Option<(u64, u64)>) -> bool,
     ) -> Option<Value<L>> {
         let log = self.log.as_mut()?;
         let memo = log.find_memo(&super::execution_key(frame, id, index), name)?;
-        let stages = self.lineages.get(if frame.is_empty() { "" } else { log.graph_of(frame)? });
+        let stages =
+            self.lineages.get(graph.or(frame.is_empty().then_some("")).or_else(|| log.graph_of(frame))?);
         // A memo may have come before or after a resume at its number.
         let stages = stages.map_or(&[][..], |stages| stages);
         let is_same = versions(stages, id, memo.number.saturating_sub(1), memo.number).all(fits);

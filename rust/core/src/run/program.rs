@@ -48,6 +48,16 @@ pub struct Policy {
     pub continues: bool,
 }
 
+/// What a node has to do with flows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Node,
+    /// The only node of a flow's program.
+    Body,
+    /// A flow's step that runs another flow as its child.
+    Opener,
+}
+
 pub struct Behavior<L> {
     pub id: Value<L>,
     pub action: Action,
@@ -57,6 +67,7 @@ pub struct Behavior<L> {
     /// The frame's input is the executor's keywords, in place of bindings.
     pub spreads_input: bool,
     pub policy: Policy,
+    pub role: Role,
 }
 
 pub struct Program<L> {
@@ -76,5 +87,9 @@ impl<L: Leaf> Program<L> {
             behavior.policy.continues |= node.has_error_edges();
         }
         Program { plan, behaviors, retention, name, secrets: Vec::new() }
+    }
+
+    pub fn is_flow(&self) -> bool {
+        self.behaviors.first().is_some_and(|behavior| behavior.role == Role::Body)
     }
 }

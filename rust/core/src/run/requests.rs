@@ -21,7 +21,7 @@ impl<H: Host> Machine<H> {
         data: &Value<H::Leaf>,
         stand_in: Option<&Value<H::Leaf>>,
     ) -> bool {
-        if !self.is_current(ticket) {
+        if !self.is_current(ticket) || self.is_replaying(ticket.slot) {
             return false;
         }
         let call = &mut self.calls[ticket.slot];

@@ -3,8 +3,11 @@
 //! A *strict* run replays the earlier one as a test: it compares no versions, takes over failures and answers
 //! too, and halts at a step that it has no record for, so that nothing is called but what the rules say.
 
+mod flows;
+
 use std::sync::Arc;
 
+pub(super) use flows::Decision;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::Phase;
@@ -55,9 +58,28 @@ struct FrameReuse<L> {
     keys: Vec<Option<String>>,
     /// It is beneath a node that is taken over even if it looked beyond its variables.
     is_trusted: bool,
+    /// Of the earlier flow, if the frame is a flow's.
+    calls: Option<flows::EarlierCalls>,
+}
+
+impl<L> Default for FrameReuse<L> {
+    fn default() -> Self {
+        FrameReuse {
+            rules: Arc::default(),
+            precedent: None,
+            keys: Vec::new(),
+            is_trusted: false,
+            calls: None,
+        }
+    }
 }
 
 impl<L> FrameReuse<L> {
+    /// Whether a record with this mark must not be taken over.
+    fn is_barred_by(&self, node: usize, mark: Mark) -> bool {
+        matches!(mark, Mark::FAILED | Mark::MIXED) || (mark == Mark::PEEKED && !self.trusts(node))
+    }
+
     fn earlier_key(&self) -> Option<&str> {
         self.keys.first()?.as_deref()
     }
@@ -82,6 +104,13 @@ impl<L: Leaf> Reuse<L> {
         let (older, frames, digester, refused_calls, halts) = Default::default();
         let is_file_current = Box::new(|_: &str, _: &str| false);
         Reuse { earlier, older, is_file_current, rules, is_strict, frames, digester, refused_calls, halts }
+    }
+
+    fn set_frame(&mut self, index: usize, frame: FrameReuse<L>) {
+        if self.frames.len() <= index {
+            self.frames.resize_with(index + 1, FrameReuse::default);
+        }
+        self.frames[index] = frame;
     }
 
     /// Whether a memo is the mark of a step that must run again, and so all its ancestors too.
@@ -139,11 +168,7 @@ impl<H: Host> Machine<H> {
     /// The key that the next execution of a node had in a frame of an earlier run.
     fn key_in(&self, earlier_frame: &str, index: usize, node: usize) -> String {
         let frame = &self.frames[index];
-        execution_key(
-            earlier_frame,
-            &frame.program.plan.nodes[node].id,
-            frame.frame.ledger.history(node).len(),
-        )
+        execution_key(earlier_frame, &frame.program.plan.nodes[node].id, frame.earlier_index(node))
     }
 
     /// Chooses the earlier frames for the children that a call is about to open, from the number `first` on.
@@ -189,12 +214,7 @@ impl<H: Host> Machine<H> {
         let retrace = keys.first().and_then(|key| reuse.earlier.retrace(key.as_ref()?, complete));
         let precedent = retrace.map(|retrace| Box::new(Precedent::new(retrace, &frame.program.plan)));
         let rules = reuse.rules.get(&frame.program.name).cloned().unwrap_or_default();
-        if reuse.frames.len() <= index {
-            let unused =
-                || FrameReuse { rules: Arc::default(), precedent: None, keys: Vec::new(), is_trusted };
-            reuse.frames.resize_with(index + 1, unused);
-        }
-        reuse.frames[index] = FrameReuse { rules, precedent, keys, is_trusted };
+        reuse.set_frame(index, FrameReuse { rules, precedent, keys, is_trusted, calls: None });
         self.reuse = Some(reuse);
     }
 
@@ -204,6 +224,7 @@ impl<H: Host> Machine<H> {
         let action = self.frames[index].program.behaviors[node].action;
         let choice = match action {
             Action::PassInput | Action::Output => None,
+            _ if self.frames[index].program.is_flow() => None,
             _ if reuse.is_strict => self.choose_strictly(&mut reuse, index, node),
             _ => self.choose(&mut reuse, index, node),
         };
@@ -212,7 +233,7 @@ impl<H: Host> Machine<H> {
         }
         self.reuse = Some(reuse);
         match (choice.unwrap_or(Choice::Start), action) {
-            (Choice::Start, Action::Call(executor)) => self.queue_call(index, node, executor),
+            (Choice::Start, Action::Call(executor)) => _ = self.queue_call(index, node, executor),
             (Choice::Start, _) => self.run_builtin(index, node),
             (Choice::TakeOver(outputs, marks), _) => {
                 let failed = marks.contains(&Mark::FAILED);
@@ -225,18 +246,15 @@ impl<H: Host> Machine<H> {
     /// `None` if the node is to start.
     #[inline]
     fn choose(&mut self, reuse: &mut Reuse<H::Leaf>, index: usize, node: usize) -> Option<Choice<H::Leaf>> {
-        let is_trusted = reuse.frames[index].trusts(node);
         let FrameReuse { rules, precedent, .. } = &mut reuse.frames[index];
         let rule = rules.get(node).filter(|rule| rule.treatment == Treatment::Usual)?;
         let precedent = precedent.as_mut()?;
         let step =
             precedent.step(node, self.frames[index].frame.ledger.history(node).len(), &mut reuse.digester)?;
         let (version, _) = *precedent.retrace.stages[step.traced.stage].versions.get(step.traced.node)?;
-        let forbids = |&mark: &Mark| {
-            matches!(mark, Mark::FAILED | Mark::MIXED) || (mark == Mark::PEEKED && !is_trusted)
-        };
-        let is_same = version == rule.version
-            && !precedent.record(step).route.iter().any(forbids)
+        let (is_current, own) = (version == rule.version, &reuse.frames[index]);
+        let is_same = is_current
+            && !own.precedent.as_ref()?.record(step).route.iter().any(|&mark| own.is_barred_by(node, mark))
             && step.traced.has_variables
             && self.sum_variables(index, node, &mut reuse.digester)? == step.variables;
         is_same.then(|| self.take_over(reuse, index, node, step))?
@@ -363,7 +381,9 @@ impl<H: Host> Machine<H> {
                 version.is_some_and(|(version, _)| version == above.rules[node].version)
             };
             let failed = records.iter().filter(|(_, _, record)| record.route.contains(&Mark::FAILED));
-            if !versions(&above.precedent.as_ref()?.retrace.stages, id, first, number).all(is_current)
+            let stages = above.precedent.as_ref().map(|precedent| &precedent.retrace.stages);
+            let stages = stages.or_else(|| reuse.earlier.lineages.get(&self.frames[index].program.name))?;
+            if !versions(stages, id, first, number).all(is_current)
                 || has_failure_to_retry(&memos, failed.map(|(key, _, _)| key.as_str()))
                 || memos.iter().any(|memo| reuse.forbids(memo, is_trusted, own_key != key).unwrap_or(true))
             {
@@ -414,12 +434,12 @@ impl<H: Host> Machine<H> {
         let rule = rules
             .get(call.node)
             .filter(|rule| !matches!(rule.treatment, Treatment::Afresh | Treatment::Live))?;
-        let execution =
-            (keys.get(run)?.as_deref()?, rule.id.as_str(), frame.frame.ledger.history(call.node).len());
+        let execution = (keys.get(run)?.as_deref()?, rule.id.as_str(), frame.earlier_index(call.node));
         let is_same =
             |(version, model)| if needs_version { version == rule.version } else { model == rule.model };
         let run = std::iter::once(&mut reuse.earlier).chain(&mut reuse.older).nth(run)?;
-        run.memo(execution, name, |then| reuse.is_strict || then.is_some_and(is_same))
+        let graph = frame.step().map(|_| frame.program.name.as_str());
+        run.memo(execution, graph, name, |then| reuse.is_strict || then.is_some_and(is_same))
     }
 
     /// Whether the run is strict, and this call may ask nothing of a model or a server.

@@ -1,7 +1,7 @@
 //! From a ready node to its record: the part of a step that needs no executor.
 
 use super::machine::ROOT;
-use super::{Action, EventKind, Executor, Host, Machine};
+use super::{Action, EventKind, Executor, Host, Machine, Ticket};
 use crate::journal::Fact;
 use crate::ledger::Stamp;
 use crate::route::Mark;
@@ -48,17 +48,18 @@ impl<H: Host> Machine<H> {
     }
 
     #[inline(always)]
-    pub(super) fn queue_call(&mut self, frame: usize, node: usize, executor: Executor) {
+    pub(super) fn queue_call(&mut self, frame: usize, node: usize, executor: Executor) -> Ticket {
         let lane = self.seats.lane_of(executor);
         let ticket = self.add_call(frame, node, lane, executor.leased.map(|leased| leased.seat));
         self.ready[lane as usize].push_back(ticket);
+        ticket
     }
 
     /// The bindings of a node that the engine does itself, by name.
     fn builtin_outputs(&mut self, frame: usize, node: usize) -> Result<Value<H::Leaf>, String> {
         let frame = &mut self.frames[frame];
         let (plan, behavior) = (&frame.program.plan, &frame.program.behaviors[node]);
-        if let Action::PassInput = behavior.action {
+        if matches!(behavior.action, Action::PassInput) || behavior.spreads_input {
             return Ok(frame.frame.ledger.input.clone());
         }
         let (mut names, mut entries) = (behavior.names.iter(), Vec::with_capacity(behavior.names.len()));
@@ -110,6 +111,9 @@ impl<H: Host> Machine<H> {
     ) {
         let stamp = self.stamp(started_at);
         let frame = &mut self.frames[index];
+        if frame.step().is_some() {
+            return self.record_step(index, stamp, outputs, (failed, origin), attempt);
+        }
         let left = frame.frame.write_and_leave(&frame.program.plan, node, stamp, outputs, failed);
         if !origin.is_empty() {
             frame.frame.note_origin(node, origin);

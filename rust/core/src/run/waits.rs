@@ -43,7 +43,9 @@ impl<H: Host> Machine<H> {
         if left <= 0 {
             return self.end_wait(ticket.slot);
         }
-        let is_paused = self.timers.pauses_for_waits && left > NOT_WORTH_A_PAUSE_MS;
+        // A flow's timer does not keep its run going while a question is open.
+        let may_pause = self.timers.pauses_for_waits || self.frames[index].step().is_some();
+        let is_paused = may_pause && left > NOT_WORTH_A_PAUSE_MS;
         self.set_phase(ticket.slot, if is_paused { Phase::Paused } else { Phase::Sleeping });
         self.calls[ticket.slot].holdings().sleeps_until = Some(until);
         self.set_due(ticket.slot, self.now.moment_of(until));

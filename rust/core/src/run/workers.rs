@@ -118,6 +118,22 @@ impl<H: Host> Machine<H> {
         self.workers.caller_is_idle |= worker == Worker::Caller;
     }
 
+    /// The thread of a blocking flow has nothing to do. It is not idle, since it can take no other work.
+    pub(super) fn thread_sleeps(&mut self) {
+        self.workers.threads -= 1;
+    }
+
+    pub(super) fn thread_rejoins(&mut self) {
+        self.workers.threads += 1;
+    }
+
+    /// Takes the call that became ready last.
+    #[inline]
+    pub(super) fn take_last_ready(&mut self, lane: Lane) {
+        self.ready[lane as usize].pop_back();
+        self.workers.taken_by_threads += usize::from(lane == Lane::Thread);
+    }
+
     /// The worker is in a call that was given up.
     pub(super) fn lose_worker(&mut self, worker: Worker) {
         self.workers.threads -= usize::from(worker != Worker::Task);

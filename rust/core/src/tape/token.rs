@@ -67,6 +67,10 @@ impl<'a> Reader<'a> {
         Reader { bytes, at: 0 }
     }
 
+    pub fn part(&self, range: Range<usize>) -> &'a [u8] {
+        &self.bytes[range]
+    }
+
     pub fn is_at_end(&self) -> bool {
         self.at >= self.bytes.len()
     }

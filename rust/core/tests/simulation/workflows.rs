@@ -140,6 +140,7 @@ fn plain_behavior(node: usize, action: Action) -> Behavior<PlainLeaf> {
         names: Vec::new(),
         spreads_input: false,
         policy: Policy::default(),
+        role: loopledger_core::run::Role::Node,
     }
 }
 
