@@ -1,9 +1,29 @@
 """YAML workflows with loops, on an append-only ledger."""
 
-from ._core import MAX_RECORDS_PER_NODE, Context, Event, Ledger, Record
-from ._core import VERSION as __version__  # noqa: F401
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
+from ._compile import Child, Dependencies, NodeSetup, node_type
+from ._core import MAX_RECORDS_PER_NODE, Context, Event, Ledger, Record, Status
+from ._core import VERSION as __version__  # noqa: F401
+from ._errors import (
+    ChildFailed,
+    DefinitionError,
+    InputError,
+    LoopledgerError,
+    PathError,
+    ResumeError,
+    StoreError,
+    ToolError,
+    WorkflowBusy,
+    WorkflowNotReusable,
+)
+from ._executors import ResettableExecutor, per_run, pool, shareable
+from ._results import Checkpoint, Difference, Edge, ModelCall, Pause, Result, RunFailed, diff
+from ._runs import AsyncStream, Stream
+from ._types import AnyEvent
+from ._workflow import Workflow, load, loads, run_yaml
+
 if TYPE_CHECKING:
     from ._agent import Agent, Session
     from ._batch import Batch
@@ -20,33 +40,9 @@ if TYPE_CHECKING:
         length,
         matches,
     )
-    from ._compile.part import Child
-    from ._compile.setup import NodeSetup, node_type
-    from ._compile.versions import Dependencies
-    from ._core import Status
-    from ._errors import (
-        ChildFailed,
-        DefinitionError,
-        InputError,
-        LoopledgerError,
-        PathError,
-        ResumeError,
-        StoreError,
-        ToolError,
-        WorkflowBusy,
-        WorkflowNotReusable,
-    )
-    from ._executors import ResettableExecutor, per_run, pool, shareable
-    from ._providers.protocol import ModelError, ModelReply, ModelRequest
-    from ._results.checkpoint import Checkpoint
-    from ._results.differences import Difference, diff
-    from ._results.result import Edge, Pause, Result, RunFailed
-    from ._results.usage import ModelCall
-    from ._runs.streams import AsyncStream, Stream
+    from ._providers import ModelError, ModelReply, ModelRequest
     from ._stores import PendingPause, RunInfo, Store, StoredEvent
-    from ._types import AnyEvent
     from ._worker import Schedule, Worker
-    from ._workflow import Workflow, load, loads, run_yaml
 
 __all__ = [
     "MAX_RECORDS_PER_NODE",
@@ -113,24 +109,14 @@ __all__ = [
     "shareable",
 ]
 
-# Each part is imported when one of its names is first used, so a program pays only for those it needs.
-_HOMES = {
+# What stands on the kernel is imported when one of its names is first used.
+_LAZY = {
     "._agent": "Agent Session",
     "._batch": "Batch",
     "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
-    "._results.checkpoint": "Checkpoint",
-    "._compile": "Child Dependencies NodeSetup node_type",
-    "._executors": "ResettableExecutor per_run pool shareable",
-    "._providers.protocol": "ModelError ModelReply ModelRequest",
-    "._results.differences": "Difference diff",
-    "._results.result": "Edge Pause Result RunFailed",
-    "._core": "Status",
-    "._results.usage": "ModelCall",
-    "._runs.streams": "AsyncStream Stream",
+    "._providers": "ModelError ModelReply ModelRequest",
     "._stores": "PendingPause RunInfo Store StoredEvent",
-    "._types": "AnyEvent",
     "._worker": "Schedule Worker",
-    "._workflow": "Workflow load loads run_yaml",
 }
 
 
@@ -141,12 +127,10 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        from importlib import import_module
-
         if name == "testing":
             return import_module(".testing", __name__)
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = next((home for home, names in _HOMES.items() if name in names.split()), "._errors")
-        value = globals()[name] = getattr(import_module(home, __name__), name)
-        return value
+        for package, names in _LAZY.items():
+            if name in names.split():
+                value = globals()[name] = getattr(import_module(package, __name__), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

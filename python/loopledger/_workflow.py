@@ -51,6 +51,7 @@ def load(path: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> Workfl
 
 
 def loads(text: str | bytes, **options: Unpack[LoadOptions]) -> Workflow:
+    """Reads a workflow from YAML text. The options are those of `Workflow`."""
     return Workflow(Source.from_text(text), **options)
 
 
@@ -81,7 +82,7 @@ class Workflow(Generic[Deps]):
         tracing: Any = False,
         codecs: CodecPairs | None = None,
     ) -> None:
-        self._source = definition if isinstance(definition, Source) else Source.from_mapping(definition)
+        source = definition if isinstance(definition, Source) else Source.from_mapping(definition)
         options = Options(
             whole_number(max_iterations),
             history,
@@ -98,11 +99,11 @@ class Workflow(Generic[Deps]):
             from ._tracing import Tracing
 
             spans = Tracing(tracing)
-        self._compiled = compile_workflow(self._source, executors, options, spans)
-        self._definition = self._compiled.definition
+        self._compiled = compile_workflow(source, executors, options, spans)
 
     @property
     def name(self) -> str:
+        """The `name` in its definition, or else its file's name without the ending."""
         return self._compiled.name
 
     def run(self, input: Any = None, *, check: bool = True, **options: Unpack[RunOptions[Deps]]) -> Result:
@@ -115,6 +116,7 @@ class Workflow(Generic[Deps]):
     async def arun(
         self, input: Any = None, *, check: bool = True, **options: Unpack[RunOptions[Deps]]
     ) -> Result:
+        """`run` for a task."""
         compiled = self._compiled
         if not options and compiled.is_bare:
             return await arun_bare(compiled, input, check)
@@ -167,11 +169,12 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[ResumeOptions[Deps]],
     ) -> Result:
+        """`resume` for a task."""
         job = await amake_job(self._compiled, resume_request(copy_context(), checkpoint, answer, options))
         return await job.adrive(check)
 
     def obstacles(self, run: Origin, *, store: Where = None, restart: Collection[str] = ()) -> list[str]:
-        """Why `resume(run, upgrade=True)` would be refused; empty if it would not. Nothing runs."""
+        """Returns the reasons why `resume(run, upgrade=True)` would be refused, if any. Nothing runs."""
         return obstacles_of(self._compiled, run, store_at(store), restart)
 
     def stream(
@@ -182,7 +185,7 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[RunOptions[Deps]],
     ) -> Stream:
-        """The run's events, or only those of some `kinds`, and then its `result`."""
+        """Runs the workflow and yields its events, or those of some `kinds`. The stream has the `result`."""
         request = run_request(blocking_context(), input, options)
         return Stream(partial(make_job, self._compiled, request), kinds, check)
 
@@ -240,7 +243,7 @@ class Workflow(Generic[Deps]):
         tags: Mapping[str, str] | None = None,
         deps: Deps | None = None,
     ) -> Batch:
-        """A result for each input, in order and lazily. A failed input does not stop the others."""
+        """Runs the workflow on each input, and yields the results in order. A failure stops no other run."""
         from ._batch import map_inputs
 
         limits: dict[str, Any] = {"timeout": timeout, "token_budget": token_budget, "tags": tags}
@@ -268,25 +271,21 @@ class Workflow(Generic[Deps]):
         return versions.anew().dependencies(graph, id)
 
     def as_agent(self) -> Agent:
-        """The workflow as a chat partner."""
+        """Returns the workflow as an agent that can hold chats."""
         from ._agent import Agent
 
         return Agent(self)
 
     def __repr__(self) -> str:
-        return f"<Workflow {self.name!r} of {len(self._definition.graph.nodes)} nodes>"
+        return f"<Workflow {self.name!r} of {len(self._compiled.definition.graph.nodes)} nodes>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         from ._views.notebook import diagram
 
-        return diagram(self._definition)
+        return diagram(self._compiled.definition)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (*self._to_load(), self._compiled.versions)
-
-    def _to_load(self) -> tuple[Source, dict[str, Any]]:
-        """Its definition, and the options that load it again."""
-        return self._source, {**self._compiled.options._asdict(), "executors": self._compiled.roster.used()}
+        return _unpickle, (*self._compiled.to_load(), self._compiled.versions)
 
 
 def compiled_of(workflow: Workflow) -> Compiled:
@@ -296,5 +295,5 @@ def compiled_of(workflow: Workflow) -> Compiled:
 
 def _unpickle(source: Source, options: LoadOptions, statements: Mapping[str, str]) -> Workflow:
     workflow = Workflow(source, **options)
-    workflow._compiled.versions.statements = statements
+    compiled_of(workflow).versions.statements = statements
     return workflow

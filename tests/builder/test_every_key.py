@@ -160,6 +160,6 @@ def test_every_key_of_the_file_has_a_python_form():
 def test_the_yaml_of_all_that_loads_to_the_same_workflow():
     graph = everything()
     built, loaded = graph.build(), from_yaml(graph)
-    assert built._definition == loaded._definition
+    assert built._compiled.definition == loaded._compiled.definition
     assert versions(built) == versions(loaded)
     assert built._compiled.versions.wiring.digest == loaded._compiled.versions.wiring.digest

@@ -70,7 +70,7 @@ def test_an_examples_graph_is_its_file(name, tmp_path, monkeypatch):
 
         file, built, written = forms()
         assert versions(file) == versions(built) == versions(written)
-        assert file._definition.input_fields == built._definition.input_fields
+        assert file._compiled.definition.input_fields == built._compiled.definition.input_fields
         expected = run([file], input, answers)
         for order in ([1], [2], [0, 1], [1, 0], [1, 2]):
             fresh = forms()

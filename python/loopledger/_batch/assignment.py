@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -18,8 +18,10 @@ from .._runs import Reusing, make_job, resume_request, run_request
 from .._stores import Repository, RunTaken, StoredRun
 from .._workflow import Workflow, compiled_of
 from .staleness import Judge, StaleRun, other_input, other_workflow
-from .usage import NOTHING, Usage, combined, tokens_in
 
+Usage = Mapping[str, Any]
+"""As `Result.usage`."""
+NOTHING: Usage = {}
 Changed = Literal["keep", "redo"] | None
 
 _KEY_SCOPE_BYTES = 6
@@ -209,3 +211,19 @@ class Assignment:
 def _require_tokens(item: Item) -> None:
     if item.tokens_left is not None and item.tokens_left <= 0:
         raise InputError("this input was not run: the batch has spent its `total_token_budget`")
+
+
+def combined(total: Usage, more: Usage, sign: int = 1) -> dict[str, Any]:
+    """Adds two usages, or subtracts with `sign=-1`. An unknown amount (None) makes the sum unknown."""
+    summed = dict(total)
+    for name, amount in more.items():
+        if isinstance(amount, Mapping):
+            summed[name] = combined(total.get(name, {}), amount, sign)
+        else:
+            before = total.get(name, 0)
+            summed[name] = None if amount is None or before is None else before + sign * amount
+    return summed
+
+
+def tokens_in(usage: Usage) -> int:
+    return int(usage.get("input_tokens", 0) + usage.get("output_tokens", 0))

@@ -16,9 +16,8 @@ from .._results import refused_result
 from .._runs import node_ids
 from .._stores import Repository, Store, repository_of
 from .._workflow import compiled_of
-from .assignment import Assignment, Changed, Item, ItemOutcome
+from .assignment import Assignment, Changed, Item, ItemOutcome, combined
 from .dispatch import Dispatcher
-from .usage import combined
 
 if TYPE_CHECKING:
     from .._results import Result, Status

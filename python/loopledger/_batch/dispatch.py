@@ -14,9 +14,8 @@ from queue import SimpleQueue
 
 from .._errors import LoopledgerError
 from .._results import refused_result
-from .assignment import Assignment, ChunkResults, Item, ItemOutcome
+from .assignment import Assignment, ChunkResults, Item, ItemOutcome, tokens_in
 from .shipping import Chunk, Shipper, run_chunk
-from .usage import tokens_in
 
 # More than one, so that a slow input at the head of the line does not leave the other workers idle.
 _CHUNKS_AHEAD = 8

@@ -22,7 +22,7 @@ from .._definition import whole_number
 from .._errors import InputError, ResumeError
 from .._results import FINISHED, Result, output_of, shortened
 from .._views.wording import counted
-from .._workflow import Workflow
+from .._workflow import Workflow, compiled_of
 from .input_files import Line, Lines
 from .launch import Launch, names_a_file
 from .output import Exit, fail, interruptible, say, stderr_is_terminal, write_json, write_result
@@ -85,7 +85,9 @@ class Each:
 
     def _inputs(self, keys: LineKeys | None) -> Iterator[dict[str, Any] | InputError]:
         wanted = _names_read(self._workflow) | ({self._key} if self._key else set())
-        for line in Lines(self._file, self._workflow._definition.input_fields, wanted, self._common_input):
+        for line in Lines(
+            self._file, compiled_of(self._workflow).definition.input_fields, wanted, self._common_input
+        ):
             self._under_way.append(line)
             input = line.input
             if not isinstance(input, InputError):
@@ -151,7 +153,7 @@ class Each:
 
 def _names_read(workflow: Workflow) -> set[str]:
     """Lists the input's fields that are declared or that a binding reads, to find a table's header by."""
-    definition = workflow._definition
+    definition = compiled_of(workflow).definition
     nodes = definition.graph.nodes
     inputs = {"input", *(node.id for node in nodes if node.type == "start" and node.output is None)}
     paths = (

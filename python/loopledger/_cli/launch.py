@@ -21,7 +21,7 @@ from .._errors import DefinitionError, InputError, LoopledgerError
 from .._executors import NodeType, PerRun, Pool, Roster, Shareable
 from .._results import RunHeader
 from .._stores import StoredRun
-from .._workflow import Workflow
+from .._workflow import Workflow, compiled_of
 from .options import DEFAULT, module_of
 from .output import user_traceback
 
@@ -181,7 +181,7 @@ def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
             raise InputError(f"{user_traceback(error)}\n{target}: it failed when it was called") from error
     if not isinstance(found, Graph | Workflow):
         raise InputError(f"{target} gives a {type(found).__name__}, not a `Graph` or a `Workflow`")
-    return loadable(found) if isinstance(found, Graph) else found._to_load()
+    return loadable(found) if isinstance(found, Graph) else compiled_of(found).to_load()
 
 
 def _laid_over(own: Mapping[str, Any] | None, given: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -102,7 +102,7 @@ def run(
     out = take_stdout()
     launch = Launch(file, modules, providers, beside_store=where is None, mcp=mcp)
     workflow = launch.load()
-    input = given_input(workflow._definition.input_fields, values, input_file)
+    input = given_input(compiled_of(workflow).definition.input_fields, values, input_file)
     store = None if no_store else store_to_write(where)
     if each is None:
         ctx.exit(RunCommand(out, as_json, where, store=store, **limits).run(workflow, input))
@@ -183,7 +183,7 @@ def resume(
 
     def resume_with(text: str | None) -> None:
         workflow = launch.load(text)
-        input = given_input(workflow._definition.input_fields, values) or None
+        input = given_input(compiled_of(workflow).definition.input_fields, values) or None
         changes = {"input": input, "fresh": fresh, "upgrade": upgrade, "restart": restart}
         ctx.exit(command.resume(workflow, stored.run_id, answer, pause=pause, **changes))
 
@@ -269,15 +269,15 @@ def rerun(
     if launch.file is None:
         raise InputError(f"run `{stored.run_id}` was started from Python; name its workflow with --file")
     workflow, earlier = launch.load(), stored_result(stored, repository_of(store))
-    changes = given_input(workflow._definition.input_fields, values)
-    input = workflow._compiled.checked_again(contents_of(earlier).report.input(), changes)
+    changes = given_input(compiled_of(workflow).definition.input_fields, values)
+    input = compiled_of(workflow).checked_again(contents_of(earlier).report.input(), changes)
     command = RunCommand(out, as_json, where, store=store, reuse=stored.run_id, rerun=nodes, **limits)
     command.remarks = lambda result: _what_ran(workflow, result, stored.run_id)
     ctx.exit(command.run(workflow, input))
 
 
 def _what_ran(workflow: Workflow, result: Result, earlier: str) -> list[str]:
-    graphs = workflow._compiled.header.graphs.values()
+    graphs = compiled_of(workflow).header.graphs.values()
     types = {pair for graph in graphs for pair in graph["nodes"].items()}
     free = {id for id, _ in types} - {id for id, kind in types if kind not in ("start", "response")}
     ran, reused = Counter[str](), Counter[str]()

@@ -13,9 +13,7 @@ from .._definition import Definition, Field, Source, with_fields, without_secret
 from .._driving import MAX_THREADS
 from .._errors import DefinitionError
 from .._executors import Executors, Roster, qualified_name
-from .._results import Fit, RunHeader
-from .._results.shape import ROOT, digest_of
-from .._results.stages import Secrets
+from .._results import ROOT, Fit, RunHeader, Secrets, digest_of
 from .._types import CodecPairs
 from .._values import Codecs
 from .part import InputCheck, Part
@@ -108,6 +106,10 @@ class Compiled:
     def is_bare(self) -> bool:
         """Whether a run with no options needs nothing done before or after it."""
         return not (self.checks or self.hooks or self.roster.seats or self.may_give_up_calls)
+
+    def to_load(self) -> tuple[Source, dict[str, Any]]:
+        """Returns the definition, and the options that load it again."""
+        return self.source, {**self.options._asdict(), "executors": self.roster.used()}
 
     def check_settings(self) -> None:
         """Raises if a key, a server or anything else that a node type needs for a run is missing."""

@@ -6,16 +6,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from pathlib import Path
-from textwrap import indent
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._definition import ErrorHandling, Faults, Graph, Location, Node, Source, parse
 from .._driving import MAX_THREADS, executor_threads
 from .._errors import DefinitionError
 from .._executors import Callee, Executors, Leased, Roster
-from .._results.shape import ROOT, EdgeSpec, NodeSpec
+from .._results import ROOT, EdgeSpec, NodeSpec
 from .checks import check_reads, report_plan_faults, warn_of_single_use
 from .compiled import Compiled, Options
 from .first_rounds import check_first_rounds
@@ -23,6 +21,9 @@ from .nodes import ENGINE_TYPES, NodeCompiler, binding_specs
 from .part import Child, Part
 from .scope import GraphScope, Load
 from .states import check_pauses_keep_state
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 MAX_NESTING = 32
 _STEM = r"[^/\\\0:]+"
@@ -132,7 +133,8 @@ class FileCompiler:
                 file = FileCompiler(self.load, read(), name)
                 part = file.compile()
             except DefinitionError as error:
-                self.faults.add(at, f"the workflow `{stem}` can't be loaded:\n{indent(str(error), '    ')}")
+                indented = re.sub(r"(?m)^(?=.*\S)", "    ", str(error))
+                self.faults.add(at, f"the workflow `{stem}` can't be loaded:\n{indented}")
                 return None
             fields = file.definition.input_fields
             return part and Child(part._replace(input_fields=fields, input_class=file.input_class))

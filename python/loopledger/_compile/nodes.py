@@ -16,7 +16,7 @@ from .._definition import (
     without_secrets,
 )
 from .._executors import Callee, Entry, Leased, NodeType, Shape
-from .._results.shape import BindingSpec, NodeSpec
+from .._results import BindingSpec, NodeSpec
 from .._values import schema_checker
 from .scope import GraphScope
 from .setup import NodeDraft, NodeSetup

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._definition import Binding, Definition, Faults, Field, Graph, Location, Source
@@ -16,6 +15,9 @@ from .compiled import Compiled, NodeKey, Options
 from .ingredients import Built
 from .part import Child, InputCheck, Part
 from .versions import Versioner
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class Load:
@@ -46,6 +48,8 @@ class Load:
 
     @property
     def directory(self) -> Path:
+        from pathlib import Path  # few workflows need it, and it takes longer to import than they to load
+
         return Path(self.source.directory)
 
     def add_hook(self, make_hook: Callable[[], Any]) -> None:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from .._definition import Location, Node, check_condition, parse_binding
 from .._executors import NodeType
-from .._results.shape import Alias, BindingSpec
+from .._results import Alias, BindingSpec
 from .ingredients import Built
 from .part import Child, Part, part_of
 from .scope import GraphScope
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class NodeDraft:

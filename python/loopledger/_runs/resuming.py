@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._compile import Compiled
-from .._definition import did_you_mean, field_changes
-from .._definition.model import Field
+from .._definition import Field, did_you_mean, field_changes
 from .._errors import InputError, ResumeError, RunMovedOn
 from .._results import (
     Checkpoint,

@@ -8,12 +8,10 @@ from typing import Literal, NamedTuple
 
 from .. import _core
 from .._compile import Compiled
-from .._definition import did_you_mean
-from .._definition.model import Node
+from .._definition import Node, did_you_mean
 from .._errors import InputError
 from .._executors import Leased
-from .._results.stages import hashes_of
-from .._results.starts import Noted, read_noted
+from .._results import Noted, hashes_of, read_noted
 from .requests import names_in
 
 Treatment = Literal["afresh", "live", "opened", "usual"]

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .. import _core
 from .._compile import Compiled
 from .._errors import GraphChanged, ResumeError
-from .._results import RunContents, Upgrade
-from .._results.shape import ROOT, bare_plan, graph_changes, shortened
-from .._results.stages import before_upgrades
+from .._results import ROOT, RunContents, Upgrade, bare_plan, before_upgrades, graph_changes, shortened
 
 if TYPE_CHECKING:
     from .._core import _Standing
