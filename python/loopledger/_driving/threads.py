@@ -54,7 +54,7 @@ class ThreadPool:
         self._queues: dict[Hashable, deque[Task]] = {}
         self._busy: dict[Hashable, int] = {}
         self._total = 0
-        self._affordable = _affordable_threads()
+        self._affordable = 0  # as many as fit in memory
 
     def grow_to(self, size: int) -> None:
         with self._lock:
@@ -62,6 +62,8 @@ class ThreadPool:
 
     def submit(self, task: Task, origin: Hashable) -> None:
         with self._lock:
+            if not self._busy:  # the program may have set a limit since
+                self._affordable = _affordable_threads()
             if origin in self._busy and self._is_full():
                 return self._queues.setdefault(origin, deque()).append(task)
             self._count(origin, 1)
@@ -91,8 +93,6 @@ class ThreadPool:
         self._total += change
         if busy := self._busy.pop(origin, 0) + change:
             self._busy[origin] = busy
-        elif not self._busy:
-            self._affordable = _affordable_threads() if self._affordable < self.size else self._affordable
 
     def _replace(self, origin: Hashable) -> tuple[Task, Hashable] | None:
         """Counts a task out, and the next one in. Origins take turns."""
