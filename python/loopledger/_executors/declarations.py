@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pkgutil import resolve_name
+from importlib import import_module
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from .._definition import whole_number
@@ -46,7 +47,7 @@ class NodeType(NamedTuple):
 
 
 def _find_node_type(module: str, name: str) -> object:
-    return resolve_name(f"{module}:{name}")
+    return attrgetter(name)(import_module(module))
 
 
 def per_run(factory: Callable[[], Made]) -> PerRun[Made]:
