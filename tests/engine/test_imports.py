@@ -32,6 +32,16 @@ def test_a_plain_run_imports_no_library_of_another_feature(program):
     assert not OPTIONAL.intersection(imported)
 
 
+def test_a_blocking_run_of_plain_functions_does_not_import_asyncio():
+    assert printed_by(
+        "import sys",
+        "before = {*sys.modules}",
+        "import loopledger",
+        "loopledger.run_yaml('nodes: [{id: a, type: f}]', executors={'f': lambda: 1}, timeout=60)",
+        "print('asyncio' in sys.modules.keys() - before)",
+    ) == ["False"]
+
+
 @pytest.mark.parametrize("imports", ["yaml, loopledger", "loopledger, yaml"])
 def test_yaml_dumps_read_only_values_whichever_is_imported_first(imports):
     assert printed_by(
