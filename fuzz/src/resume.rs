@@ -1,6 +1,6 @@
 //! Does with a saved run all that a resume, a result and a rewind would.
 
-use loopledger_core::frame::Frame;
+use loopledger_core::frame::{Frame, Notation};
 use loopledger_core::journal::{Saved, write_executions};
 use loopledger_core::json::{Dialect, Printer};
 use loopledger_core::plain::PlainLeaf;
@@ -63,7 +63,7 @@ fn resume(plan: &Plan<PlainLeaf>, saved: &Saved, window_only: bool) {
 }
 
 fn report(plan: &Plan<PlainLeaf>, frame: &Frame<PlainLeaf>) {
-    frame.shortfall(plan);
+    frame.shortfall(plan, Notation::File);
     frame.live_nodes(plan);
     let mut printer = Printer::new(Dialect::Strict, &frame.ledger.shelf);
     write_executions(&mut printer, &frame.ledger, IDS.into_iter(), false);

@@ -282,6 +282,7 @@ class Program:
         window_only: bool,
         classes: Classes | None = None,
         secrets: Sequence[object] = (),
+        is_graph: bool = False,
     ) -> Program: ...
     @property
     def classes(self) -> Classes: ...

@@ -1,5 +1,6 @@
 """A `Graph`'s author is advised in Python, and never in the syntax of the file."""
 
+import pickle
 import re
 import typing
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 import pydantic
 import pytest
 from loopledger import Context, DefinitionError, Graph, ModelNode, Node, Tool, Workflow
+
+from .support import from_yaml
 
 FILE_SYNTAX = r"under `|`\w+: |\{from|\{value|`- |`load`|`true`|`condition`"
 
@@ -58,6 +61,38 @@ def test_a_fault_at_build_is_advised_in_python(write, advice):
 
     assert advice in raised.value.suggestion
     assert not re.search(FILE_SYNTAX, raised.value.suggestion)
+
+
+def reading_what_is_not_there(graph):
+    graph.edge(one := graph.node(step), graph.node(step, "next").takes(n=one.out["missing"]))
+
+
+def answering_what_is_not_there(graph):
+    graph.edge(one := graph.node(step), graph.response(n=one.out["missing"]))
+
+
+def never_answering(graph):
+    graph.edge(one := graph.node(step), graph.response(), when=one.out["n"] > 0)
+
+
+@pytest.mark.parametrize("is_child", [False, True])
+@pytest.mark.parametrize(
+    ("write", "in_python", "in_a_file"),
+    [
+        (reading_what_is_not_there, "`first(..., default=...)`", "{from: step.missing, default: ...}"),
+        (answering_what_is_not_there, "`first(..., default=...)`", "{from: step.missing, default: ...}"),
+        (never_answering, "`is_default=True`", "`is_default: true`"),
+    ],
+)
+def test_a_run_advises_in_the_language_of_its_workflow(write, in_python, in_a_file, is_child):
+    write(graph := Graph("graph"))
+    if is_child:
+        child, graph = graph, Graph("parent")
+        graph.workflow(child)
+
+    for workflow in (graph.build(), pickle.loads(pickle.dumps(graph.build()))):
+        assert in_python in workflow.run(check=False).error
+    assert in_a_file in from_yaml(graph).run(check=False).error
 
 
 @dataclass

@@ -73,6 +73,7 @@ class FileCompiler:
         self.load = load
         self.name = name
         load.files.append(source)
+        self.is_graph = source.is_graph
         self.faults = Faults(source)
         self.definition = parse(source, self.faults, frozenset(load.roster.registered.keys() - ENGINE_TYPES))
         self.input_class = None
@@ -208,6 +209,7 @@ def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
             options.history == "window",
             load.classes,
             list(load.secrets.values()) if name == ROOT else (),
+            file.is_graph,
         )
     except ValueError as error:
         report_plan_faults(error.args[0], graph, file.faults)

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use loopledger_core::condition::Condition;
+use loopledger_core::frame::Notation;
 use loopledger_core::path::Path;
 use loopledger_core::plan::{self, Binding, Fault, Plan};
 use loopledger_core::run::{self, Action, Behavior, Executor, Leased, Policy, Retry, Role};
@@ -277,7 +278,7 @@ pub fn plan_alone(
 impl Program {
     /// A graph that can't be planned raises `ValueError` with a list of `PlanFault`s.
     #[new]
-    #[pyo3(signature = (name, nodes, edges, default_limit, window_only, classes = None, secrets = Vec::new()))]
+    #[pyo3(signature = (name, nodes, edges, default_limit, window_only, classes = None, secrets = Vec::new(), is_graph = false))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python<'_>,
@@ -288,6 +289,7 @@ impl Program {
         window_only: bool,
         classes: Option<Py<Classes>>,
         secrets: Vec<Obj>,
+        is_graph: bool,
     ) -> PyResult<Self> {
         let classes = Classes::or_standard(py, classes)?;
         let mut executors = Executors::default();
@@ -297,6 +299,7 @@ impl Program {
             .collect::<PyResult<_>>()?;
         let mut core =
             run::Program::new(name, planned(nodes, edges, default_limit)?, behaviors, retention(window_only));
+        core.notation = if is_graph { Notation::Python } else { Notation::File };
         for secret in &secrets {
             core.secrets.push(Digester::default().of(&Freezer::document_with(py, secret, classes.get())?));
         }

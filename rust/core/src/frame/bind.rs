@@ -11,6 +11,37 @@ use crate::path::{Path, Source};
 use crate::plan::{Binding, Plan, Read};
 use crate::value::{Leaf, Value};
 
+/// The language that a graph was written in, and so the one in which its author is advised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notation {
+    File,
+    Python,
+}
+
+/// Why a binding has no value.
+#[derive(Debug)]
+pub struct Unbound {
+    cause: String,
+    /// The path that a default would stand in for, if one would help.
+    path: Option<String>,
+}
+
+impl Unbound {
+    fn new(cause: impl Into<String>, path: Option<&str>) -> Box<Self> {
+        Box::new(Unbound { cause: cause.into(), path: path.map(str::to_owned) })
+    }
+
+    #[cold]
+    pub fn message(&self, notation: Notation) -> String {
+        let example = match (&self.path, notation) {
+            (None, _) => return self.cause.clone(),
+            (Some(path), Notation::File) => format!("{{from: {path}, default: ...}}"),
+            (Some(_), Notation::Python) => "`first(..., default=...)`".to_owned(),
+        };
+        format!("{}. If that is expected, give a default: {example}", self.cause)
+    }
+}
+
 impl<L: Leaf> Frame<L> {
     /// Gives `out` the value of each of the node's bindings, in order.
     #[inline(always)]
@@ -19,7 +50,7 @@ impl<L: Leaf> Frame<L> {
         plan: &Plan<L>,
         node: usize,
         mut out: impl FnMut(Cow<'_, Value<L>>),
-    ) -> Result<(), String> {
+    ) -> Result<(), Box<Unbound>> {
         for (name, binding) in &plan.nodes[node].bindings {
             if let Binding::Read(read) = binding
                 && let [only] = &read.sources[..]
@@ -29,19 +60,27 @@ impl<L: Leaf> Frame<L> {
                 continue;
             }
             let value = self.value(plan, node, binding);
-            out(value.map(Cow::Owned).map_err(|cause| {
-                format!("node `{}` has no value for `{name}`: {cause}", plan.nodes[node].id)
+            out(value.map(Cow::Owned).map_err(|mut why| {
+                why.cause =
+                    format!("node `{}` has no value for `{name}`: {}", plan.nodes[node].id, why.cause);
+                why
             })?);
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub fn value(&mut self, plan: &Plan<L>, node: usize, binding: &Binding<L>) -> Result<Value<L>, Box<str>> {
+    pub fn value(
+        &mut self,
+        plan: &Plan<L>,
+        node: usize,
+        binding: &Binding<L>,
+    ) -> Result<Value<L>, Box<Unbound>> {
         match binding {
             Binding::Literal(value) => Ok(value.clone()),
             Binding::Test(condition) => {
-                condition.holds(&mut Scope::new(&mut self.ledger, None)).map(Value::bool)
+                let holds = condition.holds(&mut Scope::new(&mut self.ledger, None));
+                holds.map(Value::bool).map_err(|cause| Unbound::new(cause, None))
             }
             Binding::Read(read) => {
                 let chosen = match &read.sources[..] {
@@ -93,7 +132,7 @@ impl<L: Leaf> Frame<L> {
 
     /// No source had a value: the default, null, or the reason why the run can't go on.
     #[inline(never)]
-    fn fall_back(&mut self, plan: &Plan<L>, reader: usize, read: &Read<L>) -> Result<Value<L>, Box<str>> {
+    fn fall_back(&mut self, plan: &Plan<L>, reader: usize, read: &Read<L>) -> Result<Value<L>, Box<Unbound>> {
         let reads: SmallVec<[_; 2]> =
             read.sources.iter().map(|path| (path, self.ledger.read(path))).collect();
         let misses = || reads.iter().filter_map(|(path, outcome)| Some((*path, outcome.as_ref().err()?)));
@@ -107,7 +146,7 @@ impl<L: Leaf> Frame<L> {
             format!("can't read `{}`: {cause}", path.text)
         };
         if let Some(dropped) = misses().find(|(_, miss)| matches!(miss, Miss::Dropped)) {
-            return Err(describe(dropped).into());
+            return Err(Unbound::new(describe(dropped), None));
         }
         if let Some(default) = &read.default {
             return Ok(default.clone());
@@ -124,9 +163,6 @@ impl<L: Leaf> Frame<L> {
         }
         let causes: Vec<_> =
             lacking.map_or_else(|| misses().take(5).map(describe).collect(), |one| vec![describe(one)]);
-        let causes = causes.join("; ");
-        let example = read.sources.first().map_or("", |path| &path.text);
-        Err(format!("{causes}. If that is expected, give a default: {{from: {example}, default: ...}}")
-            .into())
+        Err(Unbound::new(causes.join("; "), read.sources.first().map(|path| &*path.text)))
     }
 }

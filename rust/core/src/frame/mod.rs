@@ -14,6 +14,7 @@ mod schedule;
 mod slot_set;
 mod upgrade;
 
+pub use bind::{Notation, Unbound};
 pub use obstacles::{Position, obstacles};
 pub use replay::{Lineages, Stage};
 pub use retrace::{Retrace, Traced};

@@ -1,6 +1,6 @@
 //! What a frame can say of itself when asked: its output, what is dead and why, what went wrong.
 
-use super::Frame;
+use super::{Frame, Notation};
 use crate::plan::{Plan, TOP};
 use crate::route::Mark;
 use crate::value::{Leaf, Value, merged};
@@ -50,7 +50,7 @@ impl<L: Leaf> Frame<L> {
     }
 
     /// Why a finished frame is `Partial`, if it is.
-    pub fn shortfall(&self, plan: &Plan<L>) -> Option<String> {
+    pub fn shortfall(&self, plan: &Plan<L>, notation: Notation) -> Option<String> {
         if let Some(edge) = self.schedule.edges.iter().position(|state| state.was_limited_by_default) {
             let limit = plan.edges[edge].limit.unwrap_or(self.schedule.edges[edge].spent);
             return Some(format!(
@@ -75,8 +75,9 @@ impl<L: Leaf> Frame<L> {
         }
         let first = *plan.responses.first().filter(|_| self.former_responses(plan).next().is_none())?;
         plan.responses.iter().all(|&node| self.ledger.history(node).is_empty()).then(|| {
+            let setting = if notation == Notation::File { "is_default: true" } else { "is_default=True" };
             format!(
-                "no response node ran: {}. Add an `is_default: true` edge for when no condition holds",
+                "no response node ran: {}. Add an `{setting}` edge for when no condition holds",
                 self.why_skipped(plan, first)
             )
         })

@@ -127,7 +127,8 @@ impl<H: Host> Machine<H> {
     pub fn bind(&mut self, ticket: Ticket, out: impl FnMut(Cow<'_, Value<H::Leaf>>)) -> bool {
         let call = &self.calls[ticket.slot];
         let frame = &mut self.frames[call.frame];
-        let Err(message) = frame.frame.bind(&frame.program.plan, call.node, out) else { return true };
+        let Err(why) = frame.frame.bind(&frame.program.plan, call.node, out) else { return true };
+        let message = why.message(frame.program.notation);
         let call = self.remove_call(ticket.slot);
         self.fail_node(call.frame, call.node, message);
         false

@@ -197,7 +197,9 @@ impl<H: Host> Machine<H> {
         group.open -= 1;
         match failure {
             None => {
-                let own = frame.shortfall(&program.plan).map(|why| Shortfall { child: child.key, why });
+                let own = frame
+                    .shortfall(&program.plan, program.notation)
+                    .map(|why| Shortfall { child: child.key, why });
                 if let Some(shortfall) = own.or(shortfall.map(|beneath| *beneath)) {
                     shortfall.join(&mut group.shortfall);
                 }

@@ -210,7 +210,7 @@ impl<H: Host> Machine<H> {
             self.stop(Status::Paused, None, false);
         } else if let Some(message) = root
             .frame
-            .shortfall(&root.program.plan)
+            .shortfall(&root.program.plan, root.program.notation)
             .or_else(|| root.shortfall.as_ref().map(|beneath| beneath.message()))
         {
             self.stop(Status::Partial, Some(Failure::from_outside(message)), false);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Retry;
+use crate::frame::Notation;
 use crate::ledger::Retention;
 use crate::plan::Plan;
 use crate::value::{Digest, Leaf, Value};
@@ -79,6 +80,7 @@ pub struct Program<L> {
     pub name: String,
     /// Of the workflow's literals that hold a secret, which a child's noted input must not show.
     pub secrets: Vec<Digest>,
+    pub notation: Notation,
 }
 
 impl<L: Leaf> Program<L> {
@@ -86,7 +88,7 @@ impl<L: Leaf> Program<L> {
         for (behavior, node) in behaviors.iter_mut().zip(&plan.nodes) {
             behavior.policy.continues |= node.has_error_edges();
         }
-        Program { plan, behaviors, retention, name, secrets: Vec::new() }
+        Program { plan, behaviors, retention, name, secrets: Vec::new(), notation: Notation::File }
     }
 
     pub fn is_flow(&self) -> bool {

@@ -63,9 +63,10 @@ impl<H: Host> Machine<H> {
             return Ok(frame.frame.ledger.input.clone());
         }
         let (mut names, mut entries) = (behavior.names.iter(), Vec::with_capacity(behavior.names.len()));
-        frame.frame.bind(plan, node, |value| {
+        let bound = frame.frame.bind(plan, node, |value| {
             entries.extend(names.next().map(|name| (name.clone(), value.into_owned())))
-        })?;
+        });
+        bound.map_err(|why| why.message(frame.program.notation))?;
         let outputs = Value::map(entries);
         // A node that outputs its own last record would grow without end.
         if outputs.measure().is_oversized() {
