@@ -1,6 +1,6 @@
 """Times stored runs through calls that release 0.2.0 has too, so that either can be the one installed.
 
-    python store_workloads.py WORKLOAD STORE    prints the seconds that one run takes
+python store_workloads.py WORKLOAD STORE    prints the seconds that one run takes
 """
 
 import asyncio

@@ -79,3 +79,22 @@ def test_an_input_that_kills_every_worker_fails_alone(dask_executor):
 
     assert "each worker that ran this input died" in results.pop(10).error
     assert answers(results) == [n for n in range(40, 56) if n != 50]
+
+
+def die_beside_others(n):
+    time.sleep(0.1 if n == 1 else 0.3)
+    return os._exit(1) if n == 1 else n
+
+
+@pytest.mark.slow
+def test_the_inputs_on_the_other_threads_of_a_killed_worker_do_not_fail():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(n_workers=1, threads_per_worker=3, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        results = list(one_step(die_beside_others).map(inputs(range(4)), on=client.get_executor(), workers=3))
+
+    assert "each worker that ran this input died" in results.pop(1).error
+    assert answers(results) == [0, 2, 3]

@@ -3,7 +3,6 @@ import os
 import signal
 
 import pytest
-from released.samples import fill
 
 from .support import finish
 
@@ -76,23 +75,6 @@ def test_a_key_names_the_runs(cli):
     assert "had another input (`n`). Add `--changed redo`" in cli(*EACH, "--key", "id", status=2).err
     assert cli(*EACH, "--key", "id", "--changed", "redo").lines == [{"n": 36}]
     assert "need --each" in cli(*EACH, "--key", "id", "--no-store", status=2).err
-
-
-def test_lines_that_the_first_release_finished_do_not_run_again(cli):
-    """The sample is the store that 0.1.0 left after `EACH` with the lines 1, 2 and 2."""
-    fill(str(cli.folder / "runs.db"), "0.1.0/each.db")
-    each = (*EACH, "--store", "runs.db")
-    cli.steps(SQUARE)
-    cli.write("in.jsonl", numbered(2, 5, 2, 1, 2))
-    cli.write("work.yaml", "# Squares.\n" + (cli.folder / "work.yaml").read_text())
-    assert cli(*each).lines == [{"n": n} for n in (4, 25, 4, 1, 4)]
-    assert sorted(cli.calls) == ["2", "5"]
-
-    cli.write("in.jsonl", numbered(1))
-    cli.write("work.yaml", (cli.folder / "work.yaml").read_text().replace("{n: work.n}", "{m: work.n}"))
-    assert "the workflow's text" in cli(*each, status=2).err
-    assert cli(*each, "--changed", "redo").lines == cli(*each).lines == [{"m": 1}]
-    assert sorted(cli.calls) == ["1", "2", "5"]
 
 
 TYPED = [

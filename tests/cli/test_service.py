@@ -1,8 +1,9 @@
-"""worker, start, cancel, pending and prune."""
+"""worker, start, cancel, pending, prune, promote and migrate."""
 
 import os
 
 import pytest
+from released.samples import fill
 
 from .support import WORK, finish, wait_until
 
@@ -48,8 +49,34 @@ def test_pending_cancel_and_prune(cli):
     cli("cancel", run_id[:8])
     assert "already ended as Cancelled" in cli("cancel", run_id, status=2).err
     assert statuses(cli, "--tag", "user=7") == {run_id: "Cancelled"}
-    assert "give --before, --status or --tag" in cli("prune", status=2).err
-    assert "an age such as 30d" in cli("prune", "--before", "a while", status=2).err
+    assert "give --before, --status, --workflow or --tag" in cli("prune", status=2).err
+    assert "a time span such as 30d" in cli("prune", "--before", "a while", status=2).err
     assert cli("prune", "--before", "1d").err == "Deleted 0 runs.\n"
     assert cli("prune", "--before", "2999-01-01").err == "Deleted 1 run.\n"
     assert list(statuses(cli).values()) == ["Paused"]
+    assert cli("prune", "--workflow", "other", "--status", "paused").err == "Deleted 0 runs.\n"
+    assert cli("prune", "--workflow", "ask", "--status", "paused").err == "Deleted 1 run.\n"
+
+
+def test_a_worker_takes_a_later_releases_run_once_it_is_promoted_but_none_before_its_time(cli):
+    cli.write("ask.yaml", ASK)
+    cli.write("later.yaml", ASK.replace("about:", "what:"))
+    tomorrow = cli("start", "ask.yaml", "-i", "n=1", "--at", "1d", "--group", "slow").out.strip()
+    run_id = cli("start", "later.yaml", "-i", "n=2").out.strip()
+
+    worker = cli.start("worker", "ask.yaml", "--grace", "5", "--group-limit", "2")
+    wait_until(lambda: "loopledger promote" in str(cli("runs", "--json").json[0]["note"]))
+    assert "now the latest" in cli("promote", "ask.yaml").err
+    wait_until(lambda: statuses(cli) == {run_id: "Paused", tomorrow: "Queued"})
+    worker.kill()
+    worker.communicate()
+
+
+def test_migrate_says_what_it_did(cli):
+    fill(str(cli.folder / "runs.db"), "0.1.0/each.db")
+    before = statuses(cli, "--store", "runs.db")
+
+    assert cli("migrate", "--store", "runs.db").err == "The store has been migrated.\n"
+    assert cli("migrate", "--store", "runs.db").err == "The store is up to date.\n"
+    assert statuses(cli, "--store", "runs.db") == before and list(before.values()) == ["Success"] * 3
+    assert "there are no runs in" in cli("migrate", "--store", "other.db", status=2).err

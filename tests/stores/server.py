@@ -116,6 +116,9 @@ class Server:
         with suppress(psycopg.OperationalError):
             return sql(self.url, "SELECT 1")
 
+    def dump(self, schema):
+        return subprocess.check_output([self._programs / "pg_dump", "-n", schema, self.url])
+
     def new_store(self):
         """The URL of an empty schema."""
         schema = f"store{next(self._schemas)}"

@@ -106,9 +106,9 @@ CHANGES = [
     "UPDATE loopledger3_states SET state = (SELECT state FROM loopledger3_states WHERE run = 1)",
     "DELETE FROM loopledger3_endings",
     "UPDATE loopledger3_endings SET summary = (SELECT summary FROM loopledger3_endings WHERE run = 1)",
-    "UPDATE loopledger3_starts SET counter = 5",
+    "UPDATE loopledger3_starts SET previous = digest",
     "DELETE FROM loopledger3_starts",
-    "UPDATE loopledger3_texts SET text = digest",
+    "UPDATE loopledger3_starts SET data = substr(data, 2)",
 ]
 
 

@@ -5,21 +5,16 @@ import random
 import sqlite3
 import threading
 from contextlib import closing
-from queue import SimpleQueue
 
 import pytest
 from loopledger import ResumeError, Store, StoreError
-from loopledger._results import NewRun
-from loopledger._stores.starts import Start
+from loopledger._results import Change, Ending, NewRun, Terms
+from loopledger._stores import repository_of
+from loopledger._stores.runs import Start
 
 from .processes import DEADLINE
 from .server import sql
-
-ABOUT = {"workflow": "w", "header": "header", "definition": "definition"}
-
-
-def begin(store, run_id="r", facts=b"first"):
-    return store._begin(NewRun(run_id, facts=facts, **ABOUT))
+from .writing import append, begin, finish, load, outcome
 
 
 def test_any_bytes_come_back(where):
@@ -27,10 +22,10 @@ def test_any_bytes_come_back(where):
     rows = [b"\0", b"", bytes(range(256)), b"\xff\0\0", *(chance.randbytes(2**n) for n in range(24))]
     writer = begin(store, facts=b"")
     for row in rows:
-        writer.append(row)
-    writer.finish("Success", "sum\0\ud800", output="out\0\ud800")
+        append(writer, row)
+    finish(writer, "Success", "sum\0\ud800", output="out\0\ud800")
 
-    stored = store._load("r")
+    stored = load(store)
 
     assert stored.journal == b"".join(rows)
     assert (stored.status, stored.summary, stored.output) == ("Success", "sum\0\ud800", "out\0\ud800")
@@ -41,37 +36,37 @@ def test_large_rows_take_little_more_than_their_bytes(tmp_path, size, rows):
     with Store(tmp_path / "runs.db") as store:
         writer = begin(store)
         for _ in range(rows):
-            writer.append(os.urandom(size))
-        writer.finish("Success", "")
+            append(writer, os.urandom(size))
+        finish(writer, "Success", "")
 
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 1.1 * size * rows
 
 
 def test_each_start_notes_its_workflow_and_a_refused_one_leaves_no_note(where):
     store = Store(where)
-    begin(store).finish("Paused", "")
+    finish(begin(store), "Paused", "")
     later = [Start(4, "edited", "header"), Start(9, "definition", "another header")]
     for start in later:
-        writer, _ = store._take_over("r")
-        writer.note_resume(*start)
-        writer.append(b"more")
-        writer.release()
-    writer, _ = store._take_over("r")
-    writer.note_resume(12, "refused", "header")
-    writer.release()
+        writer, _ = repository_of(store).take_over("r")
+        writer.note_resume(*start, Terms())
+        append(writer, b"more")
+        outcome(writer.release())
+    writer, _ = repository_of(store).take_over("r")
+    writer.note_resume(12, "refused", "header", Terms())
+    outcome(writer.release())
 
-    assert store._load("r").starts == [Start(0, "definition", "header"), *later]
-    assert store._load("r").header == "another header"
-    assert sql(where, "SELECT count(*) FROM loopledger3_texts") == [(4,)]
+    assert load(store).starts == [Start(0, "definition", "header"), *later]
+    assert load(store).header == "another header"
+    assert sql(where, "SELECT count(*) FROM loopledger3_starts") == [(3,)]
 
 
 @pytest.mark.parametrize("output", ["small", "large" * 100_000], ids=len)
 def test_a_status_and_an_output_are_read_without_the_journal(where, output):
     store = Store(where)
-    begin(store).finish("Success", "summary", output=output)
+    finish(begin(store), "Success", "summary", output=output)
     sql(where, "UPDATE loopledger3_journal SET data = 'nonsense'")
 
-    stored = store._load("r")
+    stored = load(store)
 
     assert (stored.status, stored.summary, stored.output) == ("Success", "summary", output)
     with pytest.raises(StoreError, match="is damaged"):
@@ -81,30 +76,30 @@ def test_a_status_and_an_output_are_read_without_the_journal(where, output):
 def test_what_is_fetched_later_is_of_the_same_moment(where):
     store = Store(where)
     writer = begin(store)
-    writer.append(b" second", [("tally", "1")])
-    writer.finish("Paused", "paused", output="large" * 100_000)
-    earlier = store._load("r")
+    append(writer, b" second", [("tally", "1")])
+    finish(writer, "Paused", "paused", output="large" * 100_000)
+    earlier = load(store)
 
-    writer, _ = store._take_over("r")
-    writer.note_resume(2, "edited", "header")
-    writer.append(b" third", [("tally", "2")])
-    writer.finish("Success", "finished", output="other" * 100_000)
+    writer, _ = repository_of(store).take_over("r")
+    writer.note_resume(2, "edited", "header", Terms())
+    append(writer, b" third", [("tally", "2")])
+    finish(writer, "Success", "finished", output="other" * 100_000)
 
     assert (earlier.journal, earlier.states, len(earlier.starts)) == (b"first second", {"tally": "1"}, 1)
     assert earlier.output is None
-    assert store._load("r").states == {"tally": "2"}
+    assert load(store).states == {"tally": "2"}
 
 
 @pytest.mark.parametrize("part", ["journal", "starts", "states", "output"])
 def test_a_run_that_is_deleted_in_between_is_not_taken_for_its_successor(where, part):
     def store_run():
         writer = begin(store)
-        writer.append(b"", [("tally", "1")])
-        writer.finish("Success", "", output="large" * 100_000)
+        append(writer, b"", [("tally", "1")])
+        finish(writer, "Success", "", output="large" * 100_000)
 
     store = Store(where)
     store_run()
-    earlier = store._load("r")
+    earlier = load(store)
     store.delete("r")
     store_run()
 
@@ -112,33 +107,29 @@ def test_a_run_that_is_deleted_in_between_is_not_taken_for_its_successor(where, 
         getattr(earlier, part)
 
 
-def take(answers, count):
-    return [answers.get(timeout=DEADLINE) for _ in range(count)]
-
-
 def test_runs_share_commits_and_one_that_is_refused_stops_no_other(where):
-    store, answers = Store(where), SimpleQueue()
-    begin(store, "7").finish("Error", "")
+    store = Store(where)
+    finish(begin(store, "7"), "Error")
     threads = threading.active_count()
-    for n in range(200):
-        store._begin_soon(NewRun(str(n), facts=b"", **ABOUT), answers.put)
-    writers = dict(enumerate(take(answers, 200)))
-    assert isinstance(writers.pop(7), ResumeError)
+    writers = {n: repository_of(store).begin(NewRun(str(n), "w", "header", "text", b"")) for n in range(200)}
+    entered = {n: outcome(writer.last) for n, writer in writers.items()}
+    assert isinstance(entered.pop(7), ResumeError) and not any(entered.values())
+    del writers[7]
     sql(where, "DELETE FROM loopledger3_runs WHERE run_id = '9'")
 
-    for step in range(3):
-        for n, writer in writers.items():
-            writer.append_soon(
-                b"%d.%d " % (n, step), [("tally", str(step))] if step == 1 else [], None, answers.put
-            )
-    for writer in writers.values():
-        writer.finish_soon("Success", "summary", "output", None, answers.put)
+    promises = [
+        (n, writer.write(Change(b"%d.%d " % (n, step), states=[("tally", str(step))] * (step == 1))))
+        for step in range(3)
+        for n, writer in writers.items()
+    ]
+    ending = Change(ending=Ending("Success", "summary", "output"))
+    promises += [(n, writer.write(ending)) for n, writer in writers.items()]
 
-    failures = [answer for answer in take(answers, 4 * 199) if answer]
-    assert [type(failure) for failure in failures] == [StoreError] * 3
+    failures = [(n, type(error)) for n, promise in promises if (error := outcome(promise))]
+    assert set(failures) == {(9, StoreError)} and len(failures) >= 3
     assert threading.active_count() <= threads + 2
     for n in writers.keys() - {9}:
-        stored = store._load(str(n))
+        stored = load(store, str(n))
         assert (stored.status, stored.output, stored.states) == ("Success", "output", {"tally": "1"})
         assert stored.journal == b"%d.0 %d.1 %d.2 " % (n, n, n)
     if "://" in where:
@@ -146,21 +137,29 @@ def test_runs_share_commits_and_one_that_is_refused_stops_no_other(where):
         assert commits < 100
 
 
+def test_a_change_that_is_given_twice_is_stored_once(where):
+    writer = begin(store := Store(where))
+    for facts, mark in [(b" a", 1), (b" a", 1), (b" b", 2), (b" a", 1)]:
+        assert outcome(writer.write(Change(facts, mark), True)) is None
+    finish(writer)
+
+    assert load(store).journal == b"first a b"
+
+
 @pytest.mark.parametrize("is_freed", [True, False])
 def test_a_locked_store_does_not_block_those_who_share_commits(tmp_path, is_freed):
-    store, answers = Store(tmp_path / "runs.db", lease=DEADLINE if is_freed else 0.2), SimpleQueue()
+    store = Store(tmp_path / "runs.db", lease=DEADLINE if is_freed else 0.2)
     writer = begin(store)
 
     with closing(sqlite3.connect(tmp_path / "runs.db")) as other:
         other.execute("BEGIN IMMEDIATE")
-        writer.append_soon(b" second", [], None, answers.put)
-        writer.finish_soon("Success", "", None, None, answers.put)
+        promises = [writer.write(Change(b" second")), writer.write(Change(ending=Ending("Success", "")))]
         if is_freed:
-            assert answers.empty()
+            assert not any(promise.is_kept for promise in promises)
             other.rollback()
-        outcomes = take(answers, 2)
+        outcomes = [*map(outcome, promises)]
 
-    stored = store._load("r")
+    stored = load(store)
     if is_freed:
         assert (outcomes, stored.status, stored.journal) == ([None, None], "Success", b"first second")
     else:

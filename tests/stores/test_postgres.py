@@ -254,3 +254,44 @@ def test_a_forked_child_has_connections_of_its_own(url, tmp_path, children):
     assert children.start(fork_and_count, url, tmp_path).answer() is None
 
     assert [file.read_text() for file in tmp_path.iterdir()] == [str(trail(200))] * 2
+
+
+def test_a_new_schema_earlier_in_the_search_path_gets_no_second_store(postgres, url):
+    counter().run({}, store=Store(url), run_id="r")
+    start, _, schema = url.rpartition("%3D")
+    sql(postgres.url, f"CREATE SCHEMA before_{schema}")
+
+    store = Store(f"{start}%3Dbefore_{schema},{schema}")
+
+    assert [run.run_id for run in store.runs()] == ["r"]
+    assert sql(url, f"SELECT 1 FROM pg_tables WHERE schemaname = 'before_{schema}'") == []
+
+
+def work_without_polling(url):
+    from loopledger._stores import following
+    from loopledger._worker import shift
+
+    shift._POLL_SECONDS = shift._SWEEP_SECONDS = following._POLL_SECONDS = 10 * DEADLINE
+    Worker(url, ticket()).run()
+
+
+def test_news_reaches_other_processes_by_notifications_alone(url, log, children, monkeypatch):
+    def listeners():
+        return len(
+            sql(
+                url,
+                "SELECT 1 FROM pg_stat_activity WHERE query = 'LISTEN loopledger' AND application_name = 'news'",
+            )
+        )
+
+    monkeypatch.setattr("loopledger._stores.following._POLL_SECONDS", 10 * DEADLINE)
+    store = Store(url := f"{url}&application_name=news")
+    children.start(work_without_polling, url)
+    wait_until(lambda: listeners() == 1)
+    run_id = ticket().start({"log": log.path, "gated": True}, store=store)
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(store.wait, run_id, timeout=DEADLINE)
+        wait_until(lambda: listeners() == 2)
+        log.open_gate()
+        store.answer(run_id, {"by": "Ann"}, pause=waiting.result().pending[0].id)
+    assert store.wait(run_id, timeout=DEADLINE).output == {"by": "Ann"}

@@ -17,7 +17,7 @@ RUNS = int(os.environ.get("LOOPLEDGER_STARTED_RUNS", 60))
 
 def test_runs_end_rightly_while_a_worker_is_killed_again_and_again(store, where, log, children):
     chance, deadline_ms = random.Random(1), 1500
-    workflow, options = ticket(deadline_ms), {"concurrency": 8}
+    workflow, options = ticket(deadline_ms), {"concurrency": 8, "max_recoveries": 8}
     workers = [children.start(work, where, deadline_ms, options) for _ in range(3)]
     kill_every = 1.0 if RUNS >= 1000 else 0.3
     unstarted, next_kill, answered = list(range(RUNS)), time.monotonic() + kill_every, set()
@@ -37,10 +37,10 @@ def test_runs_end_rightly_while_a_worker_is_killed_again_and_again(store, where,
                     answered.add(pause.run_id)
                 except ResumeError:
                     pass
-        # A worker that has a run is the one whose death tests something. But to hunt down the last few
-        # runs again and again would be what a run that kills its worker does.
-        owned = sql(where, "SELECT owner_name, recoveries FROM loopledger3_runs WHERE status = 'Running'")
-        busy = {name for name, _ in owned} - {name for name, recoveries in owned if recoveries}
+        # A worker that has a run is the one whose death tests something.
+        busy = {
+            name for (name,) in sql(where, "SELECT holder FROM loopledger3_runs WHERE status = 'Running'")
+        }
         if time.monotonic() > next_kill and busy:
             pid = int(chance.choice(sorted(busy)).split()[1])
             victim = next((worker for worker in workers if worker.pid == pid), workers[0])

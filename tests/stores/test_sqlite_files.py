@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 from loopledger import ResumeError, Store, StoreError
-from loopledger._results import NewRun
 
 from .flows import Log, approval, counter, trail, with_step
 from .processes import DEADLINE, context, wait_until
 from .server import sql
+from .writing import append, begin, finish, load
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix", reason="Windows lets nobody do these things to open files"
@@ -154,19 +154,18 @@ def test_the_runs_of_a_deleted_log_are_saved_by_the_process_that_has_it_open(pat
 def test_what_is_deleted_is_in_none_of_the_files(path):
     chance, store, other = random.Random(3), Store(path), Store(path)
     names = [f"secret-{n:03}-" for n in range(80)]
-    about = {"workflow": "w", "header": "", "facts": b""}
-    writers = {name: other._begin(NewRun(name, definition=name * 9, **about)) for name in names}
+    writers = {name: begin(other, name, b"", name * 9) for name in names}
     for name in chance.choices(names, k=1600):  # in turns, so that the runs share pages and rows are moved
         states = [("tally", name * chance.randint(2, 50))] * (chance.random() < 0.1)
-        writers[name].append(
-            name.encode() * chance.choices([2, 10, 30, 100, 900], [9, 9, 9, 9, 1])[0], states
+        append(
+            writers[name], name.encode() * chance.choices([2, 10, 30, 100, 900], [9, 9, 9, 9, 1])[0], states
         )
     for name, writer in writers.items():
-        writer.finish("Success", name * chance.randint(2, 50), output=name)
-    journals = {name: store._load(name).journal for name in names}
+        finish(writer, "Success", name * chance.randint(2, 50), output=name)
+    journals = {name: load(store, name).journal for name in names}
 
     for name in chance.sample(names, len(names)):
-        assert other._load(name).journal == journals[name]
+        assert load(other, name).journal == journals[name]
         assert name.encode() in read_files(path)
         store.delete(name)
         assert name.encode() not in read_files(path)

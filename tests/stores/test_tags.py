@@ -1,12 +1,15 @@
 """Finding runs by their tags, and deleting many."""
 
 import asyncio
+import re
+import threading
 import time
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import loopledger
 import pytest
-from loopledger import InputError, Worker
+from loopledger import InputError, StoreError, Worker
 
 from .flows import approval, counter
 from .processes import DEADLINE
@@ -102,3 +105,71 @@ def test_a_pruned_run_leaves_nothing(store, where, log, tmp_path):
         assert sql(where, f"SELECT count(*) FROM loopledger3_{table}") == [(0,)]
     for file in tmp_path.glob("runs.db*"):
         assert b"Wilhelmina" not in file.read_bytes() and b"Dear customer" not in file.read_bytes()
+
+
+@pytest.mark.parametrize("tags", [None, {"user": "7"}])
+def test_runs_are_paged_and_found_by_their_start(store, tags):
+    for n in range(7):
+        counter().run(store=store, run_id=str(n), tags={"user": "7"})
+        time.sleep(0.003 * (n in (1, 4)))
+    began = {run.run_id: run.started_at for run in store.runs()}
+
+    pages = [store.runs(tags=tags, limit=3)]
+    while pages[-1]:
+        pages.append(store.runs(tags=tags, limit=3, after=pages[-1][-1].run_id))
+
+    assert [*map(ids, pages)] == [["6", "5", "4"], ["3", "2", "1"], ["0"], []]
+    assert ids(store.runs(tags=tags, since=began["2"], until=began["5"])) == ["4", "3", "2"]
+    assert len(store.runs(since=timedelta(days=1))) == 7 and store.runs(until=timedelta(days=1)) == []
+    with pytest.raises(StoreError, match="has no run `gone`, which `after` names"):
+        store.runs(after="gone")
+
+
+def test_prune_takes_one_workflows_runs(store):
+    counter().run(store=store)
+    approval().resume(approval().run({"question": "?"}, store=store, run_id="other"), {"n": 1})
+
+    assert (store.prune(workflow="counter"), ids(store.runs())) == (1, ["other"])
+
+
+def all_that_is_stored(where, request):
+    if "://" not in where:
+        return b"".join(file.read_bytes() for file in Path(where).parent.glob("runs.db*"))
+    dump = request.getfixturevalue("postgres").dump(where.rpartition("%3D")[2])
+    return dump + b"".join(map(bytes.fromhex, re.findall(r"\\x([0-9a-f]+)", dump.decode())))
+
+
+def test_after_erase_nothing_is_left_of_runs_of_any_status(store, where, log, request):
+    marker, stopped = "Wilhelmina", threading.Event()
+    workflow, theirs = ticket(), {"store": store, "tags": {"user": marker}}
+    input = {"log": log.path, "name": marker}
+
+    def talk(ctx):
+        while not ctx.cancelled:
+            ctx.emit(marker, "token")
+            time.sleep(0.001)
+        stopped.set()
+
+    talking = loopledger.Workflow({"name": "t", "nodes": [{"id": "n", "type": "talk"}]}, executors=[talk])
+    kept = workflow.run({"log": log.path}, store=store, tags={"user": "Bob"}).run_id
+    paused = workflow.run(input, **theirs)
+    workflow.resume(workflow.run(input, **theirs), {"by": marker})
+    workflow.run(input, reuse=paused, **theirs)
+    store.answer(workflow.run(input, **theirs).run_id, {"by": marker}, pause="ask[0]")
+    workflow.start(input, run_id=marker, group=marker, at=timedelta(days=1), **theirs)
+    with Worker(store, talking):
+        next(event for event in store.events(talking.start(input, **theirs)) if event.kind == "token")
+        assert marker.encode() in all_that_is_stored(where, request)
+
+        assert store.erase(tags={"user": marker}) == 6
+
+        assert stopped.wait(DEADLINE)
+    assert marker.encode() not in all_that_is_stored(where, request)
+    assert ids(store.runs()) == [kept]
+    assert workflow.resume(kept, {"by": "Bob"}, store=store).output == {"by": "Bob"}
+
+
+@pytest.mark.parametrize("tags", [{}, None])
+def test_erase_refuses_to_delete_everything(tmp_path, tags):
+    with pytest.raises(InputError, match="needs at least one tag"):
+        loopledger.Store(tmp_path / "runs.db").erase(tags=tags)

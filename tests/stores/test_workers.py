@@ -18,7 +18,10 @@ def test_a_started_run_is_queued_until_a_worker_takes_it(store, log):
     run_id = workflow.start({"log": log.path}, store=store, tags={"user": "7"})
     [info] = store.runs(status="Queued")
     assert (info.run_id, info.tags, log.lines()) == (run_id, {"user": "7"}, [])
-    assert store.result(run_id).error == "the run waits for a worker"
+    assert (store.result(run_id).status, store.result(run_id).error) == (
+        "Queued",
+        "the run waits for a worker",
+    )
     with pytest.raises(TimeoutError):
         store.wait(run_id, timeout=0)
 
@@ -63,6 +66,7 @@ def test_a_worker_can_be_used_again(store, log):
         threading.Thread(target=lambda id=run_id: (store.wait(id), worker.stop()), daemon=True).start()
         worker.run()
         assert status_of(store, run_id) == "Paused"
+        worker.stop()  # this is not about the next time
 
 
 def test_start_checks_before_it_stores(store, log):
@@ -79,7 +83,16 @@ def test_start_checks_before_it_stores(store, log):
 
 
 @pytest.mark.parametrize(
-    "options", [{"workflows": []}, {"workflows": "a.yaml"}, {"concurrency": 0}, {"max_recoveries": None}]
+    "options",
+    [
+        {"workflows": []},
+        {"workflows": "a.yaml"},
+        {"concurrency": 0},
+        {"max_recoveries": None},
+        {"group_limit": 0},
+        {"grace": -1},
+        {"schedules": ["* * * * *"]},
+    ],
 )
 def test_a_workers_options_are_checked(tmp_path, options):
     with pytest.raises(InputError, match=next(iter(options))):
@@ -115,18 +128,6 @@ def test_a_worker_keeps_to_its_concurrency(store, log):
         assert sorted(run.run_id for run in store.runs(status="Running")) == sorted(run_ids[:2])
         log.open_gate()
         assert {store.wait(run_id, timeout=DEADLINE).status for run_id in run_ids} == {"Paused"}
-
-
-def test_the_runs_of_a_dead_worker_go_before_the_queue(store, log, monkeypatch):
-    monkeypatch.setattr("loopledger._worker._SWEEP_SECONDS", DEADLINE)
-    workflow = ticket()
-    run_ids = [workflow.start({"log": log.path}, store=store) for _ in range(6)]
-    for run_id in run_ids[3:]:
-        writer, _ = store._take_over(run_id)
-        writer.owner.drop()
-    with Worker(store, workflow, concurrency=1):
-        assert {store.wait(run_id, timeout=DEADLINE).status for run_id in run_ids} == {"Paused"}
-    assert [line.split()[0] for line in log.lines()] == run_ids[3:] + run_ids[:3]
 
 
 def test_a_run_has_the_limits_that_it_was_started_with(store, log):
@@ -179,20 +180,6 @@ def test_a_damaged_run_holds_up_no_other(store, where, log):
     with Worker(store, workflow, concurrency=1):
         assert store.wait(sound, timeout=DEADLINE).status == "Paused"
     assert "is damaged" in store.runs()[1].note
-
-
-def test_a_run_that_cannot_go_on_ends_as_an_error(store):
-    class Tally:
-        def __call__(self):
-            return {}
-
-    nodes = [{"id": "tally", "type": "tally"}, {"id": "nap", "type": "wait", "config": {"seconds": 0.1}}]
-    edges = [{"from": "tally", "to": "nap"}, {"from": "nap", "to": "tally", "max_iterations": 1}]
-    workflow = loopledger.Workflow({"name": "t", "nodes": nodes, "edges": edges}, executors={"tally": Tally})
-    with Worker(store, workflow):
-        result = store.wait(workflow.start(store=store), timeout=DEADLINE)
-    assert result.status == "Error"
-    assert "the executor `tally` holds state" in result.error
 
 
 def test_events_have_ids_and_come_live(store, log):

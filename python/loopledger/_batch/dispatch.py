@@ -50,7 +50,9 @@ class Dispatcher:
         self._read = 0
         self._delivered = 0
         self._handed_back: list[Item] = []  # a heap
-        self._suspects: list[Item] = []
+        self._suspects: list[Item] = []  # of chunks that lost their workers; each goes in a chunk of its own
+        self._accused: list[Item] = []  # which lost its workers even so; each goes while nothing else does
+        self._is_trying_accused = False
         self._under_way: dict[Future[ChunkResults], list[Item]] = {}
         self._done: SimpleQueue[Future[ChunkResults]] = SimpleQueue()
         self._outcomes: dict[int, ItemOutcome] = {}
@@ -93,6 +95,12 @@ class Dispatcher:
             future.add_done_callback(self._done.put)
 
     def _next_chunk(self) -> list[Item]:
+        if self._accused or self._is_trying_accused:
+            if self._under_way:
+                return []
+            self._is_trying_accused = bool(self._accused)
+            if self._accused:
+                return [self._accused.pop(0)]
         if self._suspects:
             return [self._suspects.pop()]
         if self._handed_back:
@@ -118,6 +126,8 @@ class Dispatcher:
                 self._give_up(error)
             elif len(items) > 1:  # Dask has lost several workers to this chunk: find the input that does it
                 self._suspects += reversed(items)
+            elif not self._is_trying_accused:  # Dask blames every task that a dead worker had
+                self._accused += items
             else:
                 failure = LoopledgerError(f"each worker that ran this input died: {error}")
                 self._outcomes[items[0].number] = ItemOutcome(refused_result(failure))

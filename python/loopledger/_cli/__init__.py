@@ -30,6 +30,8 @@ _COMMANDS = {
     "pending": "worker_commands",
     "cancel": "worker_commands",
     "prune": "worker_commands",
+    "promote": "worker_commands",
+    "migrate": "worker_commands",
 }
 
 

@@ -143,11 +143,15 @@ def store_to_write(where: str | None) -> Store:
 
 def store_to_read(where: str | None) -> Store:
     """Opens the store, which must exist: looking at runs never creates one."""
+    return Store(existing_store(where))
+
+
+def existing_store(where: str | None) -> str | Path:
     if not store_exists(where):
         raise StoreError(
             f"there are no runs in {where or DEFAULT}; go to the folder where they were run, or use --store"
         )
-    return Store(where or DEFAULT)
+    return where or DEFAULT
 
 
 def stored_run(run: str | None, where: str | None) -> tuple[Store, StoredRun]:

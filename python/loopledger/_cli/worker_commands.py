@@ -1,4 +1,4 @@
-"""The commands for runs that outlive their caller: worker, start, cancel, pending and prune."""
+"""The commands for runs that outlive their caller: worker, start, cancel, pending and upkeep."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 
 import click
 
-from .._stores import STATUSES
+from .._driving import Promise, Soon, block
+from .._stores import STATUSES, repository_of
 from .._worker import Worker
 from .._workflow import compiled_of
 from . import options
@@ -35,6 +36,15 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
     metavar="N",
     help="Give a run up when it is interrupted N times with no progress. Default: 3.",
 )
+@click.option(
+    "--group-limit", type=options.COUNT, metavar="N", help="At most N runs of one group, over all workers."
+)
+@click.option(
+    "--grace",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="On leaving, cancel the steps that take longer than this. Default: wait for them.",
+)
 @click.option("--upgrade", is_flag=True, help="Also take the runs of older graphs that have no obstacles.")
 def worker(
     files: tuple[str, ...],
@@ -55,16 +65,19 @@ def worker(
     given = {name: value for name, value in limits.items() if value is not None}
     worker = Worker(store_to_write(where), workflows, **given)
 
+    told_to_leave = Promise()
+
     def leave(*_: object) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        worker.stop()
-        say("Waiting for the steps under way to end. Ctrl-C again leaves at once.")
+        told_to_leave.keep(None)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
-    say(f"Working on {', '.join(workflow.name for workflow in workflows)}.")
-    worker.run()
+    with worker:
+        say(f"Working on {', '.join(workflow.name for workflow in workflows)}.")
+        block(Soon(told_to_leave, None))
+        say("Waiting for the steps under way to end. Ctrl-C again leaves at once.")
 
 
 @click.command()
@@ -75,6 +88,8 @@ def worker(
 @options.providers
 @options.mcp
 @options.once("--run-id", metavar="ID", help="The run's id. Default: a random one.")
+@options.once("--at", metavar="DELAY|DATE", help="Not before this: in 30m or 2h, or at 2030-01-31T09:00.")
+@options.once("--group", metavar="NAME", help="Workers take turns between groups. Default: the workflow.")
 @options.tags
 @options.store
 @options.timeout
@@ -87,13 +102,14 @@ def start(
     providers: dict[str, str | None],
     mcp: dict[str, str],
     where: str | None,
+    at: str | None,
     **run_options: Any,
 ) -> None:
     """Queue a run for a worker, and print its id."""
-    out = take_stdout()
+    out, when = take_stdout(), _time(at, "--at")
     workflow = Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load()
     input = given_input(compiled_of(workflow).definition.input_fields, values, input_file)
-    print(workflow.start(input, store=store_to_write(where), **run_options), file=out)
+    print(workflow.start(input, store=store_to_write(where), at=when, **run_options), file=out)
 
 
 @click.command()
@@ -146,24 +162,45 @@ def pending(run: str | None, limit: int, where: str | None, as_json: bool, **fil
     metavar="STATUS",
     help="Only runs with this status; may be repeated. Default: those that have ended.",
 )
+@options.once("--workflow", metavar="NAME", help="Only runs of this workflow.")
 @options.tag_filter
 @options.store
-def prune(before: str | None, status: tuple[str, ...], tags: dict[str, str], where: str | None) -> None:
+def prune(before: str | None, status: tuple[str, ...], where: str | None, **filters: Any) -> None:
     """Delete the runs that match all the options."""
-    if not (before or status or tags):
-        raise click.UsageError("say which runs to delete: give --before, --status or --tag")
-    count = store_to_read(where).prune(
-        before=_time(before) if before else None, status=status or None, tags=tags
-    )
+    if not (before or status or any(filters.values())):
+        raise click.UsageError("say which runs to delete: give --before, --status, --workflow or --tag")
+    count = store_to_read(where).prune(before=_time(before, "--before"), status=status or None, **filters)
     say(f"Deleted {count:,} {'run' if count == 1 else 'runs'}.")
 
 
-def _time(text: str) -> datetime | timedelta:
-    if age := re.fullmatch(r"([0-9]{1,6})([smhdw])", text):
-        return timedelta(**{_UNITS[age[2]]: int(age[1])})
+@click.command()
+@options.file
+@options.executors
+@options.store
+def promote(file: str, modules: tuple[str, ...], where: str | None) -> None:
+    """Make this workflow's release the latest, so that its workers take every run after a rollback."""
+    take_stdout()
+    workflow = Launch(file, modules, {}, beside_store=where is None, mcp={}).load()
+    store_to_read(where).promote(workflow)
+    say(f"This release of `{workflow.name}` is now the latest.")
+
+
+@click.command()
+@options.store
+def migrate(where: str | None) -> None:
+    """Bring a store of an older release up to date. That release can't use it afterwards."""
+    was_old = repository_of(options.existing_store(where)).database.migrate()
+    say("The store has been migrated." if was_old else "The store is up to date.")
+
+
+def _time(text: str | None, option: str) -> datetime | timedelta | None:
+    if text is None:
+        return None
+    if span := re.fullmatch(r"([0-9]{1,6})([smhdw])", text):
+        return timedelta(**{_UNITS[span[2]]: int(span[1])})
     try:
         return datetime.fromisoformat(text)
     except ValueError:
         raise click.UsageError(
-            f"--before is an age such as 30d or 12h, or a date such as 2030-01-31, not {text!r}"
+            f"{option} is a time span such as 30d or 12h, or a date such as 2030-01-31, not {text!r}"
         ) from None

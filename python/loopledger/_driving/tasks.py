@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from .._core import Children, Run
@@ -108,6 +109,15 @@ class _Inbox:
 _inboxes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Inbox] = weakref.WeakKeyDictionary()
 
 
+def _inbox_of(loop: asyncio.AbstractEventLoop) -> _Inbox:
+    return _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())
+
+
+def _resolve(future: asyncio.Future[None] | None) -> None:
+    if future is not None and not future.done():
+        future.set_result(None)
+
+
 class LoopWaker:
     """Wakes a coroutine from any thread. Test what is waited for, then await `wait()` at once."""
 
@@ -119,12 +129,10 @@ class LoopWaker:
     def wake(self) -> None:
         if loop_of_this_thread() is self._loop:
             return self._resolve()
-        inbox = _inboxes.get(self._loop) or _inboxes.setdefault(self._loop, _Inbox())
-        inbox.post(self._loop, self._resolve)
+        _inbox_of(self._loop).post(self._loop, self._resolve)
 
     def _resolve(self) -> None:
-        if self._future and not self._future.done():
-            self._future.set_result(None)
+        _resolve(self._future)
 
     def wait(self) -> asyncio.Future[None]:
         self._future = self._loop.create_future()
@@ -151,16 +159,15 @@ async def await_children(children: Children) -> list[Any]:
     return delivered[0]
 
 
-async def until_kept(promise: Promise, patience: float | None) -> None:
-    waker = LoopWaker()
-    woken = waker.wait()
-    promise.then(waker.wake)
-    timer = None if patience is None else woken.get_loop().call_later(patience, waker.wake)
-    try:
-        await woken
-    finally:
-        if timer:
-            timer.cancel()
+def until_kept(promise: Promise, patience: float | None) -> asyncio.Future[None]:
+    """Returns a future that is done when the promise is kept, or after `patience` seconds."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[None] = loop.create_future()
+    promise.then(partial(_inbox_of(loop).post, loop, partial(_resolve, future)))
+    if patience is not None:
+        timer = loop.call_later(patience, _resolve, future)
+        future.add_done_callback(lambda _: timer.cancel())
+    return future
 
 
 def on_store_thread(function: Callable[[], T], store: Hashable = None) -> asyncio.Future[T]:
