@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import loopledger
 import pytest
@@ -88,10 +89,11 @@ def die_beside_others(n):
 
 @pytest.mark.slow
 def test_the_inputs_on_the_other_threads_of_a_killed_worker_do_not_fail():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    import dask
+
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
-        distributed.LocalCluster(n_workers=1, threads_per_worker=3, **options) as cluster,
+        distributed.LocalCluster(n_workers=1, threads_per_worker=3, **ON_LOOPBACK) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         results = list(one_step(die_beside_others).map(inputs(range(4)), on=client.get_executor(), workers=3))

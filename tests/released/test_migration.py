@@ -118,7 +118,8 @@ DAMAGES = {
         f"DELETE FROM loopledger2_endings WHERE run = {_OF_THE_RUN}",
     ],
     "0.1.0": [
-        "DELETE FROM loopledger_journal WHERE position = (SELECT (id << 32) + 2 FROM loopledger_runs WHERE run_id = 'finished')",
+        "DELETE FROM loopledger_journal WHERE position = "
+        "(SELECT (id << 32) + 2 FROM loopledger_runs WHERE run_id = 'finished')",
         "UPDATE loopledger_runs SET header = substr(header, 2) WHERE run_id = 'finished'",
         "UPDATE loopledger_runs SET definition = header WHERE run_id = 'finished'",
     ],

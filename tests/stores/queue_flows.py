@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import time
+from itertools import pairwise
 
 import loopledger
 
@@ -39,7 +40,7 @@ def acting(steps=1):
     ids = "abcdef"[:steps]
     nodes, edges = (
         [{"id": id, "type": "act"} for id in ids],
-        [{"from": a, "to": b} for a, b in zip(ids, ids[1:], strict=False)],
+        [{"from": a, "to": b} for a, b in pairwise(ids)],
     )
     return loopledger.Workflow({"name": f"acting {steps}", "nodes": nodes, "edges": edges}, executors=[act])
 

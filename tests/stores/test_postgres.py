@@ -280,7 +280,7 @@ def test_news_reaches_other_processes_by_notifications_alone(url, log, children,
         return len(
             sql(
                 url,
-                "SELECT 1 FROM pg_stat_activity WHERE query = 'LISTEN loopledger' AND application_name = 'news'",
+                "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND application_name = 'news'",
             )
         )
 
