@@ -49,8 +49,8 @@ def test_a_sqlite_store_is_read_as_it_is_and_migrated_by_its_first_write(tmp_pat
     sql(path, f"DELETE FROM loopledger_runs WHERE run_id = '{oldest}'")  # as its own release might
     assert contents(reader) == seen[:-1]
 
-    counter().run({}, store=path, run_id="new")
-    assert (reader.find(), contents(reader)[1:]) == ("new", seen[:-1])
+    counter().run({}, store=path, run_id="latest")
+    assert (reader.find(), contents(reader)[1:]) == ("latest", seen[:-1])
 
 
 def test_a_postgres_store_is_migrated_only_when_asked(postgres):
@@ -94,9 +94,9 @@ def test_a_migration_that_is_killed_leaves_the_store_as_it_was(old, children):
     assert found and expected in (None, found)
 
 
-@pytest.mark.parametrize("table", ["loopledger_runs", "loopledger2_runs"])
-def test_a_store_is_not_migrated_while_an_older_release_drives_a_run(where, table):
-    before = tables(fill(where, file_for(where, "shared")))
+@pytest.mark.parametrize(("sample", "table"), [("shared", "loopledger_runs"), ("store", "loopledger2_runs")])
+def test_a_store_is_not_migrated_while_an_older_release_drives_a_run(where, sample, table):
+    before = tables(fill(where, file_for(where, sample)))
     driven = f"UPDATE {table} SET owner_scope = 'elsewhere', lease_until = {{}} WHERE status = 'Running'"
     sql(where, driven.format(2**60))
 
