@@ -9,7 +9,7 @@ import pytest
 from loopledger.testing import Scripted, tool_call
 
 from .flows import asking
-from .server import Say
+from .server import Say, fail
 from .vendors import PDF, PNG, VENDORS, calling
 
 DRAW = [{"name": "draw", "ref": "draw"}]
@@ -64,3 +64,19 @@ def test_the_text_of_a_result_says_where_its_files_stood(returned, told):
     asking(model, tools=DRAW, executors={"draw": lambda: returned}).run({})
     content = model.requests[1].messages[-1]["content"]
     assert (content if isinstance(content, str) else content[0]["text"]) == told
+
+
+def test_a_model_that_reads_no_images_is_told_that_a_tools_image_is_left_out(server):
+    def text_only(request):
+        return (
+            fail(400, "unknown variant `image_url`, expected `text`") if "image_url" in request.text else "ok"
+        )
+
+    server.script(Say(calls=[("draw", {})]))
+    server.otherwise = text_only
+    result = asking({"base_url": server.url}, tools=DRAW, executors={"draw": lambda: PNG}).run({})
+    assert [bool(call.error) for call in result.model_calls] == [False, True, False]
+    assert "can't be shown" in server.bodies[-1]["messages"][-1]["content"]
+
+    own = asking({"base_url": server.url}, images=["input.png"]).run({"png": PNG}, check=False)
+    assert "unknown variant" in own.error

@@ -82,6 +82,8 @@ class BrokenOff(ModelError):
 class AskAgain(ModelError):
     """The server refused something that the request can do without, and the next one will leave that out."""
 
+    messages: list[Message] | None = None  # to send in place of those that were refused
+
 
 class Provider(Protocol):
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:

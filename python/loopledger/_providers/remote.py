@@ -9,7 +9,17 @@ from types import ModuleType
 
 from . import openai_chat, vendors
 from .failures import Failures, RedactedTokens, is_placeholder, redact
-from .protocol import AskAgain, ModelError, ModelReply, ModelRequest, OnToken, is_closed, to_json
+from .protocol import (
+    AskAgain,
+    Message,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    OnToken,
+    is_closed,
+    text_of,
+    to_json,
+)
 from .services import JSON_MODES
 from .settings import Endpoint, Settings
 
@@ -20,6 +30,7 @@ _ABOUT_JSON_MODE = re.compile(
     r"|text\.format|response_?(json_?)?schema",
     re.I,
 )
+_ABOUT_FILES = re.compile(r"image|\bfile\b|\bpdf\b|multimodal|content\[\]\.type", re.I)
 
 
 class Remote:
@@ -47,6 +58,18 @@ class Remote:
         try:
             return await self._complete_in_secret(request, endpoint, mode, on_token)
         except ModelError as error:
+            if (
+                error.status in (400, 404, 422, 500)
+                and _ABOUT_FILES.search(str(error))
+                and not error.too_long
+            ):
+                # Or a chat would fail for ever, once a tool had shown an image to a model that reads none.
+                messages = [*map(_without_tool_files, request.messages)]
+                if messages != request.messages:
+                    _log.warning("a tool's images and files are left out, since %s", error)
+                    again = AskAgain(*error.args)
+                    again.messages = messages
+                    raise again from None
             if mode == "prompt" or error.status not in (400, 422) or not _ABOUT_JSON_MODE.search(str(error)):
                 raise
             weaker = JSON_MODES[JSON_MODES.index(mode) + 1] if endpoint.api == "chat" else "prompt"
@@ -88,6 +111,13 @@ class Remote:
 
 def _wire(endpoint: Endpoint) -> ModuleType:
     return openai_chat if endpoint.api == "chat" else vendors
+
+
+def _without_tool_files(message: Message) -> Message:
+    parts = message.get("content")
+    if message["role"] != "tool" or not isinstance(parts, list) or all("text" in part for part in parts):
+        return message
+    return {**message, "content": f"{text_of(parts)} [its images and files can't be shown to you]".lstrip()}
 
 
 def _opening_of_answer(request: ModelRequest) -> str | None:

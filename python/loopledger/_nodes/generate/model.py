@@ -126,6 +126,7 @@ class Model:
                     gate.leave(booking, tokens)
             if not isinstance(outcome, AskAgain):
                 break
+            request = request._replace(messages=outcome.messages or request.messages)
         if isinstance(outcome, Exception):
             return outcome
         if outcome.stop == "too_long":
