@@ -74,6 +74,11 @@ def seconds_of(work):
     return time.perf_counter() - began
 
 
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.02)
+
+
 def is_drained(store):
     return not (store.runs(status="Queued", limit=1) or store.runs(status="Running", limit=1))
 
@@ -124,13 +129,20 @@ def start_for_two_workers(store):
 
     def run(runs):
         asyncio.run(start_many(workflow, store, runs))
-        while not is_drained(store):
-            time.sleep(0.02)
+        wait_until(lambda: is_drained(store))
 
     with workers(2, work, store):
         run(1000)
         seconds = seconds_of(lambda: run(2 * RUNS))
     assert len(store.runs(status="Success")) == 2 * RUNS + 1000
+    return seconds / (2 * RUNS)
+
+
+def backlog_for_two_workers(store):
+    """Runs that were queued beforehand, from when the workers begin."""
+    with workers(2, work, store, before=lambda: asyncio.run(start_many(chain(3), store, 2 * RUNS))):
+        seconds = seconds_of(lambda: wait_until(lambda: is_drained(store)))
+    assert len(store.runs(status="Success")) == 2 * RUNS
     return seconds / (2 * RUNS)
 
 

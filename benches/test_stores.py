@@ -4,6 +4,7 @@ On SQLite everyone has WAL and `synchronous=NORMAL`. On PostgreSQL everyone shar
 which syncs each commit.
 """
 
+import asyncio
 import json
 import multiprocessing
 import os
@@ -12,11 +13,10 @@ import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
-from queue import SimpleQueue
 
 import loopledger
 import pytest
-from loopledger._results import NewRun
+from store_workloads import acount
 from stores import conftest
 from stores.server import running_server, sql
 from suite import graphs
@@ -143,7 +143,7 @@ def test_size_of_a_step_in_postgres(report, postgres):
     url = postgres.new_store()
     counting(10_000).run({}, store=url)
 
-    [(size,)] = sql(url, "SELECT pg_total_relation_size('loopledger2_journal') / 10000")
+    [(size,)] = sql(url, "SELECT pg_total_relation_size('loopledger3_journal') / 10000")
 
     report(f"{size} bytes a step, with the index")
     assert size <= 300
@@ -166,40 +166,14 @@ def test_resuming_100_000_steps(compare, where, request):
 
 
 def store_together(store, run_ids, steps):
-    """The store's share of runs that go on at once: each waits for a commit before its next step."""
+    """Fills a store quickly, by runs that go on at once."""
+    workflow = loopledger.Workflow(graphs.chain(steps), executors={"step": acount})
+
+    async def run(some):
+        await asyncio.gather(*(workflow.arun({"n": 0}, store=store, run_id=run_id) for run_id in some))
+
     for at in range(0, len(run_ids), 1000):
-        answers, group = SimpleQueue(), run_ids[at : at + 1000]
-        for run_id in group:
-            store._begin_soon(NewRun(run_id, "w", "{}", "", b"{}"), answers.put)
-        writers = [answers.get() for _ in group]
-        for step in range(steps + 1):
-            for writer in writers:
-                if step < steps:
-                    writer.append_soon(
-                        b'["s",1,"","step",1798789811384,0,[4],{"n":1}]', (), None, answers.put
-                    )
-                else:
-                    writer.finish_soon("Success", "{}", "{}", None, answers.put)
-            assert not any(answers.get() for _ in writers)
-
-
-def test_shared_commits_against_commits_of_their_own(compare, where):
-    store = loopledger.Store(where)
-
-    def run_ids():
-        return [uuid.uuid4().hex for _ in range(1000)]
-
-    def one_by_one():
-        for run_id in run_ids():
-            writer = store._begin(NewRun(run_id, "w", "{}", "", b"{}"))
-            for _ in range(5):
-                writer.append(b'["s",1,"","step",1798789811384,0,[4],{"n":1}]')
-            writer.finish("Success", "{}", output="{}")
-
-    calls = {"together": lambda: store_together(store, run_ids(), 5), "one by one": one_by_one}
-    times = compare(calls, per=5000, rounds=3)
-
-    assert times["together"] < times["one by one"]
+        asyncio.run(run(run_ids[at : at + 1000]))
 
 
 def test_deleting_among_100_000_runs(compare, tmp_path):
@@ -213,13 +187,14 @@ def test_deleting_among_100_000_runs(compare, tmp_path):
 
 def test_listing_among_100_000_runs(compare, where):
     store = loopledger.Store(where)
-    store_together(store, ["first", *(f"run{n}" for n in range(1, 100_000))], steps=0)
+    store_together(store, ["first", *(f"run{n}" for n in range(1, 100_000))], steps=1)
     assert len(store.runs()) == 100_000
     quick = {
         "the newest 20": lambda: store.runs(limit=20),
         "a rare status": lambda: store.runs(status="Paused"),
         "the interrupted": lambda: store.runs(status="Interrupted"),
         "a rare workflow": lambda: store.runs(workflow="other"),
+        "a page far back": lambda: store.runs(after="run500", limit=20),
         "find by prefix": lambda: store.find("fir"),
     }
 

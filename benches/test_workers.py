@@ -1,33 +1,27 @@
-"""Runs that outlive their caller: throughput, how soon news reaches another process, and finding by tag."""
+"""Runs that outlive their caller: how soon news reaches another process, many pauses, and finding by tag."""
 
 import asyncio
-import multiprocessing
+import os
 import sqlite3
 import statistics
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import loopledger
 import pytest
 import test_stores
 from loopledger._results import contents_of
+from loopledger._stores.runs import Row
+from store_workloads import chain, workers
 from stores.server import sql
 from suite import graphs
-from suite.contestants import bare
 from suite.contestants.loopledger import count
 
 postgres, where = test_stores.postgres, test_stores.where
-SPAWN = multiprocessing.get_context("spawn")
-SHORT_RUNS = 1000
-
-
-async def acount(n):
-    await asyncio.sleep(0)
-    return {"n": n + 1}
 
 
 def short():
-    return loopledger.Workflow({"name": "short", **graphs.chain(3)}, executors={"step": acount})
+    return chain(3)
 
 
 async def hold(ctx):
@@ -62,115 +56,6 @@ def work(where, barrier, stop):
     barrier.wait()
     with loopledger.Worker(store, workflows, concurrency=100):
         stop.wait()
-
-
-@contextmanager
-def workers(count, target, *arguments, before=lambda: None):
-    """They begin when `before` has returned."""
-    barrier, stop = SPAWN.Barrier(count + 1), SPAWN.Event()
-    processes = [SPAWN.Process(target=target, args=(*arguments, barrier, stop)) for _ in range(count)]
-    for process in processes:
-        process.start()
-    try:
-        before()
-        barrier.wait(60)
-        yield
-    finally:
-        stop.set()
-        for process in processes:
-            process.join(10)
-            process.kill()
-
-
-def test_1000_async_runs_at_once_against_a_bare_insert(compare, where, request):
-    if "://" not in where:
-        reason = "a run's own row, start and ending cost more than its five steps"
-        request.applymarker(pytest.mark.xfail(reason=reason))
-    store, workflow = (
-        loopledger.Store(where),
-        loopledger.Workflow(graphs.chain(5), executors={"step": acount}),
-    )
-
-    async def together(**options):
-        await asyncio.gather(*(workflow.arun({"n": 0}, **options) for _ in range(1000)))
-
-    def insert_in_postgres():
-        import psycopg
-
-        with psycopg.connect(where, autocommit=True) as connection:
-            cursor = connection.execute("CREATE TABLE IF NOT EXISTS steps (outputs TEXT)")
-            for n in range(5000):
-                cursor.execute("INSERT INTO steps VALUES (%s)", (f'{{"n": {n}}}',))
-
-    calls = {
-        "bare INSERT": insert_in_postgres if "://" in where else bare.stored_loop(5000),
-        "loopledger": lambda: asyncio.run(together(store=store)),
-        "loopledger with no store": lambda: asyncio.run(together()),
-    }
-    times = compare(calls, per=5000, rounds=3)
-
-    assert times["loopledger"] <= 2 * times["bare INSERT"]
-
-
-def dbos_workflow():
-    from dbos import DBOS
-
-    @DBOS.step(name="step")
-    def step(n):
-        return count(n)["n"]
-
-    @DBOS.workflow(name="short")
-    def three_steps(n):
-        return step(step(step(n)))
-
-    return DBOS
-
-
-def work_with_dbos(url, barrier, stop):
-    dbos = dbos_workflow()
-    dbos(
-        config={"name": "bench", "system_database_url": url, "application_version": "1", "log_level": "ERROR"}
-    )
-    barrier.wait()
-    dbos.launch()
-    dbos.register_queue("short", worker_concurrency=100, polling_interval_sec=0.05)
-    stop.wait()
-
-
-def runs_a_second(url, statement):
-    """From the first run that ends to the last, so that starting up does not count."""
-    while not (first := sql(url, statement)[0][0]):
-        time.sleep(0.02)
-    began = time.perf_counter()
-    while sql(url, statement)[0][0] < SHORT_RUNS:
-        time.sleep(0.1)
-    return (SHORT_RUNS - first) / (time.perf_counter() - began)
-
-
-def test_two_workers_against_the_queue_of_dbos(report, postgres):
-    dbos = pytest.importorskip("dbos")
-    url, workflow = postgres.new_store(), short()
-
-    def start():
-        for _ in range(SHORT_RUNS):
-            workflow.start({"n": 0}, store=url)
-
-    def enqueue():
-        dbos.run_dbos_database_migrations(postgres.url)
-        client = dbos.DBOSClient(system_database_url=postgres.url)
-        for _ in range(SHORT_RUNS):
-            client.enqueue({"queue_name": "short", "workflow_name": "short", "app_version": "1"}, 0)
-        client.destroy()
-
-    with workers(2, work, url, before=start):
-        ours = runs_a_second(url, "SELECT count(*) FROM loopledger2_runs WHERE status = 'Success'")
-    with workers(2, work_with_dbos, postgres.url, before=enqueue):
-        theirs = runs_a_second(
-            postgres.url, "SELECT count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS'"
-        )
-
-    report(f"runs of three steps a second: loopledger {ours:.0f}, DBOS {theirs:.0f}")
-    assert ours >= 5 * theirs
 
 
 def test_news_reaches_another_process(report, where, tmp_path):
@@ -209,18 +94,17 @@ def multiply(where, copies):
         loopledger.Store(where),
         "WITH RECURSIVE c(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM c WHERE n < {})",
     )
-    run = store._load(store.find())._found.run
-    same = ", ".join(name for name in run._fields if name != "run_id")
+    same = ", ".join(name for name in Row._fields if name != "run_id")
     statements = [
-        f"INSERT INTO loopledger2_runs (run_id, {same}, "
+        f"INSERT INTO loopledger3_runs (run_id, {same}, "
         "seal, started_at, updated_at, lease_until, wake_at) {} "
         f"SELECT 'r' || n, {same}, seal, started_at + n, updated_at, 0, wake_at "
-        "FROM c, loopledger2_runs ORDER BY n",
-        "INSERT INTO loopledger2_tags "
-        "SELECT id, 'user', CAST(id / 10 AS TEXT), started_at FROM loopledger2_runs",
-        "INSERT INTO loopledger2_tags SELECT id, 'tenant', 'one', started_at FROM loopledger2_runs",
-        "INSERT INTO loopledger2_pauses (run, pause, state, opened_at, deadline, due_at, seal, asked) {} "
-        "SELECT n, pause, state, opened_at + n, deadline, due_at, seal, asked FROM c, loopledger2_pauses",
+        "FROM c, loopledger3_runs ORDER BY n",
+        "INSERT INTO loopledger3_tags "
+        "SELECT id, 'user', CAST(id / 10 AS TEXT), started_at FROM loopledger3_runs",
+        "INSERT INTO loopledger3_tags SELECT id, 'tenant', 'one', started_at FROM loopledger3_runs",
+        "INSERT INTO loopledger3_pauses (run, pause, state, opened_at, deadline, due_at, seal, asked) {} "
+        "SELECT n, pause, state, opened_at + n, deadline, due_at, seal, asked FROM c, loopledger3_pauses",
     ]
     for statement in statements:
         sql(where, statement.format(source.format(copies)))
@@ -247,7 +131,9 @@ def test_an_idle_worker_among_100_000_paused_runs(report, where):
 def test_finding_by_tag_among_a_million(compare, where, monkeypatch):
     asking(1).run(store=where)
     store = multiply(where, 1_000_000)
-    monkeypatch.setattr("loopledger._stores.runs.checked", lambda database, found: found)  # the copies' seals
+    monkeypatch.setattr(
+        "loopledger._stores.runs.Found.checked", lambda found, database: found
+    )  # the copies' seals
     user, tenant = {"user": "777"}, {"tenant": "one"}
     assert len(store.runs(tags=user)) == len(store.pending(tags=user | tenant)) == 10
 
@@ -303,3 +189,29 @@ def test_a_loop_that_pauses_in_each_round(compare, tmp_path, is_stored):
     times = compare({name: answering(number) for name, number in rounds.items()}, per=rounds, rounds=3)
 
     assert times["2,000 rounds"] <= 1.5 * times["200 rounds"]
+
+
+def test_a_workers_answer_after_500_large_steps_against_one_after_50(report, where):
+    def seconds_a_round(steps):
+        nodes = [{"id": "fill", "type": "fill"}, {"id": "ask", "type": "checkpoint"}]
+        edges = [
+            {"from": "fill", "to": "fill", "max_iterations": steps},
+            {"from": "fill", "to": "ask", "is_default": True},
+            {"from": "ask", "to": "ask", "max_iterations": 99},
+        ]
+        definition = {"name": f"after {steps}", "nodes": nodes, "edges": edges}
+        workflow = loopledger.Workflow(definition, executors={"fill": lambda: os.urandom(100_000)})
+        store, times = loopledger.Store(where), []
+        with loopledger.Worker(store, workflow):
+            run_id = workflow.start(store=store)
+            while len(times) < 21:
+                time.sleep(0.005)
+                for pause in store.pending(run_id) if store.runs(limit=1)[0].status == "Paused" else ():
+                    times.append(time.process_time())
+                    store.answer(run_id, {}, pause=pause.id)
+        return (times[-1] - times[0]) / 20
+
+    few, many = seconds_a_round(50), seconds_a_round(500)
+
+    report(f"processor time for a round: {few * 1000:.1f} ms and {many * 1000:.1f} ms")
+    assert many <= 1.5 * few
