@@ -142,6 +142,19 @@ def test_a_swallowed_ctrl_c_stops_arun_on_a_loop_that_has_no_handler(suspends):
 
 
 @pytest.mark.usefixtures("pythons_own_handler")
+def test_asyncios_handler_on_one_loop_is_not_assumed_for_the_next():
+    async def press(presses):
+        with contextlib.suppress(BaseException):
+            if presses:
+                signal.raise_signal(signal.SIGINT)
+
+    workflow = flow([node("press", presses="input.presses")], [], [press])
+    asyncio.run(workflow.arun({"presses": False}))
+    with contextlib.closing(asyncio.new_event_loop()) as loop, pytest.raises(KeyboardInterrupt):
+        loop.run_until_complete(workflow.arun({"presses": True}))
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
 def test_a_ctrl_c_between_runs_stops_none_and_a_programs_handler_keeps_its_own():
     workflow, heard = single(lambda: signal.raise_signal(signal.SIGINT)), []
     with pytest.raises(KeyboardInterrupt):

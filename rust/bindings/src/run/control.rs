@@ -65,7 +65,6 @@ impl Run {
             id: id.map_or_else(OnceLock::new, OnceLock::from),
             classes,
             lender: Lender::default(),
-            program_handles_sigint: AtomicBool::new(false),
             is_stored: AtomicBool::new(false),
             keeps_events: AtomicBool::new(false),
         })

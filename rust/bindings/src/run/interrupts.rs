@@ -5,22 +5,30 @@
 //! program has set is left alone.
 
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use loopledger_core::run::Status;
+use loopledger_core::run::{Moment, Status};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyWeakrefMethods, PyWeakrefReference};
 
 use super::Run;
 use super::failures::exception_of;
 use crate::raw::keeping_system_handler;
+use crate::system::now;
+
+/// How long an event loop's tasks go by the finding that the program has its own handler. Some Pythons take tens
+/// of microseconds to tell, since `signal.getsignal` formats the handler, and asyncio's holds a task.
+const FINDING_LIFE: Duration = Duration::from_millis(50);
 
 thread_local! {
     /// The runs that this thread is working for, one within another.
     static EXPOSED: RefCell<Vec<Py<Run>>> = const { RefCell::new(Vec::new()) };
     static HAS_SET_HANDLER: Cell<bool> = const { Cell::new(false) };
+    /// The event loop under which the program was last found to have its own handler, and when that expires.
+    static FINDING: RefCell<Option<(Py<PyWeakrefReference>, Moment)>> = const { RefCell::new(None) };
 }
 
 /// While this lives, a Ctrl-C that strikes this thread stops the run.
@@ -29,9 +37,20 @@ pub struct Exposure<'a, 'py>(&'a Bound<'py, Run>);
 impl<'a, 'py> Exposure<'a, 'py> {
     #[inline]
     pub fn of(run: &'a Bound<'py, Run>) -> Self {
+        Exposure::new(run, false)
+    }
+
+    /// Like `of`, for work in an asyncio task.
+    #[inline]
+    pub fn of_task(run: &'a Bound<'py, Run>) -> Self {
+        Exposure::new(run, true)
+    }
+
+    #[inline]
+    fn new(run: &'a Bound<'py, Run>, is_in_task: bool) -> Self {
         EXPOSED.with_borrow_mut(|runs| runs.push(run.clone().unbind()));
-        if !HAS_SET_HANDLER.get() && !run.get().program_handles_sigint.load(Relaxed) {
-            set_handler(run).unwrap_or_else(|error| stop(run, error));
+        if !HAS_SET_HANDLER.get() {
+            set_handler(run.py(), is_in_task).unwrap_or_else(|error| stop(run, error));
         }
         Exposure(run)
     }
@@ -109,14 +128,15 @@ impl Signals {
 }
 
 #[inline(never)]
-fn set_handler(run: &Bound<'_, Run>) -> PyResult<()> {
-    let (py, signals) = (run.py(), Signals::get(run.py())?);
-    if !signals.is_main_thread(py)? {
+fn set_handler(py: Python<'_>, is_in_task: bool) -> PyResult<()> {
+    let (signals, event_loop) = (Signals::get(py)?, is_in_task.then(|| running_loop(py)).flatten());
+    if event_loop.as_ref().is_some_and(was_found_to_have_handler) || !signals.is_main_thread(py)? {
         return Ok(());
     }
     let current = signals.signal.call_method1(py, intern!(py, "getsignal"), (signals.sigint,))?;
     if !current.is(&signals.default_handler) {
-        run.get().program_handles_sigint.store(true, Relaxed);
+        let event_loop = event_loop.and_then(|event_loop| PyWeakrefReference::new(&event_loop).ok());
+        FINDING.set(event_loop.map(|event_loop| (event_loop.unbind(), now().steady + FINDING_LIFE)));
         return Ok(());
     }
     // First, since the call may be interrupted after it has taken effect.
@@ -127,6 +147,20 @@ fn set_handler(run: &Bound<'_, Run>) -> PyResult<()> {
         outcome => drop(outcome?),
     }
     Ok(())
+}
+
+fn running_loop(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    static GET_RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    GET_RUNNING_LOOP.import(py, "asyncio", "get_running_loop").ok()?.call0().ok()
+}
+
+fn was_found_to_have_handler(event_loop: &Bound<'_, PyAny>) -> bool {
+    FINDING.with_borrow(|finding| {
+        finding.as_ref().is_some_and(|(known, expiry)| {
+            now().steady < *expiry
+                && known.bind(event_loop.py()).upgrade().is_some_and(|known| known.is(event_loop))
+        })
+    })
 }
 
 #[inline(never)]

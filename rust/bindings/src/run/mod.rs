@@ -110,8 +110,6 @@ pub struct Run {
     is_stored: AtomicBool,
     keeps_events: AtomicBool,
     has_deps: bool,
-    /// The program has a handler of SIGINT of its own. Asking is slow, so a run asks until it finds one.
-    program_handles_sigint: AtomicBool,
 }
 
 impl Run {

@@ -73,7 +73,7 @@ impl Stepper {
 
     /// Works until something must be awaited. Returns what to yield to the task, or `None` at the end.
     pub fn resume(&self, py: Python<'_>, thrown: Option<PyErr>) -> PyResult<Option<Obj>> {
-        let _exposure = Exposure::of(self.run.bind(py));
+        let _exposure = Exposure::of_task(self.run.bind(py));
         let mut state = self.state.lock(py)?.take().unwrap_or_default();
         let mut scope = Scope::enter(py, self.callers_variables.get(py), state.variables.take())?;
         let error = match self.work(py, &mut state, &mut scope, thrown) {
