@@ -6,7 +6,6 @@ import hashlib
 import json
 import multiprocessing
 import os
-import re
 import signal
 import socket
 import sys
@@ -18,7 +17,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, BinaryIO, TextIO
 
 from .._batch import WAYS_ON
-from .._definition import whole_number
+from .._definition import input_reads, whole_number
 from .._errors import InputError, ResumeError
 from .._results import FINISHED, Result, output_of, shortened
 from .._views.wording import counted
@@ -32,7 +31,9 @@ from .single_run import exit_status, next_steps
 _WORST_FIRST = {Exit.BAD_INPUT: "refused", Exit.FAILED: "failed", Exit.PAUSED: "paused"}
 _WAYS_ON = "Add `--changed redo` to run it again, or `--changed keep` to take the old result"
 _MOST_REFUSED_AT_FIRST = 20
-_FIELD_OF = re.compile(r"(\w+)\.(\w+)")
+
+_DIGITS = 20
+_CONNECT_SECONDS = 10
 
 
 class Each:
@@ -154,19 +155,7 @@ class Each:
 def _names_read(workflow: Workflow) -> set[str]:
     """Lists the input's fields that are declared or that a binding reads, to find a table's header by."""
     definition = compiled_of(workflow).definition
-    nodes = definition.graph.nodes
-    inputs = {"input", *(node.id for node in nodes if node.type == "start" and node.output is None)}
-    paths = (
-        path
-        for node in nodes
-        for each in (node.variables or node.output or {}).values()
-        for path in each.sources
-    )
-    named = {found[2] for found in map(_FIELD_OF.match, paths) if found and found[1] in inputs}
-    return named | {field.name for field in definition.input_fields}
-
-
-_DIGITS = 20
+    return {*filter(None, input_reads(definition.graph)), *(field.name for field in definition.input_fields)}
 
 
 class LineKeys:
@@ -202,9 +191,6 @@ def _digest(input: Mapping[str, Any]) -> bytes:
     """Hashes an input. The order of its keys does not count, and `2.0` equals `2`."""
     plain = json.loads(json.dumps(input, default=str), parse_float=lambda text: whole_number(float(text)))
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).digest()[:16]
-
-
-_CONNECT_SECONDS = 10
 
 
 @contextmanager

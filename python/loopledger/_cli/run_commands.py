@@ -31,6 +31,8 @@ _AS_IT_BEGAN = "so the run goes on with the definition that it began with."
 _OR_UPGRADE = "To go on in the new graph, add --upgrade."
 _OR_ORIGINAL = "To go on with the definition that the run began with, add --original."
 
+_SHOWN_NODES = 20
+
 
 @click.command()
 @options.file
@@ -226,9 +228,6 @@ def _refuse_answer_as_input(stored: StoredRun, values: dict[str, str]) -> None:
         asked = {field.name for pause in result.pending for field in pause.fields}
         for name in sorted(asked & values.keys() - result.read("input").keys()):
             raise InputError(f"`{name}` is a field of the answer, not of the input; give it with -a")
-
-
-_SHOWN_NODES = 20
 
 
 @click.command()
