@@ -13,6 +13,7 @@ from ._errors import (
     LoopledgerError,
     PathError,
     ResumeError,
+    StepFailed,
     StoreError,
     ToolError,
     WorkflowBusy,
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
         length,
         matches,
     )
+    from ._flows import flow, step
     from ._providers import ModelError, ModelReply, ModelRequest
     from ._stores import PendingPause, RunInfo, Store, StoredEvent
     from ._worker import Schedule, Worker
@@ -82,6 +84,7 @@ __all__ = [
     "Schedule",
     "Session",
     "Status",
+    "StepFailed",
     "Store",
     "StoreError",
     "StoredEvent",
@@ -97,6 +100,7 @@ __all__ = [
     "empty",
     "exists",
     "first",
+    "flow",
     "history",
     "length",
     "load",
@@ -107,6 +111,7 @@ __all__ = [
     "pool",
     "run_yaml",
     "shareable",
+    "step",
 ]
 
 # What stands on the kernel is imported when one of its names is first used.
@@ -114,6 +119,7 @@ _LAZY = {
     "._agent": "Agent Session",
     "._batch": "Batch",
     "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
+    "._flows": "flow step",
     "._providers": "ModelError ModelReply ModelRequest",
     "._stores": "PendingPause RunInfo Store StoredEvent",
     "._worker": "Schedule Worker",

@@ -1,23 +1,38 @@
 """Graphs in typed Python. The builder only writes a definition, which the one loader then reads."""
 
-from .expressions import contains, empty, exists, length, matches
+from .classes import fields_of
+from .drafts import Site, Sites, draft_of, here, refusal
+from .expressions import contains, empty, exists, length, matches, require_executor
 from .generating import Tool
 from .graph import Graph
-from .nodes import ModelNode, Node
+from .nodes import Calls, ModelNode, Node
+from .options import ExecutorOptions, GenerateOptions, NodeOptions, checked
 from .paths import first, history
 from .writer import loadable
 
 __all__ = [
+    "Calls",
+    "ExecutorOptions",
+    "GenerateOptions",
     "Graph",
     "ModelNode",
     "Node",
+    "NodeOptions",
+    "Site",
+    "Sites",
     "Tool",
+    "checked",
     "contains",
+    "draft_of",
     "empty",
     "exists",
+    "fields_of",
     "first",
+    "here",
     "history",
     "length",
     "loadable",
     "matches",
+    "refusal",
+    "require_executor",
 ]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from .._definition import Location, Mistake, Place, error_for, may_hold_a_secret
 from .._errors import DefinitionError
 
-_OURS = os.path.dirname(__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _KEYWORDS = {"condition": "when", "fields": "answer", "conditions": "templates_when"}  # by the file's keys
 _WITH_SECRETS = {"providers", "mcp_servers"}
 
@@ -31,7 +31,7 @@ class Site(NamedTuple):
 
 
 def here() -> Site:
-    """Returns the place in the user's code that is calling the builder."""
+    """Returns the place in the user's code that is calling the package."""
     frame = inspect.currentframe()
     assert frame is not None
     while frame.f_back and frame.f_code.co_filename.startswith(_OURS):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import chain, count
 from typing import Any
 
@@ -11,9 +12,12 @@ from .classes import has_rules, require_no_code
 from .drafts import Draft, Drafted, DraftPart, Entries, Site, Sites, draft_of, refusal
 
 
-def loadable(graph: Drafted) -> tuple[Source, Entries]:
-    """Returns a graph's definition, and the options of `load` that go with it."""
-    file = WrittenFile(draft_of(graph))
+def loadable(graph: Drafted, taken: Mapping[str, Any] | None = None) -> tuple[Source, Entries]:
+    """Returns a graph's definition, and the options of `load` that go with it.
+
+    `taken` has the executors that its own are loaded beside, by their types.
+    """
+    file = WrittenFile(draft_of(graph), taken)
     source = Source.from_mapping(file.data, Sites(file.sites).locate)
     source.directory = draft_of(graph).directory
     return source, {"executors": file.executors, "schemas": file.schemas}
@@ -22,8 +26,8 @@ def loadable(graph: Drafted) -> tuple[Source, Entries]:
 class WrittenFile:
     """A draft, and all that it runs, as one file."""
 
-    def __init__(self, root: Draft) -> None:
-        self.executors: dict[str, Any] = {}
+    def __init__(self, root: Draft, taken: Mapping[str, Any] | None = None) -> None:
+        self.executors: dict[str, Any] = dict(taken or {})
         self.schemas: dict[str, Any] = {}
         self.sites: dict[Location, Site] = {}
         self.children: dict[str, Draft] = {}

@@ -165,10 +165,11 @@ def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
     if spec is None:
         return Source.from_file(directory / target), {}
     from .._builder import Graph, loadable
+    from .._flows import Flow
 
     module, name = _import_one(spec, directory, spec), target.rpartition(":")[2]
     if not hasattr(module, name):
-        fitting = [key for key, value in vars(module).items() if isinstance(value, Graph | Workflow)]
+        fitting = [key for key, value in vars(module).items() if isinstance(value, Graph | Flow | Workflow)]
         fix = did_you_mean(name, fitting) or f"its graphs and workflows are: {', '.join(fitting) or 'none'}"
         raise InputError(f"{spec} has no `{name}`; {fix}")
     found = getattr(module, name)
@@ -179,8 +180,10 @@ def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
             raise
         except Exception as error:
             raise InputError(f"{user_traceback(error)}\n{target}: it failed when it was called") from error
+    if isinstance(found, Flow):
+        return found.loadable()
     if not isinstance(found, Graph | Workflow):
-        raise InputError(f"{target} gives a {type(found).__name__}, not a `Graph` or a `Workflow`")
+        raise InputError(f"{target} gives a {type(found).__name__}, not a `Graph`, a flow or a `Workflow`")
     return loadable(found) if isinstance(found, Graph) else compiled_of(found).to_load()
 
 

@@ -13,13 +13,13 @@ from .._definition import ErrorHandling, Faults, Graph, Location, Node, Source, 
 from .._driving import MAX_THREADS, executor_threads
 from .._errors import DefinitionError
 from .._executors import Callee, Executors, Leased, Roster
-from .._results import ROOT, EdgeSpec, NodeSpec
+from .._results import ROOT, EdgeSpec, NodeSpec, is_flow
 from .checks import check_reads, report_plan_faults, warn_of_single_use
 from .compiled import Compiled, Options
 from .first_rounds import check_first_rounds
 from .nodes import ENGINE_TYPES, NodeCompiler, binding_specs
 from .part import Child, Part
-from .scope import GraphScope, Load
+from .scope import GraphScope, Load, SelfCompiling
 from .states import check_pauses_keep_state
 
 if TYPE_CHECKING:
@@ -46,7 +46,11 @@ def compile_workflow(
         executor_threads.grow_to(options.max_threads)
     file = FileCompiler(load, source, ROOT)
     load.definition = file.definition
-    file.compile()
+    flows = (load.roster.registered.get(n.type) for n in file.definition.graph.nodes if is_flow(n.id, n.type))
+    if isinstance(flow := next(flows, None), SelfCompiling):
+        flow.compile_as_workflow(load)
+    else:
+        file.compile()
     if load.pause_fields:
         check_pauses_keep_state(load.parts[ROOT], load.roster, file.faults)
     file.faults.raise_if_any()
@@ -85,7 +89,7 @@ class FileCompiler:
 
     def compile(self) -> Part | None:
         self.load.open.append(self.name)
-        part = _compile_graph(self, self.definition.graph, self.name)
+        part = compile_graph(self, self.definition.graph, self.name)
         self.load.open.pop()
         for id, graph in self.definition.subgraphs.items():  # those that no node uses have faults too
             self.subgraph(id, graph.at)
@@ -106,7 +110,7 @@ class FileCompiler:
 
         def make() -> Child | None:
             self.load.open.append(name)
-            part = _compile_graph(self, self.definition.subgraphs[id], name)
+            part = compile_graph(self, self.definition.subgraphs[id], name)
             self.load.open.pop()
             return part and Child(part)
 
@@ -148,6 +152,9 @@ class FileCompiler:
             known = [*roster.registered, *self.definition.subgraphs]
             self._no_such("subgraph or executor", name, known, at, "add it to `executors` or `subgraphs`")
             return None
+
+        if isinstance(flow := roster.registered[name], SelfCompiling):
+            return flow.as_child(self.load)
 
         def make() -> Child | None:
             try:
@@ -191,7 +198,7 @@ class FileCompiler:
         self.faults.add(at, f"there is no {what} `{name}`", suggestion=fix, near=(name, known))
 
 
-def _compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
+def compile_graph(file: FileCompiler, graph: Graph, name: str) -> Part | None:
     load, scope = file.load, GraphScope(file, graph, name)
     nodes = NodeCompiler(scope)
     specs = [nodes.spec(node) for node in graph.nodes]

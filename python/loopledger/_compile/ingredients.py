@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._definition import Location, Node
-from .._executors import NodeType, PerRun, Pool, Roster, Shareable
+from .._executors import NodeType, PerRun, Pool, Roster, Shareable, Wrapper
 from .._versions import Probe, Project, Subject, files_digest, is_secret_name, package_version
 from .part import Part
 
@@ -93,6 +93,8 @@ def _declared(node: Node, folder: str) -> Iterator[tuple[str, Probe]]:
 
 
 def _inside(executor: Any) -> Any:
+    if isinstance(executor, Wrapper):
+        return _inside(executor.fn)
     if isinstance(executor, PerRun | Shareable | NodeType):
         return executor[0]
     return executor.factory if isinstance(executor, Pool) else executor

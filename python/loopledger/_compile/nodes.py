@@ -18,7 +18,7 @@ from .._definition import (
 from .._executors import Callee, Entry, Leased, NodeType, Shape
 from .._results import BindingSpec, NodeSpec
 from .._values import schema_checker
-from .scope import GraphScope
+from .scope import GraphScope, SelfCompiling
 from .setup import NodeDraft, NodeSetup
 
 ENGINE_TYPES = frozenset({"start", "response", "checkpoint"})
@@ -92,6 +92,8 @@ class NodeCompiler:
             self._load.hashed_executors.add(node.type)
         if declared is None and node.type in _MODULES:
             declared = getattr(import_module(f".._nodes.{_MODULES[node.type]}", __package__), node.type)
+        if isinstance(declared, SelfCompiling):
+            declared = declared.as_node_type()
         entry, alias = None, None
         seats: set[int] = set()
         if isinstance(declared, NodeType):
@@ -163,7 +165,7 @@ class NodeCompiler:
         if len(self._faults) > faults_before:
             return None
         self._load.built[self._graph.name, node.id] = draft.built
-        if node.type in self._roster.registered and node.version is None:
+        if self._roster.registered.get(node.type) is declared and node.version is None:
             draft.built.executor = executor
         try:
             entry = self._roster.admit(" of ".join(filter(None, (node.id, self._graph.name))), executor)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._definition import Binding, Definition, Faults, Field, Graph, Location, Source
-from .._executors import Roster
+from .._executors import NodeType, Roster
 from .._values import Codecs
 from .compiled import Compiled, NodeKey, Options
 from .ingredients import Built
@@ -87,6 +87,19 @@ class Load:
                 self.source.directory,
             ),
         )
+
+
+class SelfCompiling:
+    """An executor that has a program of its own, as a flow does."""
+
+    def compile_as_workflow(self, load: Load) -> None:
+        raise NotImplementedError
+
+    def as_child(self, load: Load) -> Child:
+        raise NotImplementedError
+
+    def as_node_type(self) -> NodeType:
+        raise NotImplementedError
 
 
 class FileScope(Protocol):

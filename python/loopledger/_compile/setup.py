@@ -128,6 +128,11 @@ def scope_of(setup: NodeSetup) -> GraphScope:
     return setup._graph  # noqa: SLF001
 
 
+def adopt(setup: NodeSetup, child: Child) -> None:
+    """Makes a child that the loader did not compile one that the node runs."""
+    setup._adopt(child, ())  # noqa: SLF001
+
+
 Builder = Callable[[NodeSetup], Callable[..., Any]]
 
 

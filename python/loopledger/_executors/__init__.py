@@ -1,6 +1,6 @@
 """Executors: how they are declared, called, and kept from carrying state between runs."""
 
-from .conversions import Conversion
+from .conversions import Conversion, bad_variable
 from .declarations import NodeType, PerRun, ResettableExecutor, Shareable, per_run, pool, shareable
 from .lease import Lease
 from .ownership import WAYS_OUT, Party, Pool, Tenancy
@@ -9,12 +9,13 @@ from .roster import (
     Executors,
     Leased,
     Roster,
+    Wrapper,
     keeps_state,
     name_of_executor,
     qualified_name,
     shape_behind,
 )
-from .signatures import Callee, Shape, takes
+from .signatures import Callee, Shape, shape_of, takes
 
 __all__ = [
     "WAYS_OUT",
@@ -33,12 +34,15 @@ __all__ = [
     "Shape",
     "Shareable",
     "Tenancy",
+    "Wrapper",
+    "bad_variable",
     "keeps_state",
     "name_of_executor",
     "per_run",
     "pool",
     "qualified_name",
     "shape_behind",
+    "shape_of",
     "shareable",
     "takes",
 ]

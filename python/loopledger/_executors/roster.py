@@ -13,6 +13,12 @@ from .ownership import Pool, Resource, tenancy_of
 from .signatures import Callee, Shape, shape_of
 
 
+class Wrapper:
+    """Stands for the executor `fn`, as a flow's step does."""
+
+    fn: Any
+
+
 class Seat(NamedTuple):
     """One stateful instance of each run: made for it, borrowed from a pool, or the user's own."""
 
@@ -137,6 +143,7 @@ class Roster:
 
     def __init__(self, executors: Executors | None, decorate: Callable[[Callee], Callee] | None) -> None:
         self.registered = _by_name(executors)
+        self.adopted: set[str] = set()  # the names that flows have registered for their steps
         self.decorate = decorate or (lambda callee: callee)
         self.seats: list[Seat] = []
         self.resources: list[tuple[str, Resource]] = []
@@ -150,8 +157,14 @@ class Roster:
         return {
             name: each
             for name, each in self.registered.items()
-            if name in self._entries or isinstance(each, NodeType)
+            if (name in self._entries or isinstance(each, NodeType | Wrapper)) and name not in self.adopted
         }
+
+    def adopt(self, name: str, executor: Any) -> None:
+        """Registers an executor that a flow brings along, unless the name has one."""
+        if name not in self.registered:
+            self.registered[name] = executor
+            self.adopted.add(name)
 
     def entry(self, name: str) -> Entry:
         """Returns the entry of a registered executor. It raises TypeError as `shape_of` does."""
@@ -160,7 +173,7 @@ class Roster:
         return self._entries[name]
 
     def admit(self, name: str, executor: Any) -> Entry:
-        found = _lifetime_of(name, executor)
+        found = _lifetime_of(name, executor.fn if isinstance(executor, Wrapper) else executor)
         return self._lease(*found) if isinstance(found, Stateful) else self._shared(found)
 
     def _shared(self, function: Any) -> Entry:
@@ -230,6 +243,8 @@ def shape_behind(executor: Any) -> Shape | None:
 
 
 def _inside(executor: Any) -> Any:
+    if isinstance(executor, Wrapper):
+        return _inside(executor.fn)
     inner = executor[0] if isinstance(executor, PerRun | Shareable | NodeType) else executor
     return inner.factory if isinstance(inner, Pool) else inner
 

@@ -43,6 +43,7 @@ from .shape import (
     bare_plan,
     digest_of,
     graph_changes,
+    is_flow,
 )
 from .stages import Secrets, before_upgrades, hashes_of, layout_of, whole_lineages
 from .starts import (
@@ -122,6 +123,7 @@ __all__ = [
     "graph_changes",
     "hashes_of",
     "is_about_service",
+    "is_flow",
     "layout_of",
     "output_of",
     "pause_of",

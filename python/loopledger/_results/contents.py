@@ -75,7 +75,9 @@ class RunContents:
             return None
         name = self.retracer.graph_of(frame) if frame else ROOT
         graphs = read_noted(noted)["graphs"]
-        found = graphs[name]["nodes"].get(node) if name in graphs else None
+        # A flow's steps are not in its graph: each is a graph of its own.
+        nodes = (graphs[each]["nodes"] for each in (name, f"step `{node}`") if each in graphs)
+        found = next((each[node] for each in nodes if node in each), None)
         return found["version"] if found else None
 
     def paths(self) -> dict[str, Any]:

@@ -67,6 +67,11 @@ class EdgeSpec(NamedTuple):
     on_error: bool = False
 
 
+def is_flow(id: str, type: str) -> bool:
+    """Whether a node is the body of a flow. It then has the flow's name with brackets as its id and type."""
+    return id == type and id.endswith("()")
+
+
 def skeleton(graph: GraphShape, window_only: bool) -> _core.Program:
     """Returns a program that can replay a run of this graph, but not go on with it."""
     return _skeleton(_core.dump_json(graph), window_only)
@@ -93,7 +98,7 @@ def _specs(text: str) -> tuple[list[NodeSpec], list[EdgeSpec]]:
     nodes = [
         NodeSpec(
             node,
-            "response" if kind == "response" else "",
+            "flow" if is_flow(node, kind) else "response" if kind == "response" else "",
             alias=Alias(*graph["aliases"][node]) if node in graph["aliases"] else None,
         )
         for node, kind in graph["nodes"].items()

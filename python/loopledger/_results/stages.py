@@ -115,4 +115,4 @@ def _stage(graph: str, noted: NotedGraph, secrets: Secrets, classes: _core.Class
     ]
     plan = _core.Plan(nodes, [EdgeSpec(*edge) for edge in noted["layout"]["edges"]], classes)
     versions = [hashes_of(noted["nodes"][node.id]) for node in nodes]
-    return Stage(None, plan, (), versions, any(node.kind == "tool" for node in nodes))
+    return Stage(None, plan, (), versions, any(node.kind in ("tool", "flow") for node in nodes))

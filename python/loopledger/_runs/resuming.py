@@ -32,7 +32,7 @@ from .._values import schema_checker
 from .job import Job
 from .requests import Origin, Resume, RunRequest, names_in
 from .rules import node_ids
-from .upgrading import Position, obstacles_to, upgrades_after_resume
+from .upgrading import Position, last_change_of_flows, obstacles_to, upgrades_after_resume
 
 
 def with_own_store(request: RunRequest, resume: Resume) -> RunRequest:
@@ -189,10 +189,20 @@ class Resumption:
                 if recorder:
                     recorder.claim(pause)
                 node = pause.graph, pause.node
-                fields, schema = compiled.pause_fields[node], compiled.answer_schemas.get(node)
+                fields, schema = (
+                    compiled.pause_fields.get(node, pause.fields),
+                    compiled.answer_schemas.get(node),
+                )
                 answers.append(
                     (pause.id, checked_answer(fields, pause.output, answer, compiled.classes, schema))
                 )
+        if resume.upgrade:
+            # A worker upgrades every run, and so must not pass over a flow that has only read the clock.
+            until = self._counter
+            if resume.taken and job.header:
+                until = last_change_of_flows(self._earlier.header.starts, until, job.header.starts[-1][1])
+            if until >= 0:
+                _core.upgrade_flows(job.run, until)
         job.run.amend(self._restarted, answers, self._checked(input_changes))
 
     def _checked(self, input_changes: object) -> object:

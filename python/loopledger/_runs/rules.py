@@ -79,7 +79,11 @@ def _rules(
 
     def own_treatments(graph: str) -> list[tuple[Node, Treatment]]:
         pairs = zip(parts[graph].graph.nodes, parts[graph].nodes, strict=True)
-        return [(node, own(node, isinstance(spec.executor, Leased))) for node, spec in pairs]
+        # A flow's body always runs, and its calls are treated on their own.
+        return [
+            (node, "live" if spec.kind == "flow" else own(node, isinstance(spec.executor, Leased)))
+            for node, spec in pairs
+        ]
 
     def has_one_beneath(graph: str, node: Node) -> bool:
         return any(map(has_one_within, noted["graphs"][graph]["nodes"][node.id]["children"]))

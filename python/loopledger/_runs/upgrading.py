@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
 from .._compile import Compiled
 from .._errors import GraphChanged, ResumeError
-from .._results import ROOT, RunContents, Upgrade, bare_plan, before_upgrades, graph_changes, shortened
+from .._results import (
+    ROOT,
+    RunContents,
+    Upgrade,
+    bare_plan,
+    before_upgrades,
+    graph_changes,
+    read_noted,
+    shortened,
+)
 
 if TYPE_CHECKING:
     from .._core import _Standing
@@ -145,3 +154,16 @@ def upgrades_after_resume(
             "as it was (a store keeps it: `store.definition(run_id)`), or start a new run"
         )
     return [*upgrades, Upgrade(counter=past.saved.counter, graphs=past.header.graphs, undecided=undecided)]
+
+
+def last_change_of_flows(starts: Sequence[Sequence[Any]], counter: int, noted: str) -> int:
+    """Returns the record counter up to which a run's flows had other code than in `noted`, or -1."""
+
+    def code_of(text: str) -> dict[str, Any]:
+        return {key: marks["code"] for key, marks in read_noted(text)["code"].items() if key.endswith("()")}
+
+    for since, text in reversed(starts):
+        if code_of(text) != code_of(noted):
+            return counter
+        counter = since - 1
+    return -1

@@ -3,6 +3,7 @@
 Everything that a step can reach counts. `docs/versions.md` has the rules and their few exceptions.
 """
 
+from .bytecode import names_in
 from .files import current_file
 from .origins import Project, package_version
 from .reach import PYTHON, Hashed
@@ -20,6 +21,7 @@ __all__ = [
     "digest",
     "files_digest",
     "is_secret_name",
+    "names_in",
     "package_version",
     "spell",
 ]

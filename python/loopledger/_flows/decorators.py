@@ -1,0 +1,199 @@
+"""`flow` and `step`, with the overloads by which type checkers see parameters and results."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+
+from .. import _core
+from .._builder import (
+    Calls,
+    ExecutorOptions,
+    GenerateOptions,
+    Graph,
+    NodeOptions,
+    draft_of,
+    refusal,
+    require_executor,
+)
+from .._definition import whole_number
+from .._executors import name_of_executor
+from .._values import signature_of
+from .bodies import BlockingBody
+from .flows import Flow
+from .steps import SLEEP, Kind, Recipe, Step, Written, step_options
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Out = TypeVar("Out", covariant=True)
+Awaited = Coroutine[Any, Any, R]
+MOST_STEPS = 2**31 - 1
+
+if TYPE_CHECKING:
+    from .._executors import PerRun, Pool, Shareable
+
+    Declared: TypeAlias = type[R] | PerRun[R] | Pool[R] | Shareable[R]
+
+
+class _WithContext(Protocol[P, Out]):
+    """A function whose first parameter is named `ctx`. `Concatenate` would take any first `Any` for it."""
+
+    def __call__(self, ctx: _core.Context[Any], *args: P.args, **kwargs: P.kwargs) -> Out: ...
+
+
+class _StepDecorator(Protocol):
+    @overload
+    def __call__(self, executor: Declared[_WithContext[P, R]], /) -> Step[P, R]: ...
+    @overload
+    def __call__(self, executor: Declared[Calls[P, R]], /) -> Step[P, R]: ...
+    @overload
+    def __call__(self, executor: _WithContext[P, R], /) -> Step[P, R]: ...
+    @overload
+    def __call__(self, executor: Callable[P, R], /) -> Step[P, R]: ...
+
+
+class _FlowDecorator(Protocol):
+    @overload
+    def __call__(self, function: _WithContext[P, R], /) -> Flow[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Flow[P, R]: ...
+
+
+@overload
+def flow(function: _WithContext[P, R], /) -> Flow[P, R]: ...
+@overload
+def flow(function: Callable[P, R], /) -> Flow[P, R]: ...
+@overload
+def flow(*, name: str = ..., max_steps: int = ..., version: str | float = ...) -> _FlowDecorator: ...
+def flow(function: Any = None, /, *, name: Any = None, max_steps: Any = 10_000, version: Any = None) -> Any:
+    """Makes a function a flow: its calls to steps are recorded, and a resume does not repeat them.
+
+    The run fails when the flow, with the flows that it calls, has made `max_steps` calls.
+    `version` names a release of the workflow for workers, as it does in a `Graph`.
+    """
+    if function is None:
+        return lambda function: flow(function, name=name, max_steps=max_steps, version=version)  # type: ignore[call-overload]
+    max_steps = whole_number(max_steps)
+    if type(max_steps) is not int or not 0 < max_steps <= MOST_STEPS:
+        fix = f"give a whole number from 1 to {MOST_STEPS:,}"
+        raise refusal(f"`max_steps` can't be {max_steps!r}", fix, keyword="max_steps")
+    if not inspect.isroutine(function) or isinstance(function, Step):
+        raise refusal(f"a flow is a function, not a {type(function).__name__}", "put `@flow` above a `def`")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise refusal("a flow can't be a generator", "return its result, and send progress with `ctx.emit`")
+    if any(
+        p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) and p.name != "ctx"
+        for p in signature_of(function).parameters.values()
+    ):
+        raise refusal(
+            "a flow can't take an argument only by position", "its parameters are its input's fields"
+        )
+    options = {"max_steps": max_steps} | ({} if version is None else {"release": version})
+    return Flow(Recipe(_checked(name or name_of_executor(function)), "flow", function, options, Written()))
+
+
+def _checked(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise refusal("this has no name to record its calls under", 'pass `name="..."`')
+    if name == "input" or name.endswith("()") or any(sign in name for sign in "/[`"):
+        raise refusal(f"`{name}` can't be the name of a step or a flow", 'pass another as `name="..."`')
+    return name
+
+
+def _step(name: object, kind: Kind, subject: object, options: Mapping[str, Any]) -> Any:
+    return Step(Recipe(_checked(name), kind, subject, step_options(kind, options), Written()))
+
+
+class StepMaker:
+    """`@step` makes a function a step of flows. Its methods make the built-in steps, which are async."""
+
+    @overload
+    def __call__(
+        self, graph: Graph[Any, Any], /, *, name: str = ..., **options: Unpack[NodeOptions]
+    ) -> Step[..., Awaited[dict[str, Any]]]: ...
+    @overload
+    def __call__(
+        self,
+        executor: Declared[_WithContext[P, R]],
+        /,
+        *,
+        name: str = ...,
+        **options: Unpack[ExecutorOptions],
+    ) -> Step[P, R]: ...
+    @overload
+    def __call__(
+        self, executor: Declared[Calls[P, R]], /, *, name: str = ..., **options: Unpack[ExecutorOptions]
+    ) -> Step[P, R]: ...
+    @overload
+    def __call__(
+        self, executor: _WithContext[P, R], /, *, name: str = ..., **options: Unpack[ExecutorOptions]
+    ) -> Step[P, R]: ...
+    @overload
+    def __call__(
+        self, executor: Callable[P, R], /, *, name: str = ..., **options: Unpack[ExecutorOptions]
+    ) -> Step[P, R]: ...
+    @overload
+    def __call__(self, /, *, name: str = ..., **options: Unpack[ExecutorOptions]) -> _StepDecorator: ...
+    def __call__(self, executor: Any = None, /, *, name: Any = None, **options: Any) -> Any:
+        """Makes a step of any executor, or of a `Graph`. It takes a node's options, such as `retry`."""
+        if executor is None:
+            step_options("executor", options)
+            return lambda executor: self(executor, name=name, **options)
+        if isinstance(executor, Graph):
+            return _step(name or draft_of(executor).name, "graph", executor, options)
+        if isinstance(executor, Step):
+            raise refusal(
+                f"`{executor.name}` is a step already", "for other options, call its `.options(...)`"
+            )
+        require_executor(executor, None)
+        return _step(name or name_of_executor(executor), "executor", executor, options)
+
+    @overload
+    def generate(
+        self, name: str, /, provider: str, *, output_schema: type[R], **options: Unpack[GenerateOptions]
+    ) -> Step[..., Awaited[R]]: ...
+    @overload
+    def generate(
+        self,
+        name: str,
+        /,
+        provider: str,
+        *,
+        output_schema: str | Sequence[Mapping[str, Any]] | Mapping[str, Any],
+        **options: Unpack[GenerateOptions],
+    ) -> Step[..., Awaited[Any]]: ...
+    @overload
+    def generate(
+        self, name: str, /, provider: str, **options: Unpack[GenerateOptions]
+    ) -> Step[..., Awaited[str]]: ...
+    def generate(self, name: str, /, provider: str, **options: Any) -> Any:
+        """Makes a step that asks a model. Call it with its prompts' variables, or `messages`, as keywords."""
+        return _step(name, "generate", None, {"provider": provider, **options})
+
+    @overload
+    def checkpoint(
+        self, name: str, /, *, answer: type[R], message: str | None = None, **options: Unpack[NodeOptions]
+    ) -> Step[..., Awaited[R]]: ...
+    @overload
+    def checkpoint(
+        self, name: str, /, *, message: str | None = None, **options: Unpack[NodeOptions]
+    ) -> Step[..., Awaited[dict[str, Any]]]: ...
+    def checkpoint(self, name: str, /, *, answer: Any = None, **options: Any) -> Any:
+        """Makes a step that pauses the run until someone answers. Its call's keywords are the question."""
+        return _step(name, "checkpoint", answer, options)
+
+    def mcp(
+        self, name: str, /, server: str, tool: str, **options: Unpack[NodeOptions]
+    ) -> Step[..., Awaited[Any]]:
+        """Makes a step that calls a tool of an MCP server, with its call's keywords as the arguments."""
+        made: Step[..., Any] = _step(name, "mcp", (server, tool), options)
+        return made
+
+    def sleep(self, seconds: float) -> Any:
+        """Sleeps in a `def` flow. A resumed flow sleeps only for what is left. An async flow awaits this."""
+        body = _core.Body.current()
+        return SLEEP.call(seconds) if isinstance(body, BlockingBody) else SLEEP.acall(seconds)
+
+
+step = StepMaker()

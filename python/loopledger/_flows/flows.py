@@ -1,0 +1,63 @@
+"""`Flow`: a function that calls steps. It is a workflow, a step of another flow, or a part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+from .._builder import refusal
+from .._compile import Child, Load, LoadOptions, NodeSetup, SelfCompiling, adopt, scope_of
+from .._definition import Source
+from .._executors import NodeType, Roster, shape_of
+from .._results import ROOT
+from .._workflow import Workflow, compiled_of
+from .catalog import catalog_of, opener_of
+from .steps import Step
+from .writing import workflow_of
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class Flow(Step[P, R], SelfCompiling):
+    """A function whose calls to steps are recorded, so that it can be resumed. `fn` is the plain function."""
+
+    def build(self, **options: Unpack[LoadOptions]) -> Workflow[Any]:
+        """Checks the flow and the steps that it names, and makes a `Workflow` of it.
+
+        It takes the options of `load`. `executors` replace its steps' functions, by the steps' names.
+        """
+        source, own = self.loadable()
+        others = Roster(options.get("executors"), None).registered
+        given: dict[str, Any] = {**options, "executors": own["executors"] | others}
+        workflow: Workflow[Any] = Workflow(source, **given)
+        for name in others.keys() - compiled_of(workflow).roster.used().keys():
+            raise refusal(f"the flow names no step `{name}`", "check the name", keyword="executors")
+        return workflow
+
+    def loadable(self) -> tuple[Source, dict[str, Any]]:
+        """Returns the flow's definition, and the options of `load` that go with it."""
+        return workflow_of(self), {"executors": {f"{self.name}()": self.copy_of or self}}
+
+    def compile_as_workflow(self, load: Load) -> None:
+        if load.options.history != "all":
+            raise refusal("a flow is resumed from all its records", "leave `history` out", keyword="history")
+        catalog_of(load).add_flow(self, load, ROOT)
+
+    def as_child(self, load: Load) -> Child:
+        return catalog_of(load).child_of(self, load)
+
+    def as_node_type(self) -> NodeType:
+        return NodeType(self._open, blocking=False)
+
+    def _open(self, setup: NodeSetup) -> Callable[..., Any]:
+        scope, shape = scope_of(setup), shape_of(self.fn)
+        for name in shape.unknown(setup.variables):
+            setup.fault(f"the flow `{self.name}` has no parameter `{name}`", "variables", name)
+        for name in shape.missing(setup.variables):
+            setup.fault(f"the flow `{self.name}` needs `{name}`, which node `{setup.id}` doesn't bind")
+        child = self.as_child(scope.file.load)
+        # A flow's steps may lead back to it, and the outermost flow counts them all in its version.
+        if scope.name != f"step `{self.name}`":
+            adopt(setup, child)
+        return opener_of(child)
