@@ -3,8 +3,8 @@
 from .classes import fields_of
 from .drafts import Site, Sites, draft_of, here, refusal
 from .expressions import contains, empty, exists, length, matches, require_executor
-from .generating import Tool
 from .graph import Graph
+from .model_nodes import Tool
 from .nodes import Calls, ModelNode, Node
 from .options import ExecutorOptions, GenerateOptions, NodeOptions, checked
 from .paths import first, history

@@ -18,7 +18,7 @@ from .._workflow import Workflow, compiled_of
 from .classes import answer_schema, fields_of
 from .drafts import Draft, Drafted, DraftPart, Entries, draft_of, here, refusal
 from .expressions import condition, json_form, require_executor, require_own
-from .generating import generate_config, schema_entry, template_entries
+from .model_nodes import generate_config, schema_entry, template_entries
 from .nodes import Calls, Iterated, McpResult, McpTools, ModelNode, Node, Reply, read_of
 from .options import (
     Auth,
