@@ -167,3 +167,16 @@ def test_after_a_crash_a_new_stream_has_nothing_to_discard(crashed):
     with desk("It shipped.").stream_resume(run_id, store=store) as events:
         assert [event.data for event in events if event.kind in ("token", "retry")] == ["It ", "shipped."]
     assert shown(store.events(run_id)) == "Checking. It shipped."
+
+
+def test_a_request_and_its_tokens_are_no_progress_for_a_worker(tmp_path):
+    async def leave():
+        await asyncio.sleep(0.2)  # so that the tokens are stored
+        sys.exit(2)
+
+    model = Breaking([leave] * 40)
+    workflow = asking(model, "A prompt that is stored apart. " * 500, stream=True, file={"name": "exits"})
+    with loopledger.Store(tmp_path / "runs.db") as store, loopledger.Worker(store, [workflow]):
+        result = store.wait(workflow.start(store=store))
+        assert shown(store.events(result.run_id)) == HALF
+    assert "3 times with no progress" in result.error and len(result.model_calls) == 3

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from .._core import pack_row, unpack_rows
+from .._core import is_progress, unpack_rows
 from .._once import shared_property
 from .._results import FINISHED, Terms
 from . import histories, runs
@@ -22,7 +22,6 @@ T = TypeVar("T")
 
 JOURNAL = "FROM loopledger3_journal WHERE position BETWEEN ? AND ?"
 
-_EMPTY_ROW = len(pack_row(b"", b"")[0])
 # A larger output is not fetched with the summary, so that a run's status is cheap to read.
 _SMALL_OUTPUT = 64 * 1024
 
@@ -118,10 +117,16 @@ class StoredRun:
         )
 
     def has_grown_under_last_owner(self) -> bool:
-        """Tells whether the last owner stored any facts after it took the run."""
+        """Tells whether the last owner made progress. A request to a model that got no reply is none."""
         first, last = positions(self.found.id)
-        statement = f"SELECT 1 {JOURNAL} AND length(data) > {_EMPTY_ROW} LIMIT 1"
-        return bool(self._database.query(statement, first + self.found.row.taken_at, last))
+        start = first + self.found.row.taken_at
+        while rows := self._database.query(
+            f"SELECT position, data {JOURNAL} ORDER BY position LIMIT 20", start, last
+        ):
+            if any(isinstance(data, bytes) and is_progress(data) for _, data in rows):
+                return True
+            start = rows[-1][0] + 1
+        return False
 
     @shared_property
     def starts(self) -> list[Start]:

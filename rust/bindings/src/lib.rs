@@ -42,7 +42,9 @@ mod _core {
     #[pymodule_export]
     use crate::retracer::Retracer;
     #[pymodule_export]
-    use crate::rows::{checksum, history_facts, looping_record, pack_row, pack_value, unpack_rows};
+    use crate::rows::{
+        checksum, history_facts, is_progress, looping_record, pack_row, pack_value, unpack_rows,
+    };
     #[pymodule_export]
     use crate::run::{
         Attempt, Call, Children, Context, Event, EventQueue, EventReader, LiveReport, Outbox, Role, Rules,

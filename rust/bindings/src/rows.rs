@@ -23,6 +23,12 @@ fn link(previous: &[u8], facts: &[u8]) -> Link {
     xxh3_64_with_seed(facts, xxh3_64(previous)).to_le_bytes()
 }
 
+/// Whether a journal row has facts that spare a resumed run any work.
+#[pyfunction]
+pub fn is_progress(row: &[u8]) -> bool {
+    row.get(size_of::<Link>() + size_of::<Length>()..).is_some_and(journal::is_progress)
+}
+
 /// Signed, to fit a `BIGINT`.
 #[pyfunction]
 pub fn checksum(data: &[u8]) -> i64 {

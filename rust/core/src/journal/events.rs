@@ -13,6 +13,19 @@ use crate::run::{Event, EventKind};
 use crate::tape::{Checker, Malformed, Reader, Shelf, Token, Writer, decode, put};
 use crate::value::{Leaf, Value};
 
+/// The memo that says how many characters of an unfinished reply the stored events have.
+pub const DRAFT_MEMO: &str = "characters streamed";
+
+/// Whether these facts spare a resumed run any work. What is noted of a request and its tokens does not.
+pub fn is_progress(facts: &[u8]) -> bool {
+    let mut reader = Reader::new(facts);
+    std::iter::from_fn(|| read_fact(&mut reader, None).ok()).any(|fact| match fact.body {
+        Body::Usage { .. } | Body::LargeValue { .. } => false,
+        Body::Memo { name, .. } => name != DRAFT_MEMO.as_bytes(),
+        _ => true,
+    })
+}
+
 pub fn write_event<L: Leaf>(out: &mut Vec<u8>, event: &Event<L>, writer: &mut Writer<'_, L>) {
     put::list(out, 6);
     put::text(out, <&str>::from(event.kind).as_bytes());

@@ -4,11 +4,8 @@ use rustc_hash::FxHashMap;
 use strum::{EnumCount, EnumString, IntoStaticStr, VariantNames};
 
 use super::{Effect, Host, Machine, Ticket, execution_key};
-use crate::journal::{Fact, write_event};
+use crate::journal::{DRAFT_MEMO, Fact, write_event};
 use crate::value::{Leaf, Value};
-
-/// The memo in which an execution keeps [`Draft::stored`], for the process that resumes it.
-const DRAFT_MEMO: &str = "characters streamed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumString, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "snake_case")]
