@@ -1,26 +1,63 @@
 from dataclasses import dataclass
+from typing import Any
 
-import steps
-from loopledger import Graph, first
+from loopledger import Graph, Tool
+from steps import pay_back, to_billing
 
 
 @dataclass
-class Complaint:
+class Turn:
     message: str
+    messages: list[dict[str, Any]]
+    previous: dict[str, Any] | None = None
+
+
+@dataclass
+class Refund:
+    amount: float
 
 
 @dataclass
 class Verdict:
     approved: bool
+    amount: float | None = None
 
 
-graph = Graph("refund", input=Complaint)
-draft = graph.node(steps.draft).takes(message=graph.input.message)
-agent = graph.checkpoint("agent", answer=Verdict, timeout_ms=900_000).takes(reply=draft.out["reply"])
-manager = graph.checkpoint("manager", answer=Verdict).takes(reply=draft.out["reply"], why=agent.error_message)
-settle = graph.node(steps.settle)
-settle.takes(reply=draft.out["reply"], approved=first(manager.out.approved, agent.out.approved))
+refund = Graph("refund", input=Refund, description="Ask a manager to refund an amount.")
+manager = refund.checkpoint("manager", answer=Verdict).takes(amount=refund.input.amount)
+pay = refund.node(pay_back, "pay").takes(amount=manager.out.amount, approved=manager.out.approved)
+refund.chain(manager, pay, refund.response("done", result=pay.out))
 
-graph.chain(draft, agent, settle)
-graph.edge(agent, manager, on_error=True)
-graph.chain(manager, settle, graph.response("done", reply=settle.out["reply"]))
+graph = Graph("desk", input=Turn)
+llm = graph.provider(
+    "llm",
+    base_url="${LLM_URL:-http://localhost:8080/v1}",
+    api_key="${LLM_API_KEY:-}",
+    default_model="${LLM_MODEL:-default}",
+    prices={"default": {"input": 0.25, "output": 2}},
+)
+start = graph.start()
+front = graph.generate(
+    "front",
+    llm,
+    system_prompt="You work at a shop's front desk. Pass questions about money on to billing.",
+    messages=graph.input.messages,
+    stream=True,
+    summarize=True,
+    tools=[Tool(to_billing, ends_turn=True)],
+)
+billing = graph.generate(
+    "billing",
+    llm,
+    system_prompt="You work at a shop's billing desk.",
+    messages=graph.input.messages,
+    stream=True,
+    summarize=True,
+    tools=[refund],
+)
+
+graph.edge(start, billing, when="input.previous.desk == 'billing'")
+graph.edge(start, front, is_default=True)
+graph.edge(front, billing, when=front.tool.name == "to_billing")
+graph.edge(front, graph.response("front_replies", reply=front.out.output, desk="front"), is_default=True)
+graph.edge(billing, graph.response("billing_replies", reply=billing.out.output, desk="billing"))

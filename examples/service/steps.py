@@ -1,16 +1,8 @@
-import asyncio
-
-from loopledger import Context
-
-
-async def draft(ctx: Context, message: str) -> dict[str, str]:
-    """Stands in for a model that streams its reply."""
-    reply = f"We are sorry to hear that {message}. Your refund is on its way."
-    for word in reply.split():
-        ctx.emit(f"{word} ", kind="token")
-        await asyncio.sleep(0.02)
-    return {"reply": reply}
+def to_billing() -> str:
+    """Pass the customer on to billing."""
+    return "handed over"
 
 
-def settle(reply: str, approved: bool) -> dict[str, str]:
-    return {"reply": reply if approved else "We can't refund this order."}
+def pay_back(amount: float, approved: bool) -> str:
+    """Stands in for a payment service, which should be given `ctx.key` as its idempotency key."""
+    return f"refunded {amount:.2f}" if approved else "the manager declined"

@@ -24,7 +24,11 @@ CASES = {
     "fit": ({}, [], []),
     "refine": ({}, [], []),
     "review": ({}, [], []),
-    "service": ({"message": "it broke"}, [], [{"approved": True}]),
+    "service": (
+        {"message": "Pay!", "messages": [{"role": "user", "content": "Pay!"}]},
+        [tool_call("to_billing"), tool_call("refund", amount=100), "Done."],
+        [{"approved": True, "amount": 60}],
+    ),
     "summarize": ({"folder": str(EXAMPLES / "summarize/documents")}, lambda request: "In short.", []),
     "support": (
         {"message": "Well?", "messages": [{"role": "user", "content": "Well?"}]},

@@ -45,11 +45,12 @@ def test_a_session_keeps_the_chat_through_every_interface_and_through_json():
     assert (session.reply, partner.session().messages) == ("d 7", [])
 
 
-def test_a_failed_turn_leaves_the_session_as_it_was():
+def test_a_failed_turn_leaves_only_its_message():
     session = agent().session()
     with pytest.raises(RunFailed):
         session.send("fail")
-    assert session.send("a").output == {"only": "a 1"}
+    assert (session.messages, session.reply) == ([{"role": "user", "content": "fail"}], None)
+    assert session.send("a").output == {"only": "a 2"}
 
 
 def test_sessions_queue_for_shared_executors():

@@ -57,9 +57,9 @@ def test_the_model_sees_the_other_calls_of_the_node_that_waits_and_may_repeat_th
     session = agent.session()
     session.send("help")
     session.send("well?")
-    _, first, shipped, second, held_up, waiting, _, _, again = told(model)
-    assert (first, shipped, second, again) == (["look"], "shipped", ["look", "refund"], "shipped")
-    assert ("Its result comes with" in held_up, "Do not make it again" in waiting) == (True, True)
+    _, first, shipped, second, beside, waiting, _, _, again = told(model)
+    assert (first, second, [shipped, beside, again]) == (["look"], ["look", "refund"], ["shipped"] * 3)
+    assert "Do not make it again" in waiting
     assert said(session) == ["help", "well?", "ok"]
 
 

@@ -10,7 +10,7 @@ from loopledger import Checkpoint, Store, StoreError
 from stores.conftest import postgres, store, where  # noqa: F401
 from stores.server import sql
 
-from .test_chats import desk, said
+from .test_chats import desk, form, said
 
 # ruff: noqa: F811
 
@@ -34,14 +34,14 @@ def texts_in(result):
 
 def stored_bytes(where):
     sums = (
-        sql(where, f"SELECT sum(length(data)) FROM loopledger2_{name}") for name in ("journal", "histories")
+        sql(where, f"SELECT sum(length(data)) FROM loopledger3_{name}") for name in ("journal", "histories")
     )
     return sum(int(total or 0) for [(total,)] in sums)
 
 
 def all_that_is_in(where):
     if where.startswith("postgresql://"):
-        return sql(where, "SELECT data FROM loopledger2_histories UNION SELECT data FROM loopledger2_journal")
+        return sql(where, "SELECT data FROM loopledger3_histories UNION SELECT data FROM loopledger3_journal")
     return [file.read_bytes() for file in (Path(where), Path(f"{where}-wal")) if file.exists()]
 
 
@@ -91,11 +91,11 @@ def test_they_grow_no_faster_while_a_manager_is_asked(store, where):
 
 
 def test_they_grow_no_faster_if_answers_fail_and_are_given_again(store, where):
-    session, sizes = desk()[0].session(), []
+    session, sizes = form().session(), []
     for turn in range(18):
-        texts = long(turn), "confirm", "fail", "yes"
+        texts = long(turn), "old", "70"
         statuses = [session.send(text, store=store, check=False).status for text in texts]
-        assert statuses == ["Success", "Paused", "Error", "Success"]
+        assert statuses == ["Paused", "Error", "Success"]
         sizes.append(stored_bytes(where))
     assert sizes[17] - sizes[11] <= 1.05 * (sizes[11] - sizes[5])
 
@@ -162,23 +162,25 @@ def test_a_chat_with_an_id_leaves_nothing_behind(store, where):
     ann, bob = (agent.session(id=name, store=store) for name in ("ann", "bob"))
     for text in ("hello", long("again"), "refund", "bye"):
         ann.send(text)
-        bob.send(text)
+        bob.send(text, message_id=text[:9])
     ann.delete()
-    store.delete("bob")
+    store.prune(status="Success")
     [waiting] = store.runs()
     assert agent.workflow.resume(waiting.run_id, {"ok": True}, store=store).output == {"reply": "<true>"}
-    store.delete(waiting.run_id)
-    assert sql(where, "SELECT count(*) FROM loopledger2_histories") == [(0,)]
+    assert bob.reply == "<true>"
+    bob.delete()
+    for table in ("runs", "histories", "chats", "chat_tags", "messages", "turns", "message_ids"):
+        assert sql(where, f"SELECT count(*) FROM loopledger3_{table}") == [(0,)]
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        "DELETE FROM loopledger2_histories WHERE id = 1",
-        "DELETE FROM loopledger2_histories WHERE id = 3",
-        "UPDATE loopledger2_histories SET base = 1 WHERE id = 3",
-        "UPDATE loopledger2_histories SET base = id",
-        "UPDATE loopledger2_histories SET data = key WHERE id = 2",
+        "DELETE FROM loopledger3_histories WHERE id = 1",
+        "DELETE FROM loopledger3_histories WHERE id = 3",
+        "UPDATE loopledger3_histories SET base = 1 WHERE id = 3",
+        "UPDATE loopledger3_histories SET base = id",
+        "UPDATE loopledger3_histories SET data = key WHERE id = 2",
     ],
 )
 def test_a_changed_history_is_refused_and_its_runs_can_be_deleted(store, where, change):

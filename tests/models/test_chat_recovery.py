@@ -14,7 +14,7 @@ from loopledger import InputError, ModelError, ModelReply, RunFailed, Worker
 from loopledger.testing import Scripted, tool_call
 from stores.conftest import postgres, store, where  # noqa: F401
 
-from .test_chats import DEADLINE, said
+from .test_chats import DEADLINE, reopened, said  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -70,7 +70,7 @@ def outage():
 def die_in(where, *texts):
     session = Till(lambda: os._exit(7)).agent.session(id="ann", store=where)
     for text in texts:
-        session.send(text)
+        session.send(text, message_id=text)
 
 
 def crash(where, *texts, by="die_in"):
@@ -79,25 +79,32 @@ def crash(where, *texts, by="die_in"):
     assert subprocess.run(line, cwd=Path(__file__).parents[1]).returncode == 7
 
 
-def ids(store):
-    return [run.run_id for run in store.runs()]
+def statuses(store):
+    return [run.status for run in reversed(store.runs())]
 
 
 @pytest.mark.parametrize("texts", [["pay"], ["confirm", "yes"]])
-@pytest.mark.parametrize("has_worker", [False, True])
-def test_a_message_that_is_sent_again_after_a_crash_pays_once(store, where, texts, has_worker):
+def test_a_message_that_is_sent_again_after_a_crash_pays_once(store, where, texts):
     crash(where, *texts)
     till = Till()
     session = till.agent.session(id="ann", store=store)
     whole = [*(["confirm", "Sure?"] * (len(texts) - 1)), texts[-1], "<paid>"]
-    assert said(session) == whole[:-2]
-    if has_worker:
-        [run] = store.runs(workflow="till")
-        with Worker(store, till.agent.workflow):
-            assert store.wait(run.run_id, timeout=DEADLINE).status == "Success"
-        assert said(session) == whole
+    assert said(session) == whole[:-1]
     assert session.send(texts[-1]).output == {"reply": "<paid>"}
-    assert (said(session), till.payments, ids(store)) == (whole, 0, ["ann"])
+    assert (said(session), till.payments, statuses(store)) == (whole, 0, ["Success"])
+
+
+def test_once_a_worker_has_finished_a_turn_only_its_id_repeats_it(store, where):
+    crash(where, "pay")
+    till = Till()
+    session = till.agent.session(id="ann", store=store)
+    [run] = store.runs()
+    with Worker(store, till.agent.workflow):
+        assert store.wait(run.run_id, timeout=DEADLINE).status == "Success"
+    assert session.send("pay", message_id="pay").run_id == run.run_id
+    assert (said(session), till.payments) == (["pay", "<paid>"], 0)
+    session.send("pay")
+    assert (said(session), till.payments) == (["pay", "<paid>"] * 2, 1)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -107,7 +114,7 @@ def test_another_message_comes_after_the_turn_that_a_crash_cut_off(store, where,
     session = till.agent.session(id="ann", store=store)
     result = asyncio.run(session.asend("hello")) if is_async else session.send("hello")
     assert result.output == {"reply": "<hello>"}
-    assert (said(session), till.payments, ids(store)) == (["pay", "<paid>", "hello", "<hello>"], 0, ["ann"])
+    assert (said(session), till.payments) == (["pay", "<paid>", "hello", "<hello>"], 0)
 
 
 def die_before_answering(where):
@@ -129,23 +136,27 @@ def test_an_answer_that_a_crash_kept_from_its_run_can_be_given_again(store, wher
 def test_a_turn_that_keeps_ending_the_process_is_given_up(tmp_path):
     for text in ("pay", "hello", "hello"):
         crash(tmp_path / "runs.db", text)
-    session = Till(outage).agent.session(id="ann", store=tmp_path / "runs.db")
+    till = Till(outage)
+    session = till.agent.session(id="ann", store=tmp_path / "runs.db")
     session.send("hello")
-    assert said(session) == ["hello", "<hello>"]
+    assert (said(session), till.roles()) == (["pay", "hello", "<hello>"], "user assistant tool user")
 
 
 @pytest.mark.parametrize("texts", [["pay"], ["confirm", "yes"]])
-def test_a_message_that_is_sent_again_after_failures_pays_once(store, texts):
+def test_a_message_that_is_sent_again_after_failures_pays_once(reopened, texts):
     till = Till(outage)
-    session = till.agent.session(id="ann", store=store)
+    session = reopened(till.agent)
     for text in texts[:-1]:
         session.send(text)
     for _ in range(3):
         with pytest.raises(RunFailed):
             session.send(texts[-1])
+        session = reopened(till.agent, session)
     till.trouble = None
     session.send(texts[-1])
-    assert (said(session)[-2:], till.payments, ids(store)) == ([texts[-1], "<paid>"], 1, ["ann"])
+    assert (said(session)[::2], session.reply, till.payments) == (texts, "<paid>", 1)
+    session.send("thanks")
+    assert till.roles().count("tool") == 1
 
 
 def test_a_client_that_disconnects_and_sends_again_pays_once(store):
@@ -176,15 +187,15 @@ def test_a_client_that_disconnects_and_sends_again_pays_once(store):
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
-def test_the_model_knows_what_a_failed_turn_has_done_and_the_user_sees_none_of_it(tmp_path, is_stored):
+def test_the_model_knows_what_a_failed_turn_has_done(tmp_path, is_stored):
     till = Till(outage)
     session = till.agent.session(**({"id": "ann", "store": tmp_path / "runs.db"} if is_stored else {}))
     session.send("hello")
     assert session.send("pay", check=False).status == "Error"
-    assert (said(session), session.reply) == (["hello", "<hello>"], "<hello>")
+    assert (said(session), session.reply) == (["hello", "<hello>", "pay"], None)
     session.send("well?")
     assert till.roles() == "user assistant user assistant tool user"
-    assert said(session) == ["hello", "<hello>", "well?", "<well?>"]
+    assert said(session) == ["hello", "<hello>", "pay", "well?", "<well?>"]
 
 
 @pytest.mark.parametrize("is_child", [False, True])
@@ -213,7 +224,7 @@ def test_a_turn_is_stopped_from_elsewhere_and_not_taken_up_again(store):
     assert session.send("pay", check=False).status == "Cancelled"
     till.trouble = None
     session.send("hello")
-    assert (said(session), ids(store)) == (["hello", "<hello>"], ["ann"])
+    assert (said(session), statuses(store)) == (["pay", "hello", "<hello>"], ["Cancelled", "Success"])
     assert till.roles() == "user assistant tool user"
 
 
@@ -224,7 +235,7 @@ def test_deleting_a_chat_takes_all_its_runs_and_no_others(store):
     session.send("pay", check=False)
     store.cancel(session.send("confirm").run_id)
     session.delete()
-    assert ids(store) == ["other"]
+    assert [run.run_id for run in store.runs()] == ["other"]
 
 
 def test_an_output_that_is_no_reply_does_not_spoil_the_chat(store):
@@ -233,4 +244,4 @@ def test_an_output_that_is_no_reply_does_not_spoil_the_chat(store):
         till.agent.session(id="ann", store=store).send("hello")
     session = Till().agent.session(id="ann", store=store)
     session.send("again")
-    assert said(session) == ["again", "<again>"]
+    assert said(session) == ["hello", "again", "<again>"]

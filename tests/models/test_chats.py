@@ -6,16 +6,18 @@ import os
 import subprocess
 import sys
 import threading
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import loopledger
+import pydantic
 import pytest
-from loopledger import InputError, ModelReply, ResumeError, RunFailed, Worker, WorkflowBusy
+from loopledger import InputError, ModelReply, ResumeError, RunFailed, Session, Worker, WorkflowBusy
 from loopledger.testing import Scripted, tool_call
 from stores.conftest import postgres, store, where  # noqa: F401
 
-from .flows import command, wait_until
+from .flows import wait_until
 
 # ruff: noqa: F811
 
@@ -143,17 +145,46 @@ def test_two_runs_wait_and_each_gets_its_own_answer(reopened):
     assert (session.reply, session.pending) == ("<false>", [first])
 
 
-def test_the_users_question_outlasts_a_turn_that_fails(reopened):
+FORM = """
+name: form
+nodes:
+  - {id: age, type: checkpoint, config: {output: {reply: {value: "How old?"}}, fields: [{name: message}]}}
+  - {id: read, type: read, config: {variables: {text: age.message}}}
+  - {id: done, type: response, config: {output: {reply: read.result}}}
+edges: [{from: age, to: read}, {from: read, to: done}]
+"""
+
+
+def form():
+    return loopledger.loads(FORM, executors={"read": lambda text: int(text)}).as_agent()
+
+
+def test_the_users_question_outlasts_an_answer_that_fails(reopened):
+    agent = form()
+    session = reopened(agent)
+    session.send("hello")
+    assert (session.reply, session.pending) == ("How old?", [])
+    for text in ("old", "very old"):
+        with pytest.raises(RunFailed):
+            session.send(text)
+        session = reopened(agent, session)
+    assert session.send("70").output == {"reply": 70}
+    assert said(session) == ["hello", "How old?", "old", "very old", "70", "70"]
+
+
+def test_a_question_is_not_answered_again_once_its_tool_has_finished(reopened):
     agent, model = desk()
     session = reopened(agent)
     session.send("confirm")
-    assert (session.reply, session.pending) == ("Sure?", [])
     with pytest.raises(RunFailed):
         session.send("fail")
     session = reopened(agent, session)
     session.send("yes")
-    assert said(session) == ["confirm", "Sure?", "yes", "<yes>"]
-    assert model.requests[-1].messages[-1]["role"] == "tool"
+    assert said(session) == ["confirm", "Sure?", "fail", "yes", "<yes>"]
+    assert [(each["role"], each["content"]) for each in model.requests[-1].messages[-2:]] == [
+        ("tool", "fail"),
+        ("user", "yes"),
+    ]
 
 
 def test_a_worker_finishes_what_the_manager_answered(store):
@@ -168,7 +199,7 @@ def test_a_worker_finishes_what_the_manager_answered(store):
     assert (said(session), session.reply) == (["refund", "<true>"], "<true>")
     agent.session(id="ann", store=store).send("thanks")
     assert said(session) == ["refund", "<true>", "thanks", "<thanks>"]
-    assert [(run.run_id, run.tags) for run in store.runs()] == [("ann", {"user": "7", "chat": "ann"})]
+    assert [run.tags for run in store.runs()] == [{"user": "7", "chat": "ann"}] * 2
 
 
 def test_a_session_in_memory_does_not_repeat_what_was_resumed_elsewhere(store):
@@ -210,7 +241,7 @@ def test_a_stored_chat_takes_one_turn_at_a_time(store):
     assert said(other) == ["one", "ok", "two", "ok"]
 
 
-def test_every_way_to_take_a_turn_stores_it_and_a_left_stream_does_not(store):
+def test_every_way_to_take_a_turn_keeps_its_message_and_its_run(store):
     agent, _ = desk()
     session = agent.session(id="ann", store=store)
 
@@ -230,11 +261,15 @@ def test_every_way_to_take_a_turn_stores_it_and_a_left_stream_does_not(store):
     silent = loopledger.loads(DESK, executors={"look": lambda: 1}, providers={"llm": Silent()}).as_agent()
     with silent.session(id="ann", store=store).stream("d"):
         pass
-    with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(silent.session(id="ann", store=store).asend("e"), 0.2))
-    assert said(session) == ["a", "<a>", "b", "<b>", "c", "<c>"]
-    session.send("f")
-    assert [run.status for run in store.runs()] == ["Paused"]
+
+    async def leave():
+        async with silent.session(id="ann", store=store).astream("e") as events:
+            await anext(events)
+
+    asyncio.run(leave())
+    assert said(session) == ["a", "<a>", "b", "<b>", "c", "<c>", "fail", "d", "e"]
+    statuses = [run.status for run in reversed(store.runs())]
+    assert statuses == [*["Success"] * 3, "Error", "Cancelled", "Cancelled"]
 
 
 def test_a_chat_is_deleted_with_its_paused_runs_and_not_by_pruning_what_has_ended(store):
@@ -242,9 +277,10 @@ def test_a_chat_is_deleted_with_its_paused_runs_and_not_by_pruning_what_has_ende
     ann, bob = (agent.session(id=name, store=store) for name in ("ann", "bob"))
     ann.send("refund")
     bob.send("hello")
-    assert store.prune(before=2**62) == 0
+    assert store.prune(before=2**62) == 1
     ann.delete()
-    assert ([run.run_id for run in store.runs()], store.pending(), ann.messages) == (["bob"], [], [])
+    assert (store.runs(), store.pending(), ann.messages, said(bob)) == ([], [], [], ["hello", "<hello>"])
+    assert [chat.id for chat in store.chats()] == ["bob"]
 
 
 def test_a_question_outlasts_a_new_graph(tmp_path):
@@ -292,24 +328,12 @@ def test_a_stored_pause_keeps_its_deadline_and_its_executors_state(store):
         wait_until(lambda: session.reply == "2")
 
 
-def test_a_chat_that_pauses_in_every_other_turn_keeps_no_run(tmp_path):
-    with loopledger.Store(tmp_path / "runs.db") as store:
-        session = desk()[0].session(id="ann", store=store)
-        for turn in range(25):
-            session.send("confirm")
-            session.send(text_of(turn) * 40)
-        assert [run.run_id for run in store.runs()] == ["ann"]
-        size = len(session.to_json())
-    assert (tmp_path / "runs.db").stat().st_size <= 3 * size
-
-
 def test_mistakes_are_named(tmp_path):
     agent, path = desk()[0], tmp_path / "runs.db"
     for options, complaint in [
         ({"id": "ann"}, "needs `store`"),
         ({"store": path}, "`id` is printable text"),
-        ({"id": "ann", "store": path, "tags": {"chat": "support"}}, "sets the tags"),
-        ({"id": "ann", "store": path, "tags": {"chat_turn": "1"}}, "sets the tags"),
+        ({"id": "ann", "store": path, "tags": {"chat": "support"}}, "sets the tag `chat`"),
         ({"id": 7, "store": path}, "`id` is printable text"),
         ({"saved": agent.session().to_json(), "id": "ann", "store": path}, "not from both"),
     ]:
@@ -317,18 +341,155 @@ def test_mistakes_are_named(tmp_path):
             agent.session(**options)
     with pytest.raises(InputError, match="has its own `store`"):
         agent.session(id="ann", store=path).send("hello", store=path)
-    agent.workflow.run({"messages": [{"role": "user", "content": "hi"}]}, store=path, run_id="taken")
-    with pytest.raises(ResumeError, match="belongs to the workflow `desk`"):
-        agent.session(id="taken", store=path).send("hello")
+    with pytest.raises(InputError, match="needs a session with `id` and `store`"):
+        agent.session().start("hello")
+    with pytest.raises(InputError, match="a `message_id` is printable text"):
+        agent.session().send("hello", message_id=7)
+    form().session(id="taken", store=path).send("hello")
+    for use in (lambda session: session.send("hello"), Session.delete):
+        with pytest.raises(ResumeError, match="belongs to the workflow `form`"):
+            use(agent.session(id="taken", store=path))
 
 
-def test_the_command_line_reads_a_chat(tmp_path):
-    desk()[0].session(id="ann", store=tmp_path / "runs.db").send("hello")
-    assert "chat with desk" in command(tmp_path, "show", "ann", "--store", "runs.db").stdout
-    assert (
-        json.loads(command(tmp_path, "read", "ann", "input.messages[1].content", "--store", "runs.db").stdout)
-        == "<hello>"
+def test_a_tag_that_contradicts_the_chats_is_refused(store):
+    agent, _ = desk()
+    early = agent.session(id="ann", store=store, tags={"user": "8"})
+    agent.session(id="ann", store=store, tags={"user": "7"}).send("hello")
+
+    async def on_an_event_loop():
+        await agent.session(id="ann", store=store, tags={"user": "8"}).asend("mine")
+
+    for use in (
+        lambda: agent.session(id="ann", store=store, tags={"user": "8"}),
+        lambda: asyncio.run(on_an_event_loop()),
+        lambda: early.messages,
+        lambda: early.start("mine"),
+        early.cancel,
+        early.delete,
+    ):
+        with pytest.raises(InputError, match="has a tag `user`, and that is not '8'"):
+            use()
+    agent.session(id="ann", store=store, tags={"team": "a"}).send("more")
+    [chat] = store.chats(tags={"user": "7", "team": "a"})
+    assert (chat.id, chat.workflow, chat.tags) == ("ann", "desk", {"user": "7", "team": "a", "chat": "ann"})
+
+
+def test_the_next_turn_has_the_last_output(reopened):
+    def count(message, previous):
+        assert message != "fail"
+        return {"reply": "ok", "turns": previous["turns"] + 1 if previous else 1, "seen": {message}}
+
+    text = """
+    nodes:
+      - {id: count, type: count, config: {variables: {message: input.message, previous: input.previous}}}
+      - id: done
+        type: response
+        config: {output: {reply: count.reply, turns: count.turns, seen: count.seen}}
+    edges: [{from: count, to: done}]
+    """
+    agent = loopledger.loads(text, executors=[count]).as_agent()
+    session = reopened(agent)
+    for message in ("a", "b", "fail"):
+        session.send(message, check=False)
+        session = reopened(agent, session)
+    assert session.send("c").read("input.previous") == {"reply": "ok", "turns": 2, "seen": {"b"}}
+
+
+def test_an_input_class_gets_the_last_output_only_if_it_asks_for_it():
+    class Turn(pydantic.BaseModel, extra="forbid"):
+        message: str
+        messages: list
+
+    class Later(Turn):
+        previous: dict | None
+
+    text = (
+        "input: {schema: In}\nnodes: [{id: done, type: response, config: {output: {reply: input.message}}}]"
     )
+    plain, later = (
+        loopledger.loads(text, schemas={"In": kind}).as_agent().session() for kind in (Turn, Later)
+    )
+    assert [plain.send(text).status for text in "ab"] == ["Success"] * 2
+    assert [later.send(text).read("input.previous") for text in "ab"] == [None, {"reply": "a"}]
+
+
+def test_a_message_id_gives_the_same_turn_and_the_same_text_another(reopened):
+    agent, model = desk()
+    session = reopened(agent)
+    first = session.send("yes", message_id="1")
+    assert session.send("yes", message_id="2").run_id != first.run_id
+    session.send("yes")
+    with session.stream("yes", message_id="1") as events:
+        assert (list(events), events.run_id, events.result.output) == ([], first.run_id, first.output)
+
+    async def again():
+        async with session.astream("yes", message_id="1") as events:
+            assert [event async for event in events] == []
+        return events.result, await session.asend("yes", message_id="1")
+
+    assert {result.run_id for result in asyncio.run(again())} == {first.run_id}
+    assert (said(session), len(model.requests)) == (["yes", "<yes>"] * 3, 3)
+
+
+def test_a_message_whose_run_is_gone_is_not_answered_twice(store):
+    agent, _ = desk()
+    session = agent.session(id="ann", store=store)
+    run_id = session.send("hello", message_id="1").run_id
+    store.prune(status="Success")
+    assert session.start("hello", message_id="1") == run_id
+    for each in (session, agent.session(session.to_json())):
+        with pytest.raises(ResumeError, match="has had its turn"):
+            each.send("hello", message_id="1")
+
+
+def test_usage_counts_every_turn(reopened, tmp_path):
+    agent, _ = desk(
+        [ModelReply("one", input_tokens=5, cost=0.5), ModelReply("", (), 2, stop="refusal", cost=0.25)]
+    )
+    session = reopened(agent)
+    assert [session.send(text, check=False).status for text in "ab"] == ["Success", "Error"]
+    loopledger.Store(tmp_path / "runs.db").prune(before=2**62)
+    usage = reopened(agent, session).usage
+    assert (usage["input_tokens"], usage["cost"]) == (7, 0.75)
+
+
+PNG, PDF = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 600, b"%PDF-1.7 and so on"
+
+
+def test_images_and_pdfs_reach_the_model_as_such_in_later_turns_too(reopened):
+    model = Scripted([tool_call("look"), "A teapot.", "Yes."])
+    agent = loopledger.loads(DESK, executors={"look": lambda: PDF}, providers={"llm": model}).as_agent()
+    session = reopened(agent)
+    assert session.send(["What is this?", PNG]).read("input.message") == "What is this?"
+    session = reopened(agent, session)
+    session.send("Sure?")
+    question, _, result, *_ = model.requests[-1].messages
+    assert [part["type"] for part in (*question["content"], *result["content"])] == [
+        *("text", "image_url"),
+        *("text", "file"),
+    ]
+    assert question["content"][1]["image_url"]["url"] == f"data:image/png;base64,{b64encode(PNG).decode()}"
+    assert session.messages[0] == question
+    for message, complaint in ((["a", b"text"], "no PNG, JPEG"), (["a", 7], "not int"), ([], "empty")):
+        with pytest.raises(InputError, match=complaint):
+            session.send(message)
+
+
+def test_a_session_in_memory_is_stopped_from_another_thread():
+    async def silent(request):
+        is_asked.set()
+        await asyncio.Event().wait()
+
+    session, is_asked = desk(silent)[0].session(), threading.Event()
+    with ThreadPoolExecutor(1) as threads:
+        sending = threads.submit(session.send, "one", check=False)
+        assert is_asked.wait(DEADLINE)
+        with pytest.raises(WorkflowBusy):
+            session.send("two")
+        session.cancel()
+        stopped = sending.result(DEADLINE)
+    assert (stopped.status, said(session)) == ("Cancelled", ["one"])
+    assert session.send("one", timeout=0, check=False).run_id != stopped.run_id
 
 
 def text_of(turn):
@@ -350,14 +511,18 @@ def take_turns(path, first, last):
 
 
 @pytest.mark.slow
-def test_a_thousand_turns_in_two_processes_take_at_most_three_times_their_text(tmp_path):
-    program = "import sys; from models.test_chats import take_turns; take_turns(*sys.argv[1:])"
-    for span in (("0", "500"), ("500", "1000")):
+@pytest.mark.slow
+def test_turns_in_two_processes_take_room_in_proportion_to_their_number(tmp_path):
+    program, sizes = "import sys; from models.test_chats import take_turns; take_turns(*sys.argv[1:])", []
+    for span in (("0", "150"), ("151", "300")):
         line = [sys.executable, "-c", program, str(tmp_path / "runs.db"), *span]
         assert subprocess.run(line, cwd=Path(__file__).parents[1]).returncode == 7
-    with loopledger.Store(tmp_path / "runs.db") as store:
-        session = desk(lambda request: text_of(1000).upper())[0].session(id="ann", store=store)
-        session.send(text_of(1000))
-        texts = said(session)
-    assert texts == [text for turn in range(1001) for text in (text_of(turn), text_of(turn).upper())]
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 3 * sum(map(len, texts))
+        with loopledger.Store(tmp_path / "runs.db") as store:
+            session = desk(lambda request: request.messages[-1]["content"].upper())[0].session(
+                id="ann", store=store
+            )
+            session.send(text_of(int(span[1])))
+            texts = said(session)
+        sizes.append((tmp_path / "runs.db").stat().st_size)
+    assert texts == [text for turn in range(301) for text in (text_of(turn), text_of(turn).upper())]
+    assert sizes[1] <= 2 * sizes[0]

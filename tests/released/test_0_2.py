@@ -143,7 +143,14 @@ def test_a_stored_chat_goes_on(where, name, id):
     store, seen = open_sample(where, name)
     chat = seen["chats"][id]
 
-    assert go_on(chat["workflow"], chat["message"], id=id, store=store) == chat["end"]
+    expected = {**chat["end"]}
+    if id in (
+        "failed-turn",
+        "killed-turn",
+    ):  # release 0.2.0 hid the message of a turn until that had succeeded
+        before = [*expected["messages"], {"role": "user", "content": "look"}]
+        expected |= {"messages": before, "after": before + expected["after"][2 + (id == "killed-turn") :]}
+    assert go_on(chat["workflow"], chat["message"], id=id, store=store) == expected
 
 
 @pytest.mark.parametrize("name", SAVED_CHATS)

@@ -1,17 +1,18 @@
-"""`Agent` and `Session`."""
+"""`Agent` and `Session`, through which users chat with a workflow."""
 
 from __future__ import annotations
 
-import threading
+import asyncio
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
 from contextvars import Context, copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
-from .._driving import blocking_context
-from .._errors import DefinitionError, InputError, WorkflowBusy
-from .._results import Result, contents_of, pause_of
+from .._chats import Chat, Said, from_json, is_for_user, reply_in, to_json, user_message
+from .._driving import asyncio_part, blocking_context
+from .._errors import DefinitionError, InputError
+from .._results import Result, Status, output_of, raise_if_failed
+from .._results.usage import usage_of
 from .._runs import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
@@ -20,34 +21,29 @@ from .._runs import (
     Job,
     ResumeOptions,
     RunOptions,
+    StartOptions,
     Stream,
     Where,
     check_options,
+    checked_tags,
     made_on_thread,
 )
-from .._workflow import Workflow
-from .chat import Chat, is_users
-from .lookup import checkpoint_of, result_of
-from .turns import TurnUnderWay, caught_up
+from .._stores import CHAT_TAG, PendingPause, repository_of
+from .._workflow import Workflow, compiled_of
+from .homes import Home, InMemory, InStore
+from .turns import Call, Earlier, Sending, queue
 
-if TYPE_CHECKING:
-    from .._stores import PendingPause
-    from .stored import Hold, StoredChat
+T = TypeVar("T")
+NextStep = Callable[[], Job | Earlier | Result]
 
-Begin = Callable[[TurnUnderWay], Job]
-
-
-class _TurnEnd(Hook):
-    def __init__(self, end: Callable[[Result, BaseException | None], None], blocks: bool) -> None:
-        self._end, self.blocks = end, blocks
-
-    def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
-        self._end(result, raised)
+_LONGEST_ID = 300  # a chat's is a tag's value too
 
 
 class Agent:
+    """A workflow as a chat partner. Each of its sessions is one conversation."""
+
     def __init__(self, workflow: Workflow) -> None:
-        compiled = workflow._compiled
+        compiled = compiled_of(workflow)
         for graph, node in compiled.answer_schemas:
             if not compiled.pause_fields[graph, node]:
                 raise DefinitionError(
@@ -64,172 +60,216 @@ class Agent:
         store: Where = None,
         tags: Mapping[str, str] | None = None,
     ) -> Session:
-        """A new conversation, one that `Session.to_json` saved, or the one with this `id` in a `store`."""
+        """Opens a new chat, one that `Session.to_json` saved, or the one with this `id` in a `store`."""
         if id is None and store is None and tags is None:
-            return Session(self.workflow, Chat() if saved is None else Chat.from_json(saved), None)
+            return Session(self.workflow, InMemory(Chat() if saved is None else from_json(saved)))
         if saved is not None:
             raise InputError("a session is read from `saved` text or from a store, but not from both")
-        from .stored import StoredChat
-
-        return Session(self.workflow, None, StoredChat(self.workflow, id, store, tags))
+        id, tags = _checked_id(id, "a chat's `id`"), checked_tags(tags)
+        if store is None:
+            raise InputError("a chat's `id` finds it in a store, so it needs `store`")
+        if tags.get(CHAT_TAG, id) != id:
+            raise InputError(f"a stored chat sets the tag `{CHAT_TAG}` to its id; give yours another name")
+        stored = InStore(repository_of(store), id, self.workflow.name, checked_tags({**tags, CHAT_TAG: id}))
+        # An event loop must not wait for the store. There, a wrong tag is refused at the first use.
+        if tags and not _is_on_event_loop():
+            stored.read(len)
+        return Session(self.workflow, stored)
 
 
 class Session:
-    """One conversation. A turn that fails or is cancelled adds nothing that its user sees."""
+    """One conversation. The methods whose names start with `a` are for an event loop."""
 
-    def __init__(self, workflow: Workflow, chat: Chat | None, place: StoredChat | None) -> None:
-        self._workflow = workflow
-        self._chat = chat  # of a stored one, as this object's last turn left it
-        self._place = place
-        self._store = place.store if place else None
-        self._in_turn = threading.Lock()
-        self._earlier_job: Job | None = (
-            None  # it finishes a turn that a crash cut off, before the next begins
-        )
+    def __init__(self, workflow: Workflow, home: Home) -> None:
+        self._compiled, self._home = compiled_of(workflow), home
+        self._last_turn = _LastTurn()
 
     @property
-    def messages(self) -> list[dict[str, str]]:
+    def messages(self) -> list[dict[str, Any]]:
         """The chat so far as its user has seen it, as `{role, content}`."""
-        return self._now().said()
+        return self._home.read(Chat.seen)
 
     @property
     def reply(self) -> str | None:
-        """What the workflow said in the last turn."""
-        return (self._chat if self._chat and not self._chat.waiting else self._now()).reply
+        """What the workflow said in the last turn, or None if it said nothing."""
+        return self._home.read(self._last_turn.reply_in)
 
     @property
     def pending(self) -> list[PendingPause]:
         """The pauses that wait for somebody other than the chat's user."""
-        from .._stores import PendingPause
+        return [pause for pause in self._home.pending() if not is_for_user(pause.fields)]
 
-        found = []
-        for run in self._now().waiting:
-            if self._store:
-                found += self._store.pending(run.run_id)
-            elif run.checkpoint:
-                pauses = map(pause_of, contents_of(run.checkpoint).summary.pending)
-                found += [PendingPause._of(run.run_id, pause) for pause in pauses]
-        return [pause for pause in found if not is_users(pause.fields)]
+    @property
+    def usage(self) -> dict[str, Any]:
+        """The tokens and the cost of all turns, as `Result.usage` has them for one."""
+        turns = self._home.read(lambda chat: [*chat.turns.values()], whole=True)
+        return usage_of(dict(spent) for turn in turns for spent in turn.spendings)
 
-    def send(self, text: str, *, check: bool = True, **options: Unpack[RunOptions]) -> Result:
-        return self._turn(_sending(text, options), blocking_context(), options).drive(check)
+    def send(
+        self, text: Said, *, message_id: str | None = None, check: bool = True, **options: Unpack[RunOptions]
+    ) -> Result:
+        """Takes a turn, and returns its run's result. During another turn it raises `WorkflowBusy`."""
+        return _driven(self._turn(self._sending(text, message_id, options, blocking_context())), check)
 
-    async def asend(self, text: str, *, check: bool = True, **options: Unpack[RunOptions]) -> Result:
-        return await (await self._aturn(_sending(text, options), copy_context(), options)).adrive(check)
+    async def asend(
+        self, text: Said, *, message_id: str | None = None, check: bool = True, **options: Unpack[RunOptions]
+    ) -> Result:
+        turn = await self._aturn(self._sending(text, message_id, options, copy_context()), options)
+        return await turn.adrive(check) if isinstance(turn, Job) else _driven(turn, check)
 
     def stream(
         self,
-        text: str,
+        text: Said,
         *,
+        message_id: str | None = None,
         kinds: Collection[str] | None = None,
         check: bool = True,
         **options: Unpack[RunOptions],
     ) -> Stream:
-        return Stream(partial(self._turn, _sending(text, options), blocking_context(), options), kinds, check)
+        """Takes a turn, and gives its events as they happen."""
+        sending = self._sending(text, message_id, options, blocking_context())
+        return Stream(partial(self._turn, sending), kinds, check)
 
     def astream(
         self,
-        text: str,
+        text: Said,
         *,
+        message_id: str | None = None,
         kinds: Collection[str] | None = None,
         check: bool = True,
         **options: Unpack[RunOptions],
     ) -> AsyncStream:
-        return AsyncStream(
-            partial(self._aturn, _sending(text, options), copy_context(), options), kinds, check
-        )
+        sending = self._sending(text, message_id, options, copy_context())
+        return AsyncStream(partial(self._aturn, sending, options), kinds, check)
+
+    def start(
+        self,
+        message: Said,
+        *,
+        message_id: str | None = None,
+        interrupt: bool = False,
+        **options: Unpack[StartOptions],
+    ) -> str:
+        """Queues a turn for a `Worker`, and returns its run id. `interrupt` cancels the turn under way."""
+        return self._starting(message, message_id, interrupt, options)()
+
+    async def astart(
+        self,
+        message: Said,
+        *,
+        message_id: str | None = None,
+        interrupt: bool = False,
+        **options: Unpack[StartOptions],
+    ) -> str:
+        return await self._later(self._starting(message, message_id, interrupt, options))
 
     def resume(self, answer: Any = None, *, check: bool = True, **options: Unpack[ResumeOptions]) -> Result:
         """Answers a pause that is not the user's, and adds what the run then says to the chat."""
-        return self._turn(_resuming(answer, options), blocking_context(), options).drive(check)
+        return _driven(self._turn(self._resuming(answer, options, blocking_context())), check)
 
     async def aresume(
         self, answer: Any = None, *, check: bool = True, **options: Unpack[ResumeOptions]
     ) -> Result:
-        return await (await self._aturn(_resuming(answer, options), copy_context(), options)).adrive(check)
+        job = await self._aturn(self._resuming(answer, options, copy_context()), options)
+        assert isinstance(job, Job)
+        return await job.adrive(check)
+
+    def cancel(self) -> None:
+        """Stops the turn under way and the queued ones, but for one that acts on somebody else's decision."""
+        self._home.cancel()
+
+    async def acancel(self) -> None:
+        await self._later(self.cancel)
 
     def to_json(self) -> str:
-        chat = self._now()
-        for run in chat.waiting:
-            if run.message is not None and self._store:
-                chat = chat.without(self._workflow, run, result_of(self._store, run.run_id))
-        runs = (
-            run._replace(checkpoint=run.checkpoint or checkpoint_of(self._store, run.run_id))
-            for run in chat.waiting
-        )
-        return chat._replace(waiting=[run for run in runs if run.checkpoint]).to_json()
+        """Returns the whole chat as text, from which `agent.session` goes on without a store."""
+        return to_json(self._home.portable())
 
     def delete(self) -> None:
         """Empties the chat. A stored one is removed from its store, with its runs."""
-        if self._in_turn.locked():
-            raise _busy()
-        if self._place:
-            self._place.delete()
-        self._chat = None
+        self._home.delete()
+        self._last_turn = _LastTurn()
 
-    def _now(self) -> Chat:
-        chat = self._place.read() if self._place else self._chat or Chat()
-        return caught_up(self._workflow, chat, self._store)
+    def _sending(self, text: Said, message_id: str | None, options: RunOptions, context: Context) -> NextStep:
+        check_options(options, RUN_OPTIONS)
+        call = Call(self._compiled, self._home, options, context)
+        return Sending(call, user_message(text), _message_id(message_id)).next_step
 
-    async def _aturn(self, begin: Begin, context: Context, options: RunOptions) -> Job:
-        make = partial(self._next_job, begin, context, options)
-        if not (self._place or (self._chat and self._chat.waiting) or options.get("reuse")):
-            return make()
-        while (job := await made_on_thread(make, options.get("timeout"))) is self._earlier_job:
-            await job.adrive(False)
-        return job
+    def _resuming(self, answer: Any, options: ResumeOptions, context: Context) -> NextStep:
+        check_options(options, RESUME_OPTIONS)
+        return partial(Call(self._compiled, self._home, options, context).decided, answer)
 
-    def _turn(self, begin: Begin, context: Context, options: RunOptions) -> Job:
-        while (job := self._next_job(begin, context, options)) is self._earlier_job:
-            job.drive(False)
-        return job
-
-    def _next_job(self, begin: Begin, context: Context, options: RunOptions) -> Job:
-        if self._place and (own := [name for name in ("store", "tags") if options.get(name) is not None]):
+    def _starting(
+        self, said: Said, message_id: str | None, interrupt: bool, options: StartOptions
+    ) -> Callable[[], str]:
+        if not isinstance(home := self._home, InStore):
             raise InputError(
-                f"a stored chat has its own `{own[0]}`: give it to `agent.session`, not to a turn"
+                "a worker finds a turn in a store, so `start` needs a session with `id` and `store`"
             )
-        if not self._in_turn.acquire(blocking=False):
-            raise _busy()
-        with ExitStack() as undo:
-            undo.callback(self._in_turn.release)
-            if hold := self._place.take() if self._place else None:
-                undo.callback(hold.end)
-            chat = hold.chat if hold else self._chat or Chat()
-            turn = TurnUnderWay(self._workflow, chat, hold, options, context)
-            job = begin(turn)
-            undo.pop_all()
-        job.is_patient, self._earlier_job = True, job if turn.comes_first else None
-        end = partial(self._end_stored_turn, turn, hold) if hold else partial(self._end_turn, turn)
-        job.add_hook(_TurnEnd(end, blocks=hold is not None))
-        return job
+        call, self._last_turn = Call(self._compiled, home, options, Context()), _LastTurn()
+        return partial(queue, call, home, user_message(said), _message_id(message_id), interrupt)
 
-    def _end_turn(self, turn: TurnUnderWay, result: Result, raised: BaseException | None) -> None:
-        try:
-            self._chat = turn.outcome(result, raised)
-        finally:
-            self._in_turn.release()
+    def _turn(self, next_step: NextStep) -> Job | Result:
+        while isinstance(step := next_step(), Earlier):
+            step.job.drive(False)
+        return self._watched(step)
 
-    def _end_stored_turn(
-        self, turn: TurnUnderWay, hold: Hold, result: Result, raised: BaseException | None
-    ) -> None:
-        with ExitStack() as afterwards:
-            afterwards.callback(self._in_turn.release)
-            afterwards.callback(hold.end)
-            self._chat = turn.save(result, raised)
+    async def _aturn(self, next_step: NextStep, options: RunOptions) -> Job | Result:
+        while True:
+            step: Job | Earlier | Result
+            if self._home.may_wait() or options.get("reuse"):
+                step = await made_on_thread(cast(Callable[[], Job], next_step), options.get("timeout"))
+            else:
+                step = next_step()
+            if not isinstance(step, Earlier):
+                return self._watched(step)
+            await step.job.adrive(False)
 
+    def _watched(self, step: Job | Result) -> Job | Result:
+        self._last_turn = _LastTurn()
+        if isinstance(step, Job):
+            step.add_hook(self._last_turn)
+        return step
 
-def _sending(text: str, options: RunOptions) -> Begin:
-    if not isinstance(text, str):
-        raise InputError(f"a message is text, not {type(text).__name__}")
-    check_options(options, RUN_OPTIONS)
-    return lambda turn: turn.send(text)
+    async def _later(self, work: Callable[[], T]) -> T:
+        outcome: T = await asyncio_part().on_store_thread(work)
+        return outcome
 
 
-def _resuming(answer: Any, options: ResumeOptions) -> Begin:
-    check_options(options, RESUME_OPTIONS)
-    return lambda turn: turn.resume(answer)
+class _LastTurn(Hook):
+    """Checks that a turn's output is a reply, and keeps that: another process may soon take the next turn."""
+
+    _run_id: str | None = None
+    _reply: str | None = None
+
+    def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
+        if result.status is Status.Success and not raised:
+            self._run_id, self._reply = result.run_id, reply_in(output_of(result))
+
+    def reply_in(self, chat: Chat) -> str | None:
+        return chat.reply() if self._run_id in (None, chat.last_run) else self._reply
 
 
-def _busy() -> WorkflowBusy:
-    return WorkflowBusy("this session is in the middle of a turn; wait for it, or use another session")
+def _is_on_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+def _driven(turn: Job | Result, check: bool) -> Result:
+    if isinstance(turn, Job):
+        return turn.drive(check)
+    if check:
+        raise_if_failed(turn)
+    return turn
+
+
+def _message_id(id: object) -> str | None:
+    return None if id is None else _checked_id(id, "a `message_id`")
+
+
+def _checked_id(id: object, what: str) -> str:
+    if not (isinstance(id, str) and id.isprintable() and 0 < len(id) <= _LONGEST_ID):
+        raise InputError(f"{what} is printable text of 1 to {_LONGEST_ID} characters, not {id!r:.80}")
+    return str.__str__(id)

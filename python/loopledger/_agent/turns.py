@@ -1,27 +1,38 @@
-"""One turn of a chat: which run it starts or resumes, and what becomes of the chat when that has ended."""
+"""Decides which run a message begins or resumes, in the same way for a chat in memory and one in a store.
+
+Each decision is made from the chat as it was read. If the chat changes before the message is accepted, the
+message is refused and nothing has happened: `send` then raises `WorkflowBusy`, and `start` decides again.
+"""
 
 from __future__ import annotations
 
 import logging
-import math
-import time
 import uuid
+from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+from .._chats import FAILED, OPEN, PAUSED, Arrival, Chat, ChatMoved, Message, Standing, Turn, text_of
+from .._compile import Compiled
 from .._core import keep
-from .._definition import whole_number
-from .._errors import AnswerRefused, InputError, ResumeError, RunCalledOff, RunMovedOn
-from .._results import WENT_WELL, Checkpoint, History, Result, Status, Terms, contents_of
-from .._runs import Job, make_job, resume_request, run_request
-from .._workflow import Workflow
-from .chat import Chat, Waiting
-from .lookup import checkpoint_of, result_of, stored_of
-
-if TYPE_CHECKING:
-    from .._stores import Store
-    from .stored import Hold
-
+from .._driving import Promise, Soon, block
+from .._errors import InputError, ResumeError
+from .._results import Change, History, Result, Terms, contents_of
+from .._runs import (
+    Job,
+    Origin,
+    RunRequest,
+    assemble,
+    fit_of,
+    make_job,
+    queued_run,
+    resume_request,
+    run_request,
+    start_request,
+)
+from .._stores import Repository, RunTaken, StoredChat, StoredRun, Writer
+from .homes import Home, InStore
 
 _log = logging.getLogger("loopledger")
 
@@ -29,210 +40,223 @@ _log = logging.getLogger("loopledger")
 _MAX_RECOVERIES = 2
 
 
-def caught_up(workflow: Workflow, chat: Chat, store: Store | None, but: Waiting | None = None) -> Chat:
-    """With what others have made of its runs."""
-    for run in chat.waiting:
-        if run is but:
-            continue
-        home: Any = run.checkpoint and run.checkpoint._store
-        if not (result := (store and result_of(store, run.run_id)) or (home and result_of(home, run.run_id))):
-            # Somebody may have decided before it was deleted, and must not be asked again.
-            is_gone = not run.checkpoint or (home and not run.asked)
-            chat = chat.without(workflow, run, None) if is_gone else chat
-        elif stored_of(result).is_cancelled or result.status is Status.Partial:
-            chat = chat.without(workflow, run, result)
-        elif result.status in WENT_WELL:
-            chat = _with_news(workflow, chat, run, result)
-    return chat
+class Earlier(NamedTuple):
+    """The job of another run, which must be driven before a message can have its own."""
+
+    job: Job
+
+    async def adiscard(self) -> None:
+        await self.job.adiscard()
 
 
-def _with_news(workflow: Workflow, chat: Chat, run: Waiting, result: Result) -> Chat:
-    if _lacks_answer(run, result):
-        chat = chat.with_run(run, run := run._replace(message=None))
-    if (
-        run.message is None
-        and result.status is Status.Paused
-        and contents_of(result).summary.records == run.seen
-    ):
-        return chat
-    try:
-        return chat.with_result(workflow, run.message, result, run)
-    except InputError:  # its output is no reply, and never will be
-        return chat.without(workflow, run, result)
+class Call(NamedTuple):
+    """One call of a session's method: makes the jobs of the chat's runs, with the caller's options."""
 
+    compiled: Compiled
+    home: Home
+    options: Mapping[str, Any]
+    context: Context
 
-def _lacks_answer(run: Waiting, result: Result) -> bool:
-    """Whether its turn was cut off before the message got to the question."""
-    if run.message is None or run.asked is None:
-        return False
-    return contents_of(result).summary.records == run.seen or any(
-        pause.id == run.asked for pause in result.pending
-    )
-
-
-class TurnUnderWay:
-    """`hold` is given for a stored chat."""
-
-    comes_first = False  # it finishes an earlier turn, and the message is still to be sent
-    _message: str | None = None
-    _resumed: Waiting | None = None
-
-    def __init__(
-        self, workflow: Workflow, chat: Chat, hold: Hold | None, options: Any, context: Context
-    ) -> None:
-        self._workflow, self._hold, self._options, self._context = workflow, hold, options, context
-        self._store = hold.store if hold else _store_in(options) if chat.waiting else None
-        self.chat = chat
-
-    def send(self, message: str) -> Job:
-        # Whoever sends it again has not had the reply, even if a worker has made one since.
-        repeated = next((run for run in self.chat.waiting if run.message == message), None)
-        self.chat = caught_up(self._workflow, self.chat, self._store, but=repeated)
-        for run in self.chat.waiting:
-            if run.message is not None and (job := self._go_on(run, message)):
-                return job
-        self._message = message
-        for run in [each for each in self.chat.waiting if each.asked][::-1]:
-            if job := self._answer(run, message):
-                return job
-            self.chat = self.chat.with_run(run, run._replace(asked=None) if self._hold else None)
-        options = self._options
-        if hold := self._hold:
-            if self.chat != hold.chat:
-                self.chat = hold.save(self.chat)
-            options = options | hold.options_of_new_run()
-        messages = [*self.chat.messages, *self.chat.undecided(), {"role": "user", "content": message}]
-        request = run_request(self._context, {"message": message, "messages": messages}, options)
-        job = make_job(self._workflow._compiled, request)
-        self._share_history(job, len(self.chat.messages))
-        return job
-
-    def _share_history(self, job: Job, count: int) -> None:
-        """The first `count` messages of its input are the chat's, which a store keeps only once."""
-        if not (job.recorder and count):
-            return
-        if self._hold:
-            job.recorder.history = self._hold.history(self.chat.messages)
-            return
-        # As the run has them: the class of the input may have made them objects.
-        given = job.run.report.input().fields().get("messages")
-        if given and (earlier := (given.items() or [])[:count]):
-            job.recorder.history = History(keep(earlier))
-
-    def _go_on(self, run: Waiting, message: str) -> Job | None:
-        """With a turn that has not ended, so that none of its tools runs twice. None if it is given up."""
-        assert self._hold
-        result = result_of(self._hold.store, run.run_id)
-        status = result and stored_of(result).status
-        if status == "Running":
-            raise self._hold.busy()
-        if result and _lacks_answer(run, result):
-            asking = run._replace(run_id=run.spare or run.run_id, message=None, spare=None)
-            self.chat = self.chat.with_run(run, asking)
-            return None
-        comes_first = run.message != message
-        # One that failed or was stopped goes on only if the user asks for it again.
-        is_owed = status not in (Status.Error, Status.Timeout, Status.Cancelled)
-        is_due = is_owed and run.recoveries < _MAX_RECOVERIES if comes_first else status != Status.Partial
-        if result and is_due:
-            if comes_first:
-                run = run._replace(recoveries=run.recoveries + 1)
-                self.chat = self._hold.save(self.chat.with_run(run, run))
-            try:
-                job = self._job(run, run.run_id, None, self._options | {"run_id": None})
-            except ResumeError as error:
-                _log.warning("a chat gives up the turn of run `%s`: %s", run.run_id, error)
-            else:
-                self.comes_first = comes_first
-                return job
-        self.chat = self.chat.without(self._workflow, run, result)
-        return None
-
-    def resume(self, answer: Any) -> Job:
-        options, self.chat = self._options, caught_up(self._workflow, self.chat, self._store)
-        run_id = getattr(options.get("pause"), "run_id", options.get("run_id"))
-        fitting = [each for each in self.chat.waiting if run_id in (None, each.run_id)]
-        fitting = [each for each in fitting if each.message is None] or fitting
+    def decided(self, answer: object) -> Job:
+        """Returns the job for `Session.resume`."""
+        self.home.prepare(self.options)
+        standing = self.home.standing(None, False)
+        run_id = getattr(self.options.get("pause"), "run_id", self.options.get("run_id"))
+        turns = [
+            turn for turn in standing.chat.in_state(PAUSED, OPEN, FAILED) if run_id in (None, turn.run_id)
+        ]
+        fitting = [turn for turn in turns if turn.state == PAUSED] or turns
         if not fitting:
             raise ResumeError(f"the chat has no paused run{'' if run_id is None else f' `{run_id}`'}")
         if len(fitting) > 1:
             raise InputError(
                 f"the chat has {len(fitting)} paused runs; give one of `session.pending` as `pause`"
             )
-        run = fitting[0]
-        origin = (
-            run.checkpoint
-            if self._store is None or not self._store._load_if_there(run.run_id)
-            else run.run_id
-        )
-        return self._job(run, origin, answer, options | {"run_id": None})
+        return self.resumed(standing, self.home.origin_of(fitting[0]), answer, None)
 
-    def _answer(self, run: Waiting, message: str) -> Job | None:
-        """None if the question has lapsed, so that the message begins a new run."""
-        paused = run.checkpoint or checkpoint_of(self._store, run.run_id)
-        pending = contents_of(paused).summary.pending if paused else ()
-        pause = next((each for each in pending if each.id == run.asked), None)
-        if not pause or (pause.deadline or math.inf) <= time.time() * 1000:
-            return None
-        run, answer = run._replace(checkpoint=paused), {"message": message}
-        options = self._options | {"pause": run.asked}
+    def resumed(
+        self, standing: Standing, origin: Origin, answer: object, arrival: Arrival | None, **more: Any
+    ) -> Job:
+        options = {**self.options, **self.home.options(standing), "run_id": None, **more}
+        request = resume_request(self.context.copy(), origin, answer, options, revives=False, is_patient=True)
         try:
-            if self._hold:
-                self._hold.save(self.chat.with_run(run, run._replace(message=message)))
-            return self._job(run, run.run_id if self._hold else paused, answer, options)
-        except (RunCalledOff, AnswerRefused):
-            return None
-        except RunMovedOn:  # a turn that failed took the stored run further than the session
-            job = self._job(run, paused, answer, options | {"run_id": uuid.uuid4().hex})
-            self._share_history(job, -1)  # all but the message that began the run
-            return job
+            return self._entered(make_job(self.compiled, request), standing, arrival)
+        except RunTaken:
+            raise self.home.busy() from None
 
-    def _job(self, run: Waiting, origin: Checkpoint | str | None, answer: Any, options: Any) -> Job:
-        from .._stores import RunTaken
+    def begun(self, standing: Standing, arrival: Arrival) -> Job:
+        assert arrival.message
+        earlier = standing.chat.context()
+        input = _turn_input(self.compiled, standing.chat, earlier, arrival.message)
+        options = {**self.options, **self.home.options(standing)}
+        job = make_job(self.compiled, run_request(self.context, input, options, is_patient=True))
+        _share_history(job, len(earlier))
+        return self._entered(job, standing, arrival)
 
-        if self._hold:
-            options = options | {"store": self._store}
+    def asked_again(self, standing: Standing, failed: Turn) -> Earlier | None:
+        """Returns the job of a new run that stands at the question whose answer made the last run fail."""
         try:
-            request = resume_request(self._context.copy(), origin, answer, options, revives=False)
-            job = make_job(self._workflow._compiled, request)
-        except RunTaken as error:
-            raise (self._hold.busy() if self._hold else error) from None
-        self._resumed = run
+            more = {"run_id": uuid.uuid4().hex, "reuse": False, "rerun": None}
+            job = self.resumed(standing, failed.asking, None, Arrival(standing.revision), **more)
+        except ResumeError as error:
+            return self.given_up(failed, error)
+        _share_history(job, -1)
+        return Earlier(job)
+
+    def given_up(self, turn: Turn, why: object) -> None:
+        _log.warning("a chat gives up the turn of run `%s`: %s", turn.run_id, why)
+        self.home.give_up(turn)
+
+    def _entered(self, job: Job, standing: Standing, arrival: Arrival | None) -> Job:
+        try:
+            self.home.enter(job, standing, arrival)
+        except BaseException:
+            job.discard()
+            raise
         return job
 
-    def outcome(self, result: Result, raised: BaseException | None) -> Chat:
-        run = self._resumed
-        if raised is None and result.status in WENT_WELL:
-            message = run.message if run and self._message is None else self._message
-            return self.chat.with_result(self._workflow, message, result, run)
-        if run or self._hold:  # the run can go on
-            return self.chat
-        return self.chat.without(self._workflow, Waiting("", message=self._message), result)
 
-    def save(self, result: Result, raised: BaseException | None) -> Chat | None:
-        """For a stored chat. None if the turn failed."""
-        hold, run = self._hold, self._resumed
-        assert hold
-        if raised is None and result.status in WENT_WELL:
-            return hold.save(self.outcome(result, raised), str(result.run_id))
-        if not (stored := hold.store._load_if_there(str(result.run_id))):
-            return None
-        if stored.is_cancelled:  # its store has not heard of the last calls
-            ended = run or Waiting(stored.run_id)
-            ended = ended if self._message is None else ended._replace(message=self._message)
-            hold.save(self.chat.without(self._workflow, ended, result), stored.run_id)
-        elif run and run.checkpoint and self._message is not None and stored.status != Status.Paused:
-            spare = hold.keep_copy(
-                run.checkpoint,
-                Terms(None, self._options.get("timeout"), whole_number(self._options.get("token_budget"))),
+class Sending:
+    """A message on its way to a run that its caller will drive."""
+
+    def __init__(self, call: Call, message: Message, message_id: str | None) -> None:
+        self._call, self._message, self._message_id = call, message, message_id
+        self._tried: set[str] = set()  # the earlier turns that it has tried to finish
+
+    def next_step(self) -> Job | Earlier | Result:
+        """Returns the message's job, one that comes first, or the result that the message has had before."""
+        call = self._call
+        call.home.prepare(call.options)
+        while (step := self._step(call.home.standing(self._message_id, True))) is None:
+            pass
+        return step
+
+    def _step(self, standing: Standing) -> Job | Earlier | Result | None:
+        """None means that the chat must be read again."""
+        call, home, chat = self._call, self._call.home, standing.chat
+        repeated, last = chat.repeated(self._message, self._message_id), chat.last
+        same = last if last and last.run_id == repeated and last.state in (OPEN, FAILED) else None
+        if repeated and not same:
+            if (result := home.result_of(repeated)) is None:
+                raise ResumeError(
+                    f"the message `{self._message_id}` has had its turn, and run `{repeated}` is no longer "
+                    "kept. Its reply is in `session.messages`"
+                )
+            return result
+        if standing.is_busy:
+            raise home.busy()
+        for turn in (*standing.crashed, *standing.answered):
+            if turn is not same and turn.run_id not in self._tried:
+                self._tried.add(turn.run_id)
+                return self._earlier(standing, turn)
+        arrival = Arrival(standing.revision, self._message, self._message_id)
+        if same and same is not standing.asking:
+            try:
+                return call.resumed(standing, home.origin_of(same), None, None)
+            except ResumeError as error:
+                return call.given_up(same, error)
+        if last and last.state == FAILED and last.asking:
+            return call.asked_again(standing, last)
+        if asking := standing.asking:
+            # If it is the same, the chat has the message, but a crash kept it from its run.
+            origin, new = home.origin_of(asking), None if asking is same else arrival
+            return call.resumed(standing, origin, _answer(self._message), new, pause=asking.question)
+        return call.begun(standing, arrival)
+
+    def _earlier(self, standing: Standing, turn: Turn) -> Earlier | None:
+        call, has_crashed = self._call, turn in standing.crashed
+        if has_crashed and turn.recoveries >= _MAX_RECOVERIES:
+            return call.given_up(turn, "it keeps ending its process")
+        if has_crashed:
+            call.home.count_recovery(turn)
+        try:
+            return Earlier(
+                call.resumed(standing, call.home.origin_of(turn), None, None, reuse=None, rerun=None)
             )
-            hold.save(self.chat.with_run(run, run._replace(message=self._message, spare=spare)))
+        except ResumeError as error:  # what somebody has decided is left to a worker
+            return call.given_up(turn, error) if has_crashed and not turn.is_for_others else None
+
+
+def queue(call: Call, home: InStore, message: Message, message_id: str | None, interrupt: bool) -> str:
+    """Leaves a message to a worker, and returns the id of its run."""
+    fit_of(call.compiled)
+    home.prepare(call.options)
+    while True:
+        standing = home.standing(message_id, False)
+        request = start_request(None, {**call.options, **home.options(standing)})
+        if interrupt and message_id not in standing.chat.message_ids:
+            home.cancel(only_first=True)
+            interrupt = False
+            continue
+        arrival = Arrival(standing.revision, message, message_id, home.id)
+        with suppress(ChatMoved):
+            if run_id := _queued(call, home, standing, request, arrival):
+                return run_id
+
+
+def _queued(
+    call: Call, stored: StoredChat, standing: Standing, request: RunRequest, arrival: Arrival
+) -> str | None:
+    """None means that the chat must be read again."""
+    chat, last, message = standing.chat, standing.chat.last, arrival.message
+    assert message
+    terms = Terms(None, request.timeout, request.token_budget)
+    failed = last if last and last.state == FAILED else None
+    if repeated := chat.repeated(message, arrival.message_id):
+        if failed and failed.run_id == repeated:
+            stored.queue_again(failed, arrival, terms, request.due_in or 0)
+        return repeated
+    if failed and failed.asking and not standing.is_busy:
+        # No step is called before it pauses again, so any `deps` will do.
+        deps = object() if contents_of(failed.asking).header.has_deps else None
+        if earlier := call._replace(options={"deps": deps}).asked_again(standing, failed):
+            earlier.job.drive(False)
         return None
+    if turn := standing.asking:
+        stored.answer(turn, _answer(message), arrival, terms)
+        return turn.run_id
+    # Its real input is known only when the turns before it have ended. See `with_history`.
+    request = request._replace(input=_turn_input(call.compiled, Chat(), [], message), arrival=arrival)
+    new = queued_run(call.compiled, request)
+    _wait_for(stored.repository.begin(new, True).last)
+    return new.run_id
 
 
-def _store_in(options: Any) -> Store | None:
-    if options.get("store") is None:
-        return None
-    from .._stores import open_store
+def with_history(compiled: Compiled, store: Repository, writer: Writer, run: StoredRun) -> StoredRun:
+    """Gives a queued turn the chat as its input when a worker first takes it, and returns the run anew."""
+    if (chat := StoredChat(store, run.found.row.chat, run.workflow, {}).earlier_than(run.found)) is None:
+        return run
+    *earlier, message = chat.context(chat.turns[run.run_id].position + 1)
+    input = _turn_input(compiled, chat, earlier, message)
+    job = assemble(compiled, RunRequest(Context(), input, store=store, run_id=run.run_id))
+    _share_history(job, len(earlier))
+    assert job.recorder
+    new = job.recorder.new_run(None)
+    _wait_for(writer.write(Change(new.facts, history=new.history), True))
+    return store.load(run.run_id)
 
-    return open_store(options["store"], connect=False)
+
+def _turn_input(compiled: Compiled, chat: Chat, earlier: list[Message], message: Message) -> dict[str, Any]:
+    input: dict[str, Any] = {"message": text_of(message), "messages": [*earlier, *chat.undecided(), message]}
+    # A field that the input's class lacks would turn the input into a mapping, or have it refused.
+    takes_previous = compiled.input_class is None or compiled.input_class.has_field("previous")
+    return input | {"previous": chat.previous} if takes_previous else input
+
+
+def _answer(message: Message) -> dict[str, str]:
+    return {"message": text_of(message)}
+
+
+def _share_history(job: Job, count: int) -> None:
+    """Has a store keep the first `count` messages of a new run's input only once, for all runs."""
+    if job.recorder and count:
+        # As the run has them: the input's class may have made them objects.
+        messages = job.run.report.input().fields().get("messages")
+        if messages and (earlier := (messages.items() or [])[:count]):
+            job.recorder.history = History(keep(earlier))
+
+
+def _wait_for(commit: Promise) -> None:
+    block(Soon(commit, None))
+    if commit.outcome:
+        raise commit.outcome

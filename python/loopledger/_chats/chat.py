@@ -49,7 +49,6 @@ class Turn:
     is_for_others: bool = False  # when it last paused, it waited for somebody other than the user
     waiting: list[Message] = field(default_factory=list)  # the rounds that its pauses hold up
     deadline: int | None = None  # after which none of its pauses can be answered
-    is_parked: bool = False  # it was due for a worker, and is kept from them until its turn comes
     recoveries: int = 0  # how often other messages have had it go on after a crash
     spendings: list[dict[str, Any]] = field(default_factory=list)
     asking: Checkpoint | None = None  # from before the user's answer, to ask again if the run then fails
@@ -91,11 +90,24 @@ class Chat:
         earlier = self.read_stored(start) if start < self.stored else []
         return earlier + self.added[max(start - self.stored, 0) :]
 
+    def read_context(self) -> None:
+        """Reads the stored messages that a turn starts from, for use after the transaction has ended."""
+        self.added, self.stored = self.messages(self.summarized), self.summarized
+
+    def read_all(self) -> Chat:
+        self.added, self.stored = self.messages(), 0
+        return self
+
     def seen(self, start: int = 0) -> list[Message]:
         """Returns the messages that the user has seen, with those that are still queued last."""
         queued = (turn.queued for turn in self.in_state(OPEN) if turn.queued)
         seen = filter(is_seen, (*self.messages(start), *queued))
         return [{"role": each["role"], "content": each["content"]} for each in seen]
+
+    def reply(self) -> str | None:
+        """Returns the last message that the user has seen, if that is the assistant's."""
+        seen = self.seen(max(len(self) - 1, 0)) or self.seen(self.summarized)
+        return seen[-1]["content"] if seen and seen[-1]["role"] == "assistant" else None
 
     def context(self, end: int | None = None) -> list[Message]:
         """Returns the messages, up to this number, that a turn starts from."""
@@ -128,17 +140,22 @@ class Chat:
         is_unfinished = last and last.state in (OPEN, FAILED)
         return self.last_run if is_unfinished and self.last_digest == digest(message) else None
 
-    def accept(self, run_id: str, message: Message, message_id: str | None, is_queued: bool) -> Turn:
-        """Takes a message that begins the run, or that answers its question."""
-        self._end_failed_turns()
-        if (turn := self.turns.get(run_id)) is None or turn.question is None:
+    def arrive(self, run_id: str, arrival: Arrival, is_queued: bool) -> Turn:
+        """Accepts a message that begins the run, or that answers its question."""
+        last = self.last
+        for failed in self.in_state(FAILED):  # they are taken up again only until the chat has moved on
+            self._close(failed, ENDED)
+        if (turn := self.turns.get(run_id)) is None or turn.state not in (OPEN, PAUSED):
             turn = self.turns[run_id] = Turn(run_id, position=_UNKNOWN if is_queued else 0)
-        self.begin(turn)
-        turn.state, turn.queued, turn.is_answered = OPEN, message, turn.question is not None
         turn.order = self.revision = self.revision + 1
-        self.last_run, self.last_digest = run_id, digest(message)
-        if message_id is not None:
-            self.message_ids[message_id] = run_id
+        if arrival.message is None:
+            assert last
+            turn.told, turn.question = dict(last.told), last.question
+            return turn
+        turn.state, turn.queued, turn.is_answered = OPEN, arrival.message, turn.question is not None
+        self.last_run, self.last_digest = run_id, digest(arrival.message)
+        if arrival.message_id is not None:
+            self.message_ids[arrival.message_id] = run_id
         if not is_queued:
             self.begin(turn)
         return turn
@@ -147,23 +164,10 @@ class Chat:
         """Notes that a turn's run goes on. A message that was queued for it now joins the others."""
         self.revision += 1
         turn.state = OPEN if turn.state in (FAILED, ENDED) else turn.state
-        turn.is_parked = False
         if turn.queued:
             turn.position = len(self) if turn.position == _UNKNOWN else turn.position
             self.added.append(turn.queued)
             turn.queued = None
-
-    def ask_again(self, failed: Turn, run_id: str) -> Turn:
-        """Adds a run that stands where the failed one did before the user's answer."""
-        self._end_failed_turns()
-        self.revision += 1
-        self.turns[run_id] = Turn(run_id, PAUSED, None, 0, failed.order, dict(failed.told), failed.question)
-        return self.turns[run_id]
-
-    def _end_failed_turns(self) -> None:
-        """A failed turn is taken up again only until the chat has moved on."""
-        for turn in self.in_state(FAILED):
-            self._close(turn, ENDED)
 
     def settle(
         self, turn: Turn, run: RunContents, status: str, is_called_off: bool, memos: Memos | None = None
@@ -187,6 +191,10 @@ class Chat:
             self.previous = output if output.outline() else self.previous
         can_go_on = status not in (Status.Success, Status.Partial) and not is_called_off
         self._close(turn, SUCCEEDED if status == Status.Success else FAILED if can_go_on else ENDED)
+
+    def tell_calls(self, turn: Turn, run: RunContents, memos: Memos) -> None:
+        """Takes in these rounds of a run that is still under way."""
+        self._tell_calls(turn, Journal(run, (), memos), True)
 
     def give_up(self, turn: Turn) -> None:
         """Ends a turn whose run can't be read or can't go on. What waited in it was cut off."""
@@ -215,7 +223,7 @@ class Chat:
         if not rounds:  # it has none, or has not gone on since a release that left no memos of them
             self.added += [] if is_paused else given_up(turn.waiting)
             return
-        turn.waiting = []
+        turn.waiting, turn.told = [], dict(turn.told)
         for round in rounds:
             if round.waits:
                 turn.waiting += round.news(turn.told)
@@ -251,6 +259,7 @@ class Standing(NamedTuple):
     """A chat at one moment, with what its runs are doing: all that decides where a message goes."""
 
     chat: Chat
+    revision: int
     is_busy: bool  # a turn is queued, or somebody drives one
     asking: Turn | None  # the turn with the latest question to the user that is still open
     crashed: Sequence[Turn] = ()  # the turns that have lost their process
@@ -264,6 +273,7 @@ class Arrival(NamedTuple):
     revision: int  # of the chat from which it was decided where the message goes
     message: Message | None = None
     message_id: str | None = None
+    chat: str = ""  # its id, if it is stored
 
 
 class ChatMoved(WorkflowBusy):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -38,8 +38,9 @@ def turn_data(turn: Turn) -> dict[str, Any]:
     return data | {name: data[name].to_json() for name in _CHECKPOINTS if name in data}
 
 
-def turn_from(data: Mapping[str, Any]) -> Turn:
-    checkpoints: Any = {name: Checkpoint.from_json(data[name]) for name in _CHECKPOINTS if name in data}
+def turn_from(data: Mapping[str, Any], read: Callable[[str], Checkpoint] = Checkpoint) -> Turn:
+    """By default its checkpoints are not checked, and are parsed only when they are used."""
+    checkpoints: Any = {name: read(data[name]) for name in _CHECKPOINTS if name in data}
     return Turn(**{**data, **checkpoints})
 
 
@@ -54,7 +55,7 @@ def from_json(saved: str | bytes) -> Chat:
     try:
         data = json.loads(saved)
         if data["format"] == _FORMAT:
-            chat, turns = chat_from(data), [*map(turn_from, data["turns"])]
+            chat, turns = chat_from(data), [turn_from(each, Checkpoint.from_json) for each in data["turns"]]
             chat.message_ids = dict(data["message_ids"])
         elif data["format"] == 2:
             chat, turns = Chat(), [turn_of_format_2(each) for each in data["waiting"]]

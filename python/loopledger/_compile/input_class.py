@@ -41,6 +41,9 @@ class InputClass:
         self._other_fields = [each for each in fields if each.name not in self._names]
         self._optional = [each.name for each in fields if not each.required and each.default is None]
 
+    def has_field(self, name: str) -> bool:
+        return name in self._names or any(field.name == name for field in self._other_fields)
+
     def check(self, given: Kept) -> Kept:
         if given.noted_name == self._mark:
             return self.changed(given, {})

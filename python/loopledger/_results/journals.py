@@ -51,9 +51,6 @@ class History(NamedTuple):
     """A chat's messages, which a store keeps once for all the runs that begin with them."""
 
     messages: Kept
-    base: bytes | None = None  # the store's key for the first `in_base` of them, if that is known
-    in_base: int = 0
-    salt: bytes = b""  # histories share only what they have under the same salt
 
 
 class Ending(NamedTuple):
@@ -74,7 +71,7 @@ class Change(NamedTuple):
     ending: Ending | None = None  # the owner gives the run up with it
     states: Sequence[tuple[str, str]] = ()  # executors' snapshots, by name
     pauses: Sequence[PauseChange] = ()
-    history: History | None = None  # it must extend the run's own
+    history: History | None = None  # it replaces the run's own
 
 
 class Listener(Protocol):

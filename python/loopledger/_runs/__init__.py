@@ -1,6 +1,6 @@
 """One run of a workflow: a request becomes a job, and driving the job gives a result."""
 
-from .assembly import amake_job, fit_of, made_on_thread, make_job, queued_run, terms_of
+from .assembly import amake_job, assemble, fit_of, made_on_thread, make_job, queued_run, terms_of
 from .job import Hook, Job, arun_bare, run_bare
 from .requests import (
     RESUME_OPTIONS,
@@ -46,6 +46,7 @@ __all__ = [
     "Where",
     "amake_job",
     "arun_bare",
+    "assemble",
     "check_options",
     "check_tags_are_kept",
     "checked_answer",

@@ -19,7 +19,7 @@ from .job import Job
 from .requests import names_in
 
 MakeJob = Callable[[], Any]
-"""Returns a `Job`, or for an async stream an awaitable of one."""
+"""Returns a `Job`, or the `Result` of a run that is over already. For an async stream it is awaited."""
 
 
 # Each change of threads costs as much as hundreds of events, so a reader that keeps up gets more at once.
@@ -146,7 +146,8 @@ class _Handle:
 
     @property
     def run_id(self) -> str:
-        return self._job().run.id
+        result = self._reading.result
+        return str(result.run_id) if result else self._job().run.id
 
     def progress(self) -> dict[str, Any]:
         """Returns the records so far, the calls under way and the tokens used. Any thread may ask."""
@@ -196,7 +197,11 @@ class Stream(_Handle):
 
 def _read(reading: _Reading) -> Generator[Any, None, None]:
     waker = ThreadWaker()
-    job: Job = reading.make_job()
+    job: Job | Result = reading.make_job()
+    if isinstance(job, Result):
+        reading.result = job
+        yield None
+        return reading.raise_failure()
     try:
         channel = reading.open(job, waker.wake)
     except BaseException:
@@ -259,7 +264,13 @@ class AsyncStream(_Handle):
 async def _aread(reading: _Reading, announces_start: bool) -> AsyncGenerator[Any]:
     tasks = asyncio_part()
     waker = tasks.LoopWaker()
-    job: Job = await reading.make_job()
+    job: Job | Result = await reading.make_job()
+    if isinstance(job, Result):
+        reading.result = job
+        if announces_start:
+            yield None
+        reading.raise_failure()
+        return
     try:
         channel = reading.open(job, waker.wake, threading.get_ident())
     except BaseException:

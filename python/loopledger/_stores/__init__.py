@@ -1,6 +1,7 @@
 """Stores keep the journals of runs in SQLite or PostgreSQL. What a journal means is the engine's business."""
 
 from . import news
+from .chats import CHAT_TAG, ChatInfo
 from .commits import RunTaken
 from .database import Damaged, Unavailable
 from .events import StoredEvent
@@ -10,10 +11,13 @@ from .reading import StoredRun
 from .repository import Repository
 from .runs import Found, Lane, RunInfo, name_digest
 from .store import STATUSES, Store, repository_of
+from .stored_chat import StoredChat
 from .writer import Writer
 
 __all__ = [
+    "CHAT_TAG",
     "STATUSES",
+    "ChatInfo",
     "Damaged",
     "Found",
     "Lane",
@@ -24,6 +28,7 @@ __all__ = [
     "RunMissing",
     "RunTaken",
     "Store",
+    "StoredChat",
     "StoredEvent",
     "StoredRun",
     "Taken",

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from .._chats import Arrival
 from .._errors import ResumeError, RunCalledOff, StoreError
 from .._results import PauseChange
-from . import pauses, runs
+from . import chats, pauses, runs
 from .database import Database, Sql, SyncFailed, Unavailable
 from .histories import Addition
 from .news import WORK, Service
@@ -54,6 +55,7 @@ class Commit:
     pauses: Sequence[PauseChange] = ()
     has_had_pauses: bool = False
     history: Addition | None = None
+    arrival: Arrival | None = None  # of a new run that is a chat's turn
 
 
 class Source(Protocol):
@@ -131,6 +133,7 @@ class Committer(Service[Source | Callable[[], object]]):
             return []
         _add_details(sql, with_rows)
         _add_endings(sql, [commit for commit in with_rows if commit.ending])
+        _tell_chats(sql, [commit for commit in with_rows if commit.row.chat])
         releases = [c.release for c in with_rows if c.release and c.release not in self._releases]
         note_releases(sql, dict.fromkeys(releases))
         return releases
@@ -224,6 +227,15 @@ def _add_endings(sql: Sql, commits: Sequence[Commit]) -> None:
     if asked := [commit for commit in commits if commit.has_had_pauses]:
         pauses.alert_workers(sql, [commit.id for commit in asked if commit.row.status == PAUSED])
         pauses.void(sql, [commit.id for commit in asked if commit.row.status not in (PAUSED, QUEUED)])
+
+
+def _tell_chats(sql: Sql, commits: Sequence[Commit]) -> None:
+    """Goes in the order of the chats' ids, so that no two groups wait for each other's locks."""
+    for commit in sorted(commits, key=lambda commit: commit.row.chat):
+        if commit.arrival:
+            chats.accept(sql, commit.row, commit.arrival)
+        elif commit.ending and (found := runs.get(sql, commit.id)):
+            chats.settle(sql, found)
 
 
 def _accept_if_made(sql: Sql, commit: Commit) -> None:

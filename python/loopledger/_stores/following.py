@@ -15,7 +15,7 @@ from .._errors import InputError, StoreError
 from .._results import Result
 from . import events, news
 from .database import Database, Sql
-from .runs import PAUSED, UNDER_WAY
+from .runs import PARKED, PAUSED, UNDER_WAY
 from .schema import SEQUENCE_BITS, encode, is_run_id
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ _FIRST_LOOK_SECONDS = 0.2
 _FIRST = f"(id << {SEQUENCE_BITS})"
 _LOOK = (
     "SELECT r.run_id, id, first_id, keeps_events, status, "
-    "CASE WHEN sleeps = 1 OR due_at IS NOT NULL OR wake_at <= NOW OR setbacks IS NOT NULL THEN 1 ELSE 0 END, "
+    f"CASE WHEN sleeps = 1 OR due_at IS NOT NULL OR wake_at <= NOW OR wake_at = {PARKED} "
+    "OR setbacks IS NOT NULL THEN 1 ELSE 0 END, "
     f"(SELECT max(position) FROM loopledger3_events WHERE position BETWEEN {_FIRST} AND {_FIRST} + "
     f"{2**SEQUENCE_BITS - 1}) - {_FIRST} "
     "FROM GIVEN(run_id) CROSS JOIN loopledger3_runs r WHERE r.run_id = v.run_id"

@@ -30,10 +30,8 @@ class Addition:
     """A history on its way into the store."""
 
     def __init__(self, history: History) -> None:
-        self._has_base = history.base is not None
-        new = (history.messages.items() or [])[history.in_base :]
-        self._packed = [*map(pack_value, new)]
-        self._keys = list(accumulate(self._packed, _next_key, initial=history.base or history.salt))
+        self._packed = [*map(pack_value, history.messages.items() or ())]
+        self._keys = list(accumulate(self._packed, _next_key, initial=b""))
         self._digest = digest(history.messages)
 
     def named_in(self, row: Row) -> Row:
@@ -49,7 +47,7 @@ class Addition:
             )
 
     def _longest_known(self, sql: Sql) -> tuple[int, int | None, bytes]:
-        """How many of the new messages the store has, and the id and the checksum of their last link."""
+        """Returns how many of the messages the store has, and the id and the checksum of their last link."""
         for end in range(len(self._keys), 0, -_KEYS_A_QUERY):
             start = max(end - _KEYS_A_QUERY, 0)
             keys = self._keys[start:end]
@@ -59,8 +57,6 @@ class Addition:
             )
             if found := sql.execute(statement, keys).fetchall():
                 return max((start + keys.index(key), id, checksum) for key, id, checksum in found)
-        if self._has_base:
-            raise sql.database.error("no longer has this chat's messages: it was deleted during the turn")
         return 0, None, b""
 
 
@@ -70,7 +66,7 @@ def _next_key(before: bytes, message: bytes) -> bytes:
 
 
 def facts(sql: Sql, key: str, digest: str) -> bytes | None:
-    """What goes before the journal of a run with this history, or None if that is not all there and whole."""
+    """Returns the facts that go before the journal of a run with this history, or None if it is damaged."""
     rows = [row for (row,) in sql.rows(_CHAIN, bytes.fromhex(key))]
     messages = unpack_rows(b"", [row for row in rows if isinstance(row, bytes)], len(rows))
     return history_facts(digest, messages) if messages else None

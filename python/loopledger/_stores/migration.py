@@ -16,6 +16,7 @@ from .._core import pack_row
 from .._errors import LoopledgerError
 from .._results import Fit, PauseChange, RunHeader, RunSummary, Terms, digest_of
 from . import pauses, runs
+from .chat_migration import migrate_chats
 from .database import Sql
 from .owners import COUNTER_BITS, gone_among
 from .reading import state_sum, states_total
@@ -70,6 +71,7 @@ def migrate(sql: Sql, is_copy: bool) -> None:
         _refuse_if_driven(sql, prefix)
     if "loopledger2" in prefixes:
         _from_format_2(sql)
+        migrate_chats(sql)
     _from_format_1(sql)
     for table in _TABLES_1.split():
         sql.execute(f"DROP TABLE loopledger_{table}")

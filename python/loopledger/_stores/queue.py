@@ -15,7 +15,7 @@ from typing import NamedTuple, TypedDict
 from .._core import unpack_rows
 from .._errors import ResumeError, RunCalledOff
 from .._results import Fit, Status
-from . import pauses, runs
+from . import chats, pauses, runs
 from .commits import RunTaken, note_releases
 from .database import Damaged, Database, Sql
 from .news import WORK
@@ -74,10 +74,14 @@ class _Taking:
                 [(found.id,) for found in chosen if not found.row.taken_at and found.row.status == QUEUED],
             )
         )
-        replacements, asked = [], []
+        replacements, asked, taken_chats = [], [], set[str]()
         for found in chosen:
             try:
-                writer, stored = taken = self._one(sql, found.checked(sql.database), first_rows.get(found.id))
+                if chat := found.checked(sql.database).row.chat:
+                    if not chats.claim(sql, found, is_workers=sets_aside, is_taken=chat in taken_chats):
+                        continue
+                    taken_chats.add(chat)
+                writer, stored = taken = self._one(sql, found, first_rows.get(found.id))
             except Damaged as damage:
                 if not sets_aside:
                     raise

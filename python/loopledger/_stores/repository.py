@@ -15,18 +15,19 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._errors import InputError, LoopledgerError, ResumeError, StoreError
 from .._results import Fit, NewRun, pause_of
-from . import histories, pauses, queue, runs
+from . import chats, pauses, queue, runs, steering
+from .chats import ChatInfo
 from .database import Database, Sql
 from .following import Watcher
 from .migration import migrate
-from .owners import gone_among, new_token
+from .owners import new_token
 from .pauses import PendingPause
 from .queue import Queue, RunCounts, Taken
-from .reading import JOURNAL, StoredRun, journal_length
-from .runs import INTERRUPTED, PAUSED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
-from .schema import MAX_NAME_LENGTH, decode, indexable, is_run_id, positions
+from .reading import StoredRun
+from .runs import INTERRUPTED, PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
+from .schema import MAX_NAME_LENGTH, decode, indexable, is_run_id
 from .sqlite import Sqlite
-from .writer import Keeper, Writer, fence
+from .writer import Keeper, Writer
 
 T = TypeVar("T")
 
@@ -155,6 +156,11 @@ class Repository:
 
         return self.database.read(read)
 
+    def list_chats(self, wanted: Filter, limit: int | None = None) -> list[ChatInfo]:
+        """Returns chats, with the one that changed last first."""
+        filters = wanted.tags, wanted.workflow, wanted.changed_before
+        return self.database.read(lambda sql: chats.find(sql, *filters, limit))
+
     def count_runs(self, wanted: Filter) -> RunCounts:
         return queue.count_runs(self.database, wanted.condition(), wanted.tags)
 
@@ -162,39 +168,33 @@ class Repository:
         token = new_token()
 
         def write(sql: Sql) -> None:
-            found = self._locked(sql, run_id)
-            pauses.answer(sql, found.id, run_id, pause, answer, token)
-            if found.row.status == RUNNING:
-                pauses.alert_owner(sql, found.id)
-                sql.news.add(-found.id)
-            elif found.row.status == PAUSED:
-                pauses.alert_workers(sql, [found.id])
+            steering.answer(sql, steering.locked(sql, run_id), pause, answer, token)
 
-        self._write_surely(write)
+        steering.write_surely(self.database, write)
 
     def cancel(self, run_id: str) -> None:
         token = new_token()
 
         def write(sql: Sql) -> None:
-            found = self._locked(sql, run_id)
+            found = steering.locked(sql, run_id)
             if found.row.owner == token:  # an earlier attempt was committed
                 return
-            if found.row.status not in (*UNDER_WAY, PAUSED):
+            if found.row.status not in steering.CANCELLABLE:
                 raise ResumeError(
                     f"run `{run_id}` can't be cancelled: it has already ended as {found.row.status}"
                 )
-            _cancel(sql, found, token)
+            steering.cancel(sql, found, token)
 
         def cancel_afterwards() -> None:
             try:
-                self._write_surely(write)
+                steering.write_surely(self.database, write)
             except LoopledgerError as error:
                 logging.getLogger("loopledger").warning("%s", error)
 
         if self.database.is_reentered():  # a signal handler can't wait for the work that it has interrupted
             threading.Thread(target=cancel_afterwards, name="loopledger-cancel", daemon=False).start()
         else:
-            self._write_surely(write)
+            steering.write_surely(self.database, write)
 
     def promote(self, release: int) -> None:
         queue.promote(self.database, release)
@@ -227,8 +227,8 @@ class Repository:
                 raise InputError(
                     f"to be redone, a key must leave room for `~1` in {MAX_NAME_LENGTH} characters"
                 )
-            if row.status in (*UNDER_WAY, PAUSED):  # no worker may take it up
-                found = _cancel(sql, found, new_token())
+            if row.status in steering.CANCELLABLE:  # no worker may take it up
+                found = steering.cancel(sql, found, new_token())
             runs.replace(sql, found, found.row._replace(run_id=new_id, first_id=row.first_id or row.run_id))
 
         self.database.write(move)
@@ -242,7 +242,7 @@ class Repository:
             if found := runs.find(sql, run_id, lock=True, check=False):
                 was_found = True
                 runs.refuse_if_driven(self.database, found, StoreError)
-                remove(sql, [found])
+                steering.remove(sql, [found])
             elif not was_found:  # or else an earlier attempt was committed
                 raise self.database.error(f"has no run `{run_id}`")
 
@@ -250,19 +250,30 @@ class Repository:
         self.database.erase_deleted()
 
     def prune(self, wanted: Filter) -> int:
-        """Removes runs, and returns how many. A run that changes after it was chosen stays."""
+        """Removes runs and chats, and returns how many. One that changes after it was chosen stays."""
 
         def may_go(then: Found, now: Found) -> bool:
             return now.updated_at == then.updated_at and not runs.is_driven(self.database, now)
 
-        return self._remove_each([found for _, found in self._listed(wanted)], may_go)
+        def is_idle(sql: Sql, chat: ChatInfo) -> bool:
+            unended = chats.runs_of(sql, chat.id, unended=True)
+            is_busy = any(
+                each.row.status == QUEUED or runs.is_driven(self.database, each) for each in unended
+            )
+            return not is_busy and chats.changed_at(sql, chat.id) == chat.updated_at
+
+        # A chat waits for its next message, as a paused run does for its answer.
+        count = self._remove_chats(wanted, is_idle) if PAUSED in (wanted.statuses or ()) else 0
+        return count + self._remove_each([found for _, found in self._listed(wanted)], may_go)
 
     def erase(self, tags: Mapping[str, str]) -> int:
-        """Cancels and removes the runs with these tags, and returns how many."""
-        chosen = [found for _, found in self._listed(Filter(tags=tags))]
+        """Cancels and removes the runs and chats with these tags, and returns how many."""
+        wanted = Filter(tags=tags)
+        chosen = [found for _, found in self._listed(wanted._replace(statuses=UNDER_WAY))]
         # An owner stops its calls when it reads its mail, which goes with the run's row.
         running = [found for found in chosen if found.row.status == RUNNING]
-        for found in running:
+        # A chat's next turn would begin when the one before it is cancelled.
+        for found in [found for found in chosen if found.row.chat and found.row.status == QUEUED] + running:
             with suppress(ResumeError, StoreError):  # it has ended meanwhile, or it is damaged
                 self.cancel(found.row.run_id)
         end = time.monotonic() + _NOTICE_SECONDS
@@ -271,14 +282,28 @@ class Repository:
                 "SELECT 1 FROM loopledger3_runs WHERE id = ? AND mail_at IS NOT NULL", found.id
             ):
                 time.sleep(0.01)
-        return self._remove_each(chosen, lambda then, now: True)
+        count = self._remove_chats(wanted, lambda sql, chat: True)
+        return count + self._remove_each([found for _, found in self._listed(wanted)], lambda then, now: True)
+
+    def _remove_chats(self, wanted: Filter, may_go: Callable[[Sql, ChatInfo], bool]) -> int:
+        """Removes each chat with its runs in one transaction. Returns how many chats and runs went."""
+
+        def write(chat: ChatInfo, sql: Sql) -> int:
+            return 1 + steering.remove_chat(sql, chat.id) if may_go(sql, chat) else 0
+
+        count = sum(
+            self.database.write(partial(write, chat), exclusive=True) for chat in self.list_chats(wanted)
+        )
+        if count:
+            self.database.erase_deleted()
+        return count
 
     def _remove_each(self, chosen: Sequence[Found], may_go: Callable[[Found, Found], bool]) -> int:
         removed: set[int] = set()
 
         def write(some: Sequence[Found], sql: Sql) -> None:
             pairs = [(then, runs.get(sql, then.id, lock=True, check=False)) for then in some]
-            remove(sql, going := [now for then, now in pairs if now and may_go(then, now)])
+            steering.remove(sql, going := [now for then, now in pairs if now and may_go(then, now)])
             removed.update(found.id for found in going)
 
         for at in range(0, len(chosen), _RUNS_A_TRANSACTION):
@@ -317,62 +342,6 @@ class Repository:
                 "Give each workflow its own keys, or its own store"
             )
         return found
-
-    def _locked(self, sql: Sql, run_id: str) -> Found:
-        if (found := runs.find(sql, run_id, lock=True)) is None:
-            raise self.database.error(f"has no run `{run_id}`")
-        return found
-
-    def _write_surely(self, work: Callable[[Sql], None]) -> None:
-        """Commits a change that a caller will be told of, and which must so outlive a power cut."""
-
-        def write(sql: Sql) -> None:
-            self.database.forget_cache(sql)
-            work(sql)
-
-        self.database.write(write)
-        self.database.sync()
-
-
-def _cancel(sql: Sql, found: Found, token: int) -> Found:
-    if found.row.status == RUNNING:
-        fence(sql, found.id)
-    commits = max(journal_length(sql, found.id), found.row.commits)
-    row = found.row._replace(status="Cancelled", owner=token, commits=commits, is_cancelled=1)
-    cancelled = runs.replace(sql, found, row)
-    pauses.void(sql, [found.id])
-    if _may_still_write(sql.database, found):
-        sql.change("UPDATE loopledger3_runs SET mail_at = 0 WHERE id = ?", found.id)
-    sql.news.update((found.id, -found.id))
-    return cancelled
-
-
-def remove(sql: Sql, going: Sequence[Found]) -> None:
-    """Deletes runs that are locked, with all that only they need. The transaction must be exclusive."""
-    spans = []
-    for found in going:
-        row, (first, last) = found.row, positions(found.id)
-        # A fence stays for an owner that may not know yet.
-        if _may_still_write(sql.database, found) and (fenced := fence(sql, found.id)):
-            last = first + fenced[0] - 2
-        elif row.is_cancelled and found.has_mail:
-            last = first + row.commits - 2
-        spans.append((first, last))
-    for span, found in zip(spans, going, strict=True):
-        sql.change(f"DELETE {JOURNAL}", *span)
-        sql.change("DELETE FROM loopledger3_events WHERE position BETWEEN ? AND ?", *positions(found.id))
-    ids = [(found.id,) for found in going]
-    for table in ("states", "endings", "pauses", "tags"):
-        sql.change_each(f"DELETE FROM loopledger3_{table} WHERE run IN (SELECT id FROM GIVEN(id))", ids)
-    sql.change_each("DELETE FROM loopledger3_runs WHERE id IN (SELECT id FROM GIVEN(id))", ids)
-    runs.drop_unused_links(sql, {found.row.start for found in going})
-    for key in {found.row.history for found in going} - {""}:
-        histories.release(sql, key)
-
-
-def _may_still_write(database: Database, found: Found) -> bool:
-    """Tells whether a run's owner may be alive, even if its lease has ended."""
-    return found.row.status == RUNNING and not gone_among(database, [(found.row.owner, found.row.holder)])
 
 
 def _earlier_ids(sql: Sql, run_id: str) -> list[str]:

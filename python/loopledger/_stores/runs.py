@@ -26,6 +26,7 @@ T = TypeVar("T")
 QUEUED, RUNNING, INTERRUPTED, PAUSED = "Queued", "Running", "Interrupted", "Paused"
 UNDER_WAY = (QUEUED, RUNNING, INTERRUPTED)
 NEVER = -1
+PARKED = 2**61  # the `wake_at` of a run that is due, but must wait for its turn in a chat
 
 _LARGEST = 2**62
 # Of several conditions, the one that the fewest rows meet leads a search. They are counted up to here.
@@ -91,6 +92,7 @@ class Row(NamedTuple):
     first_id: str = ""  # the id that its checksums start from, if it has had another
     history: str = ""  # the key of its last link, in hex
     history_digest: str = ""  # by which the journal refers to that
+    chat: str = ""  # the id of the chat whose turn it is
 
     @property
     def seed(self) -> bytes:

@@ -16,6 +16,7 @@ from .._errors import InputError
 from .._results import Result, Status, StoredContents, record_number, stored_result
 from .._runs import checked_tags
 from .._workflow import Workflow, compiled_of
+from .chats import ChatInfo
 from .following import is_at_rest
 from .pauses import PendingPause
 from .queue import RunCounts
@@ -101,6 +102,13 @@ class Store:
 
     async def aruns(self, **options: Unpack[_RunsOptions]) -> list[RunInfo]:
         return await self._later(partial(self.runs, **options))
+
+    def chats(self, *, tags: Tags = None, limit: int | None = None) -> list[ChatInfo]:
+        """Lists the stored chats that have these tags, with the one that changed last first."""
+        return self._repository.list_chats(_filter(None, None, tags), _checked_limit(limit))
+
+    async def achats(self, *, tags: Tags = None, limit: int | None = None) -> list[ChatInfo]:
+        return await self._later(partial(self.chats, tags=tags, limit=limit))
 
     def counts(self, *, workflow: str | None = None, tags: Tags = None) -> RunCounts:
         """Counts runs, for a health check or metrics.
@@ -232,6 +240,7 @@ class Store:
         """Deletes the runs that match all that is given, and returns how many.
 
         `before` is a time or an age, of a run's last change. Without `status`, only runs that have ended go.
+        If `status` has `Paused`, the chats that match go too, each with all its turns.
         """
         if before is None and status is None and workflow is None and not tags:
             raise InputError("say which runs to delete: give `before`, `status`, `workflow` or `tags`")
@@ -242,7 +251,7 @@ class Store:
         return self._repository.prune(wanted)
 
     def erase(self, *, tags: Mapping[str, str]) -> int:
-        """Cancels and deletes everything that has these tags, whatever its status. Returns how many runs."""
+        """Cancels and deletes everything that has these tags, whatever its status. Counts runs and chats."""
         if not (checked := checked_tags(tags)):
             raise InputError('`erase` needs at least one tag, such as `tags={"user": "7"}`')
         return self._repository.erase(checked)

@@ -16,7 +16,7 @@ from .._core import checksum, pack_row
 from .._driving import Promise
 from .._errors import InputError, StoreError
 from .._results import Change, Fit, Listener, NewRun, Terms, Verdict
-from . import news, pauses, runs
+from . import chats, news, pauses, runs
 from .commits import Commit, Committer, refusal
 from .database import Database, Sql, Unavailable
 from .histories import Addition
@@ -82,9 +82,13 @@ class Writer:
             row = Row(run_id, name, RUNNING, lane, link.digest, 0, "", text, 0, 1)
         else:
             row = Row(run_id, name, QUEUED, lane, link.digest, new_token(), "", text, 1, 0)
+        if new.arrival:
+            row = row._replace(chat=new.arrival.chat, keeps_events=1)
         data, _ = pack_row(encode(run_id), new.facts)
         wakes_in = NEVER if new.due_in is None else max(new.due_in, 0)
-        commit = Commit(0, row, 0, (0, data, b""), None, True, wakes_in, link, fit.release)
+        commit = Commit(
+            0, row, 0, (0, data, b""), None, True, wakes_in, link, fit.release, arrival=new.arrival
+        )
         if new.history:
             commit.history = Addition(new.history)
             commit.row = commit.history.named_in(row)
@@ -296,20 +300,22 @@ class Writer:
                     row = found.row._replace(status=INTERRUPTED)
                 # Whoever takes up a run that sleeps finds out for how long.
                 is_due = row.status == QUEUED or (row.status == PAUSED and row.sleeps)
-                runs.replace(
+                found = runs.replace(
                     sql, found, row._replace(commits=max(length, found.row.commits)), 0 if is_due else NEVER
                 )
                 if row.status == PAUSED:
                     pauses.alert_workers(sql, [self.id])
                 if also:
                     also(sql)
+                if row.chat:
+                    chats.settle(sql, found)
             elif found and found.row.is_cancelled:  # its owner knows now
                 sql.change("UPDATE loopledger3_runs SET mail_at = NULL WHERE id = ?", self.id)
 
         is_abandoned = True
         try:
             if self in self._keeper.writers and not isinstance(self.failure, Unavailable):
-                with suppress(StoreError):  # the lock, or else the lease, frees the run all the same
+                with suppress(Exception):  # the lock, or else the lease, frees the run all the same
                     self._keeper.database.write(work, patience=0 if self.failure else None)
                     is_abandoned = False
         finally:

@@ -18,6 +18,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from .._agent import with_history
 from .._compile import Compiled
 from .._driving import Promise, Soon, asyncio_part, block
 from .._errors import LoopledgerError, StoreError
@@ -326,6 +327,9 @@ class Shift:
             )
         workflow = workflow or self._workflows.for_lane(Lane.parse(stored.found.row.lane), {})
         assert workflow
+        deps = settings.deps and self._deps_for(stored, settings.deps)
+        if stored.found.row.chat:
+            stored = with_history(workflow, settings.store, writer, stored)
         origin = self._recent.pop(writer.id, None) or stored.run_id
         resume = Resume(origin, upgrade=self._workflows.upgrades, taken=(writer, stored))
         request = RunRequest(
@@ -334,7 +338,7 @@ class Shift:
             timeout=terms.timeout,
             store=settings.store,
             token_budget=terms.token_budget,
-            deps=settings.deps and self._deps_for(stored, settings.deps),
+            deps=deps,
         )
         return make_job(workflow, request)
 
