@@ -67,7 +67,8 @@ def everything():
     )
 
     start = graph.start(item=graph.input.item)
-    own = graph.node(step, config={"free": 1}, version="1", reuse=False, **NOTES, **HANDLING)
+    seen = {"depends_on": {"files": ["*.txt"], "env": ["LANG"], "packages": ["rich"]}, "ignores": ["STARTED"]}
+    own = graph.node(step, config={"free": 1}, version="1", reuse=False, **seen, **NOTES, **HANDLING)
     own.takes(n=first(own.out["n"], graph.input.count, default=0))
     ask = graph.checkpoint("ask", answer=Verdict, message="Well?", timeout_ms=5).takes(note="text")
     listed = graph.mcp_tools("listed", server, retry=1)

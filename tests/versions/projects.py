@@ -5,10 +5,20 @@ import os
 import subprocess
 import sys
 import textwrap
+import warnings
+
+import loopledger
 
 FLOW = """
 nodes:
   - {id: price, type: step, config: {variables: {x: 1}}}
+"""
+
+HELPERS = """
+RATE = 2
+UNUSED = 1
+def clean(x): return x + RATE
+def unrelated(): return 1
 """
 
 LOADING = f"""
@@ -19,6 +29,17 @@ def version(workflow):
     result = workflow.run()
     return result.executions["price"][0].version
 """
+
+
+def load(steps, flow=FLOW):
+    with warnings.catch_warnings(action="ignore"):
+        return loopledger.loads(flow, executors={"step": steps.step})
+
+
+def is_found(workflow, folder):
+    batch = workflow.map([{}], store=folder / "runs.db", key=lambda _: "one")
+    assert [result.error for result in batch] == [None]
+    return batch.skipped == 1
 
 
 def write(folder, **modules):

@@ -3,19 +3,11 @@
 import importlib
 import sys
 import textwrap
-import warnings
 
 import loopledger
 import pytest
 
-from .projects import FLOW
-
-HELPERS = """
-RATE = 2
-UNUSED = 1
-def clean(x): return x + RATE
-def unrelated(): return 1
-"""
+from .projects import FLOW, HELPERS, is_found, load
 
 # The code, what is replaced in it, with what, and what the message then names.
 COUNTING = {
@@ -203,6 +195,57 @@ COUNTING = {
         "rate=2",
         "the global S",
     ),
+    "a prompt under a key like a secret's": (
+        "P = {'reset_password': 'Terse'}\ndef step(x): return P['reset_password']",
+        "Terse",
+        "Kind",
+        "the global P",
+    ),
+    "a special token": (
+        "EOS_TOKEN = '</s>'\ndef step(x): return EOS_TOKEN",
+        "/s",
+        "/t",
+        "the global EOS_TOKEN",
+    ),
+    "a word's number": ("V = {'token': 1}\ndef step(x): return V['token']", "1", "2", "the global V"),
+    "beside a default that a step sets": (
+        "C = dict(k=1)\ndef step(x):\n C.setdefault('z', 0)\n return C['k']",
+        "k=1",
+        "k=2",
+        "the global C",
+    ),
+    "imported by name": (
+        "import importlib\ndef step(x): return importlib.import_module('helpers').clean(x)",
+        "x +",
+        "x -",
+        "clean",
+    ),
+    "looked up by name": (
+        "def a(): return 1\ndef step(x): return globals()['A'.lower()]()",
+        "n 1",
+        "n 2",
+        "the function a",
+    ),
+    "a variable": (
+        "import os\nos.environ['SHOP'] = 'a'\ndef step(x): return os.getenv('SHOP')",
+        "'a'",
+        "'b'",
+        "the variable SHOP",
+    ),
+    "a variable through a helper": (
+        "import os\ndef put(v): os.environ.update(SHOP=v)\nput('a')\ndef env(n): return os.environ[n]\n"
+        "def step(x): return env('SHOP')",
+        "'a'",
+        "'b'",
+        "the variable SHOP",
+    ),
+    "a cache that is filled at import": (
+        "import functools\ndef fill(): open('r', 'w').write('one')\nfill()\n"
+        "@functools.lru_cache\ndef rules(): return open('r').read()\nrules()\ndef step(x): return rules()",
+        "one",
+        "two",
+        "the global rules",
+    ),
     "no source": ("exec('def step(x): return 1')", "n 1", "n 2", "the function step"),
 }
 
@@ -217,6 +260,24 @@ NOT_COUNTING = {
     "unrelated in a module": ("import helpers\ndef step(x): return helpers.clean(x)", "return 1", "return 2"),
     "a global named as an attribute": ("real = 1\ndef step(x): return x.real", "= 1", "= 2"),
     "a key": ("API_KEY = 'one'\ndef step(x): return len(API_KEY)", "one", "two"),
+    "a vendor's key": ("OPENAI_API_KEY = 'one'\ndef step(x): return len(OPENAI_API_KEY)", "one", "two"),
+    "a key in a dict": ("C = {'db': {'password': 'one'}}\ndef step(x): return len(C)", "one", "two"),
+    "a key in a large dict": (
+        "C = dict.fromkeys(range(99)) | {'Api_Key': 'one'}\ndef step(x): return len(C)",
+        "one",
+        "two",
+    ),
+    "a key from the environment": (
+        "import os\nos.environ['SHOP_TOKEN'] = 'one-dummy'\nH = ['Bearer ' + os.environ['SHOP_TOKEN']]\n"
+        "def step(x): return len(H + [os.getenv('SHOP_TOKEN')])",
+        "one",
+        "two",
+    ),
+    "the level of logging": (
+        "import logging\nlogging.getLogger('a').setLevel(10)\ndef step(x): logging.getLogger('a').debug(x)",
+        "10",
+        "20",
+    ),
     "a password in a URL": ("URL = 'db://me:one@host'\ndef step(x): return len(URL)", "one", "two"),
 }
 
@@ -244,39 +305,12 @@ WRITING = {
     " def __call__(self, x): self.log.append(x)",
     "shared instance": "class P:\n shareable = True\n def __call__(self, x): self.last = x\nstep = P()",
     "cached": "import functools\n@functools.cache\ndef f(x): return x\ndef step(x): return f(x)",
+    "a class's new attribute": "class K:\n @classmethod\n def get(cls): cls.one = 1\ndef step(x): K.get()",
+    "taken from a list": "L = [1] * 9\ndef step(x): L.pop()",
+    "by a library": "import heapq\nH = []\ndef step(x): heapq.heappush(H, x)",
+    "a variable": "import os\nos.environ['SHOP'] = ''\ndef step(x): os.environ['SHOP'] = 'a'",
     "random": "import random\nR = random.Random(1)\ndef step(x): return R.random()",
 }
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def forget():
-        for name in ("steps", "helpers"):
-            sys.modules.pop(name, None)
-
-    def import_steps(code, old="", new=""):
-        forget()
-        for name, text in {"steps": code, "helpers": HELPERS}.items():
-            (tmp_path / f"{name}.py").write_text(text.replace(old, new))
-        importlib.invalidate_caches()
-        return importlib.import_module("steps")
-
-    yield import_steps
-    forget()
-
-
-def load(steps, flow=FLOW):
-    with warnings.catch_warnings(action="ignore"):
-        return loopledger.loads(flow, executors={"step": steps.step})
-
-
-def is_found(workflow, folder):
-    batch = workflow.map([{}], store=folder / "runs.db", key=lambda _: "one")
-    assert [result.error for result in batch] == [None]
-    return batch.skipped == 1
 
 
 @pytest.mark.parametrize(("code", "old", "new", "named"), COUNTING.values(), ids=COUNTING)
@@ -298,7 +332,8 @@ def test_an_edit_does_not_count(project, tmp_path, code, old, new):
 def test_what_runs_write_does_not_count(project, tmp_path, code):
     steps = project(code)
     workflow = load(steps)
-    workflow.run()
+    for _ in range(3):
+        workflow.run()
     assert not is_found(workflow, tmp_path)
     assert is_found(workflow, tmp_path)
     assert is_found(load(steps), tmp_path)

@@ -94,9 +94,9 @@ def test_a_function_that_travels_without_its_source(tmp_path):
     assert python(tmp_path, "-c", taking) == here
 
 
-def test_a_plain_run_hashes_nothing(tmp_path):
+def test_a_plain_run_hashes_no_code_and_looks_up_no_package(tmp_path):
     write(tmp_path)
     program = (
         "import json, loading, sys; loading.load(lambda x: x).run().output; print(json.dumps([*sys.modules]))"
     )
-    assert not {"hashlib", "loopledger._versions.hashing"} & set(python(tmp_path, "-c", program))
+    assert not {"hashlib", "importlib.metadata"} & set(python(tmp_path, "-c", program))

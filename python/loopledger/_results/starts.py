@@ -105,7 +105,7 @@ def comparable(then: str, now: str) -> str:
                 part.startswith("its") or part in old["parts"].keys() & new["parts"] for part in changed
             ):
                 old["model"] = new["model"]
-    return json.dumps(noted)
+    return json.dumps(noted, separators=(",", ":"))
 
 
 def what_changed(

@@ -1,0 +1,225 @@
+"""A file counts for the calls that read it, and for those that may have found its contents in a cache."""
+
+import os
+import shutil
+from pathlib import Path
+
+import loopledger
+import pytest
+
+from .projects import python, write
+
+FLOW = "name: w\nnodes: [{id: s, type: step, %s config: {variables: {x: input.x}}}]"
+IMPORTS = "import asyncio, concurrent.futures, functools, json, os, pathlib, tempfile\n"
+
+
+def load(steps, keys=""):
+    return loopledger.loads(FLOW % keys, executors={"step": steps.step})
+
+
+def redo(workflow, xs=(1, 2, 3), **options):
+    """The results, and the inputs whose step was called."""
+    inputs = [{"id": number, "x": x} for number, x in enumerate(xs)]
+    store = loopledger.Store("runs.db")
+    before = {run.run_id for run in store.runs()}
+    results = list(
+        workflow.map(inputs, store=store, key=lambda input: input["id"], changed="redo", **options)
+    )
+    new = {run.run_id.partition("~")[0] for run in store.runs() if run.run_id not in before}
+    store.close()
+    called = [x for x, result in zip(xs, results, strict=True) if result.run_id in new]
+    return [result.error or result.read("s.result") for result in results], called
+
+
+READING = {
+    "open": "def step(x): return open('rules').read()",
+    "a path in a global": "P = pathlib.Path('rules').resolve()\ndef step(x): return P.read_text()",
+    "os.open": "def step(x): return os.fdopen(os.open(b'rules', os.O_RDONLY)).read()",
+    "in a coroutine": "async def step(x):\n await asyncio.sleep(0)\n return open('rules').read()",
+    "in a task": "async def read(): return open('rules').read()\n"
+    "async def step(x): return await asyncio.create_task(read())",
+    "through to_thread": "async def step(x): return await asyncio.to_thread(pathlib.Path('rules').read_text)",
+    "on a thread of its own": "def step(x):\n with concurrent.futures.ThreadPoolExecutor() as pool:\n"
+    "  return pool.submit(pathlib.Path('rules').read_text).result()",
+    "in another workflow": "import loopledger\ndef read(): return open('rules').read()\n"
+    "W = loopledger.loads('nodes: [{id: r, type: read}]', executors=[read])\n"
+    "def step(x): return W.run().read('r.result')",
+    "into a cache": "@functools.cache\ndef read(name): return open(name).read()\n"
+    "def step(x): return read('rules')",
+    "into a global": "R = None\ndef step(x):\n global R\n R = R or open('rules').read()\n return R",
+    "into a dict": "C = {}\ndef step(x):\n if not C: C['r'] = open('rules').read()\n return C['r']",
+    "into a cached property": "class K:\n @functools.cached_property\n def r(self): return open('rules').read()\n"
+    "k = K()\ndef step(x): return k.r",
+    "into a library's cache": "import jinja2\nE = jinja2.Environment(loader=jinja2.FileSystemLoader('.'))\n"
+    "def step(x): return E.get_template('rules').render()",
+    "before a failure": "import loopledger\ndef step(ctx, x):\n if ctx.attempt == 1:\n"
+    "  ctx.remember('r', open('rules').read())\n  raise OSError\n return ctx.recall('r')",
+}
+
+
+@pytest.mark.parametrize("code", READING.values(), ids=READING)
+def test_a_file_that_a_step_reads_counts(project, code):
+    def workflow():
+        flow = (FLOW % "").replace("config: {", "config: {error_handling: {retry: 1, retry_delay_ms: 0}, ")
+        return loopledger.loads(flow, executors={"step": project(IMPORTS + code).step})
+
+    Path("rules").write_text("old")
+    assert redo(workflow()) == (["old"] * 3, [1, 2, 3])
+    Path("rules").write_text("old")
+    assert redo(workflow()) == (["old"] * 3, [])
+    Path("rules").write_text("new")
+    assert redo(workflow()) == (["new"] * 3, [1, 2, 3])
+
+
+ONE_EACH = {
+    "by its name": ("def step(x): return open(f'{x}.txt').read()", str),
+    "beside a cache": (
+        "@functools.cache\ndef client(): return ''\ndef step(x): return client() + open(f'{x}.txt').read()",
+        str,
+    ),
+    "in tasks side by side": (
+        "async def step(x):\n await asyncio.sleep(0.01)\n"
+        " return await asyncio.to_thread(pathlib.Path(f'{x}.txt').read_text)",
+        str,
+    ),
+    "as a path, beside a counter": (
+        "N = []\ndef step(x):\n N.append(1)\n return x.read_text()",
+        lambda name: Path(f"{name}.txt"),
+    ),
+    "by a program": (
+        "def step(x: pathlib.Path): return os.popen(f'cat {x}').read()",
+        lambda name: f"{name}.txt",
+    ),
+    "in a list of paths": (
+        "def step(x): return os.popen(f'cat {x[0]}').read()",
+        lambda name: [Path(f"{name}.txt")],
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "given"), ONE_EACH.values(), ids=ONE_EACH)
+def test_a_document_counts_only_for_the_call_that_had_it(project, code, given):
+    xs = [given(name) for name in "abc"]
+    for name in "abc":
+        Path(f"{name}.txt").write_text(name)
+    redo(load(project(IMPORTS + code)), xs)
+    Path("a.txt").write_text("A")
+    assert redo(load(project(IMPORTS + code)), xs) == (["A", "b", "c"], xs[:1])
+
+
+NOT_COUNTING = {
+    "results that it appends to": "OUT = pathlib.Path('out')\ndef step(x): OUT.open('a').write('.')",
+    "results that it rewrites": "def step(x):\n text = open('out').read()\n open('out', 'w').write(text + '.')",
+    "results that it replaces": "def step(x):\n open(f'{x}', 'w').write(open('out').read() + '.')\n"
+    " os.replace(f'{x}', 'out')",
+    "a temporary file": "def step(x):\n with tempfile.TemporaryDirectory() as d:\n"
+    "  os.system(f'echo 1 > {d}/f')\n  open(f'{d}/f').read()",
+    "the system's": "def step(x): open('/dev/urandom', 'rb').read(1)",
+    "a key": "def step(x):\n open('api_key.txt').read()",
+}
+
+
+@pytest.mark.parametrize("code", NOT_COUNTING.values(), ids=NOT_COUNTING)
+def test_a_file_does_not_count(project, code):
+    for text in ("one", "two"):
+        Path("out").write_text(text)
+        Path("api_key.txt").write_text(text)
+        assert redo(load(project(IMPORTS + code))) == ([None] * 3, [1, 2, 3] if text == "one" else [])
+
+
+def test_a_file_that_was_missing_and_a_folder_that_was_listed_count(project):
+    code = IMPORTS + "def step(x):\n if x == 1: return len(os.listdir('docs'))\n"
+    workflow = load(project(code + " try: return open('extra').read()\n except OSError: return ''"))
+    os.mkdir("docs")
+    assert redo(workflow, [1, 2]) == ([0, ""], [1, 2])
+    Path("docs/a").touch()
+    assert redo(workflow, [1, 2]) == ([1, ""], [1])
+    Path("extra").write_text("more")
+    assert redo(workflow, [1, 2]) == ([1, "more"], [2])
+
+
+def test_a_cache_of_many_files_counts_by_their_folder(project):
+    code = IMPORTS + "@functools.cache\ndef read(x): return open(f'docs/{x}').read()\n"
+    code += "def step(x): return [*map(read, range(300))][-1]"
+    os.mkdir("docs")
+    for number in range(300):
+        Path(f"docs/{number}").write_text("old")
+    redo(load(project(code)), workers=1)
+    assert redo(load(project(code)))[1] == []
+    Path("docs/299").write_text("new")
+    assert redo(load(project(code)))[0] == ["new"] * 3
+
+
+def test_a_batch_names_the_file_and_a_mended_file_lets_a_failed_run_go_on(project):
+    workflow = load(project("def step(x): return int(open('rules').read())"))
+
+    def run():
+        [result] = workflow.map([{"x": 1}], store="runs.db", key=lambda _: 1)
+        return result.status
+
+    Path("rules").write_text("typo")
+    assert run() == "Error"
+    Path("rules").write_text("1")
+    assert run() == run() == "Success"
+    Path("rules").write_text("2")
+    with pytest.raises(loopledger.ResumeError, match=r"s\[0\]: the file rules"):
+        run()
+
+
+def test_a_file_that_an_earlier_step_writes_is_compared_when_its_reader_is_due(project):
+    code = "def put(): open('f', 'w').write('old')\ndef get(): return open('f').read()"
+    flow = "nodes: [{id: put, type: put}, {id: get, type: get}]\nedges: [{from: put, to: get}]"
+    first, second = (
+        loopledger.loads(flow, executors=[steps.put, steps.get])
+        for steps in (project(code), project(code, "old", "new"))
+    )
+    earlier = first.run()
+    assert first.run(reuse=earlier, rerun=["put"]).executions["get"][0].reused
+    assert second.run(reuse=earlier).read("get.result") == "new"
+
+
+def test_depends_on_adds_what_cannot_be_seen_and_ignores_takes_away(project, monkeypatch):
+    code = "import os, time\nSTARTED = time.time_ns()\n"
+    code += "def step(x):\n open('log').read()\n return STARTED and os.popen('cat data/*; echo $SHOP').read()"
+    keys = "depends_on: {files: ['data/*.txt'], env: [SHOP]}, ignores: [STARTED, log],"
+    os.mkdir("data")
+    Path("data/a.txt").write_text("a")
+    Path("log").touch()
+    assert redo(load(project(code), keys), [1]) == (["a\n"], [1])
+    Path("log").write_text("more")
+    assert redo(workflow := load(project(code), keys), [1]) == (["a\n"], [])
+    Path("data/b.txt").write_text("b")
+    assert redo(workflow, [1]) == (["ab\n"], [1])
+    monkeypatch.setenv("SHOP", "!")
+    assert redo(workflow, [1]) == (["ab!\n"], [1])
+
+
+def test_no_digest_of_a_file_is_stored_that_could_be_looked_up(project):
+    """Two executors that read the same text note different digests of it."""
+    Path("pin").write_text("1234")
+    noted = []
+    for number in (1, 2):
+        result = load(project(f"def step(x): return len(open('pin').read()) + {number}")).run({"x": 1})
+        noted += loopledger._results.contents_of(result).saved.files()
+    assert [path for _, path, _ in noted] == ["pin", "pin"]
+    assert noted[0] != noted[1]
+
+
+@pytest.mark.slow
+def test_a_project_that_was_copied_is_compared_with_its_own_files(tmp_path):
+    steps = """
+        import json, loopledger, pathlib
+        RULES = pathlib.Path(__file__).parent / "rules"
+        def step(): return RULES.read_text()
+        workflow = loopledger.loads("nodes: [{id: s, type: step}]", executors=[step])
+        batch = workflow.map([{}], store="runs.db", key=lambda _: 1, changed="redo")
+        print(json.dumps([[result.read("s.result") for result in batch], batch.skipped]))
+    """
+    (first := tmp_path / "first").mkdir()
+    write(first, steps=steps)
+    (first / "rules").write_text("old")
+    assert python(first, "steps.py") == [["old"], 0]
+    second = shutil.copytree(first, tmp_path / "second")
+    assert python(second, "steps.py") == [["old"], 1]
+    (second / "rules").write_text("new")
+    assert python(second, "steps.py") == [["new"], 0]
