@@ -28,7 +28,7 @@ def redo(workflow, xs=(1, 2, 3), **options):
     new = {run.run_id.partition("~")[0] for run in store.runs() if run.run_id not in before}
     store.close()
     called = [x for x, result in zip(xs, results, strict=True) if result.run_id in new]
-    return [result.error or result.read("s.result") for result in results], called
+    return [result.error or result.read("s[-1]").get("result") for result in results], called
 
 
 READING = {
@@ -41,6 +41,8 @@ READING = {
     "through to_thread": "async def step(x): return await asyncio.to_thread(pathlib.Path('rules').read_text)",
     "on a thread of its own": "def step(x):\n with concurrent.futures.ThreadPoolExecutor() as pool:\n"
     "  return pool.submit(pathlib.Path('rules').read_text).result()",
+    "on a pool that lasts": "P = concurrent.futures.ThreadPoolExecutor(1)\n"
+    "def step(x): return next(P.map(pathlib.Path.read_text, [pathlib.Path('rules')]))",
     "in another workflow": "import loopledger\ndef read(): return open('rules').read()\n"
     "W = loopledger.loads('nodes: [{id: r, type: read}]', executors=[read])\n"
     "def step(x): return W.run().read('r.result')",
@@ -83,7 +85,7 @@ ONE_EACH = {
         str,
     ),
     "as a path, beside a counter": (
-        "N = []\ndef step(x):\n N.append(1)\n return x.read_text()",
+        "N = []\ndef step(x):\n N.append(1)\n return open(x).read()",
         lambda name: Path(f"{name}.txt"),
     ),
     "by a program": (

@@ -67,7 +67,7 @@ class Versions:
 
     def __init__(self, versioner: Versioner) -> None:
         self._versioner = versioner
-        self.has_run = False
+        self.has_run = self.is_in_first_run = False
         self.snapshot = Snapshot(versioner.ingredients.subjects, versioner.ingredients.project)
 
     @shared_property
@@ -79,6 +79,12 @@ class Versions:
         for name in wiring.graphs:
             self._graph(name, noted["graphs"])
         return json.dumps(noted, separators=(",", ":"), sort_keys=True)
+
+    def admits_run(self) -> bool:
+        """Returns whether the globals and variables that count are as they were, but for the steps' writes."""
+        if self.is_in_first_run and not self.snapshot.watch.admits_run():
+            self.snapshot.settle(is_sure=True)
+        return self.snapshot.watch.admits_run()
 
     def statements(self) -> dict[str, str]:
         """Returns the hashes that need the source of modules, for a process that may not have it."""
@@ -204,7 +210,7 @@ class Versioner:
     def now(self) -> Versions:
         """Returns the latest versions, or new ones if a global has been given another value since."""
         latest = self._latest
-        return latest if latest and latest.snapshot.watch.admits_run() else self.anew()
+        return latest if latest and latest.admits_run() else self.anew()
 
     def anew(self) -> Versions:
         """Takes a new snapshot, and returns its versions."""
@@ -216,7 +222,7 @@ class Versioner:
 
     def before_run(self, compares: bool = False) -> Versions:
         """Returns the versions for a run. They are new for the first run, after a change, or if asked."""
-        if (last := self.current) and not compares and last.snapshot.watch.admits_run():
+        if (last := self.current) and not compares and last.admits_run():
             return last
         with self._lock:
             if compares or self.current is None or self.current is last:  # else another thread came first

@@ -70,6 +70,7 @@ class Settling(Hook):
 
     def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
         job.versions.snapshot.settle(is_sure=not job.is_abandoned)
+        job.versions.is_in_first_run = False
 
 
 class Job:
@@ -97,7 +98,7 @@ class Job:
 
     def begin_versions(self) -> None:
         if not self.versions.has_run:
-            self.versions.has_run = True
+            self.versions.has_run = self.versions.is_in_first_run = True
             self.add_hook(Settling())
 
     def add_hook(self, hook: Hook) -> None:

@@ -12,11 +12,12 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 from functools import cache, cached_property
+from inspect import currentframe
 from types import FrameType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
-from .._core import Call, Program, buffer_digest, current_calls, file_digest, listen_for_files
+from .._core import Program, buffer_digest, current_calls, file_digest, listen_for_files
 from .bytecode import code_digest
 from .origins import is_installed
 from .reach import Reach
@@ -48,7 +49,7 @@ _CHEAP_READING = 5_000
 _readers: WeakValueDictionary[tuple[int, int], Reader] = WeakValueDictionary()
 _unfinished: WeakSet[CallFiles] = WeakSet()
 _in_caches: WeakKeyDictionary[FunctionType, Digests] = WeakKeyDictionary()
-_started_by: WeakKeyDictionary[threading.Thread, list[Call]] = WeakKeyDictionary()
+_with_threads: WeakSet[Reader] = WeakSet()
 
 
 class Reader:
@@ -63,7 +64,11 @@ class Reader:
         assigned = reach.survey.assigned
         slots = (each for each in reach.slots if each.can_change or each.name in assigned)
         self.data = [each for each in slots if not hasattr(type(each.value), "cache_clear")]
-        self.keepers = {*self.caches, *(id(each.value) for each in self.data)}
+        self.keepers = {id(self), *self.caches, *(id(each.value) for each in self.data)}
+        # What any thread reads outside a call, if the executor may hand work to one.
+        self.on_threads = CallFiles(self) if reach.uses_threads else None
+        if self.on_threads:
+            _with_threads.add(self)
         self._checks = 0
         self._has_read = False
         _readers.update({(id(program), node): self for program, node in nodes})
@@ -102,6 +107,7 @@ class Reader:
         for entry in written:
             _keep(entry.files, own)
         kept = {path: digest for files in self._kept() for path, digest in files.items()}
+        kept |= self.on_threads.found() if self.on_threads else {}
         return kept | beside if written else kept
 
     def _kept(self) -> Iterator[Digests]:
@@ -118,7 +124,7 @@ class CallFiles:
         self._read: Digests = {}
         self._made: set[str] = set()
 
-    def give(self, paths: Iterable[os.PathLike[str]]) -> None:
+    def give(self, paths: Iterable[str | os.PathLike[str]]) -> None:
         self._given.update(map(os.fspath, paths))
 
     def write(self, path: str) -> None:
@@ -127,23 +133,28 @@ class CallFiles:
     def read(self, path: str, frames: list[FrameType]) -> None:
         if not self._counts(path):
             return
-        if path not in self._read:
-            self._read[path] = file_digest(path)
+        digest = self._read.get(path) or file_digest(path)
         with Lock.current:
-            _unfinished.add(self)
+            if self is self.reader.on_threads:
+                _keep(self._read, {path: file_digest(path)})
+            else:
+                self._read[path] = digest
+                _unfinished.add(self)
             self.reader.begins_to_read()
             for frame in frames:
                 if (
                     files := self.reader.caches.get(id(frame.f_code))
                 ) is not None and path not in self._given:
-                    _keep(files, {path: self._read[path]})
+                    _keep(files, {path: digest})
 
     def found(self) -> Digests:
         """Returns the files that the call has read without being given them, and has not made or removed."""
         return {
             path: digest
             for path, digest in self._read.copy().items()
-            if path not in self._given and self._counts(path) and bool(digest) == os.path.exists(path)
+            if path not in self._given
+            and self._counts(path)
+            and bool(digest) == os.path.exists(path.rstrip("*"))
         }
 
     def close(self) -> list[tuple[str, str]]:
@@ -206,23 +217,18 @@ def _listen() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    calls = current_calls()
-    if _started_by:
-        calls += _started_by.get(threading.current_thread(), [])
-    if not calls or not arguments:
-        return
-    if event.startswith("_thread"):
-        if isinstance(thread := getattr(arguments[0], "__self__", None), threading.Thread):
-            _started_by[thread] = calls
-        return
     target = arguments[event == "os.rename"]
     if not isinstance(target, str | bytes | os.PathLike | None):  # a file descriptor
         return
+    calls = current_calls()
+    if not calls and (not _with_threads or threading.get_ident() == threading.main_thread().ident):
+        return
     path = os.fsdecode(target or os.curdir)
     is_write = event == "os.rename" or (event == "open" and arguments[2] & _WRITING)
-    frames = list(_frames(sys._getframe(1)))
+    frames = list(_frames(currentframe()))[1:]
     if is_write or not _is_for_a_library(path, frames):
-        for files in filter(None, (call.files() for call in calls)):
+        noting = [call.files() for call in calls] or [each.on_threads for each in list(_with_threads)]
+        for files in filter(None, noting):
             if is_write:
                 files.write(path)
             else:

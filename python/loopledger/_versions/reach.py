@@ -20,7 +20,7 @@ from .contents import ATOMS, Reading, cell_contents, is_lazy_import, read
 from .origins import Project, module_of, package_of, package_version
 from .spelling import digest, is_secret_name, is_secret_variable, secrets_in_environment, spell
 from .statements import Source, library_of, source_of, statements_about
-from .tracking import Holder, Slot
+from .tracking import Holder, Slot, Variable
 
 PYTHON = "the version of Python"
 STATEMENTS = "the statements that set up its libraries"
@@ -33,6 +33,15 @@ _DECLARATIONS = (
     *("__private_attributes__", "__pydantic_config__"),
 )
 _METHODS = (FunctionType, classmethod, staticmethod, property)
+_OF_THREADS = {
+    "Thread",
+    "ThreadPool",
+    "ThreadPoolExecutor",
+    "run_in_executor",
+    "submit",
+    "aiofiles",
+    "Parallel",
+}
 _ENVIRONMENT = ("environ", "getenv", "environb", "expandvars")
 
 
@@ -59,8 +68,11 @@ class Survey:
         return read("secret" if is_secret_variable(slot.name, value) else value, self.project, self._secrets)
 
     def slot(self, label: str, holder: Holder, name: str, place: object, owner: object) -> Slot:
-        if (slot := self.slots.get((id(place), name))) is None:
-            slot = self.slots[id(place), name] = Slot(label, holder, name, place, owner)
+        return self.known(Slot(label, holder, name, place, owner))
+
+    def known(self, new: Slot) -> Slot:
+        """Returns the survey's slot for the same place. The first is read."""
+        if (slot := self.slots.setdefault(new.key, new)) is new:
             slot.begin(self.read(slot, slot.value))
         return slot
 
@@ -97,6 +109,7 @@ class Reach:
     def __init__(self, survey: Survey, root: Slot, ignores: Collection[str], may_import: bool) -> None:
         self.survey, self._ignores, self._may_import = survey, ignores, may_import
         self.is_whole = True
+        self.uses_threads = False
         self.slots: dict[Slot, None] = {}
         self.definitions: list[Any] = []
         self.packages: set[str] = set()
@@ -113,14 +126,13 @@ class Reach:
                 self._class(definition)
         for name in sorted(set(self._variables()).difference(ignores)):
             if not is_secret_name(name):
-                self._add(
-                    None, self.survey.slot(f"the variable {name}", os.environ.get, name, os.environ, os)
-                )
+                self._add(None, survey.known(Variable(name)))
 
     def _add(self, user: object, slot: Slot) -> None:
         self._parts.append((user, slot))
         self.slots[slot] = None
         self.packages |= slot.counted.packages
+        self.uses_threads |= any(kind.endswith("ThreadPoolExecutor") for kind in slot.counted.trusted)
         for definition in slot.counted.definitions:
             if id(definition) not in self._numbers:
                 self._numbers[id(definition)] = len(self.definitions)
@@ -129,6 +141,7 @@ class Reach:
     def _function(self, function: FunctionType) -> None:
         code, namespace, survey = function.__code__, function.__globals__, self.survey
         names = names_in(code)
+        self.uses_threads |= not _OF_THREADS.isdisjoint(names.words)
         survey.variables_set |= names.variables_set
         survey.assigned |= names.variables_set | names.attributes_set
         for name in dict.fromkeys(names.globals):
@@ -285,7 +298,7 @@ class Reach:
                 lines += [(True, _label(each), text.split())]
         wiring = []
         for user, slot in self._parts:
-            if slot.holder != os.environ.get or slot.counted.digest != self.survey.none:
+            if type(slot) is not Variable or slot.counted.digest != self.survey.none:
                 is_code = user is not None and (slot.label == _label(user) or slot.holds_a_definition)
                 lines.append((is_code, _label(user) if is_code else slot.label, slot.counted.digest))
                 numbers = [self._numbers[id(each)] for each in slot.counted.definitions]

@@ -58,7 +58,7 @@ class Snapshot:
         """Puts down to steps what has changed. `is_sure` says that only they have run since the last look."""
         with Lock.current:
             if self.watch.take_has_run() or is_sure:
-                self._survey.settle(is_sure)
+                self._survey.settle(is_sure and not self.is_retired)
                 self._extend(may_import=False)
 
     def hashed(self, key: Hashable, statements: str | None = None) -> Hashed:

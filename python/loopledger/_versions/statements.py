@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from .contents import ATOMS
 from .origins import Project, module_of
-from .spelling import is_secret_variable, spell
+from .spelling import is_secret_variable, secrets_in_environment, spell
 
 Source = list[tuple[str | bytes, bool]]
 """A module's text, or a notebook's cells, each with whether its last statement only showed a value."""
@@ -131,7 +131,7 @@ def _spelt(tree: Any) -> str:
     if isinstance(tree, list):
         return f"[{','.join(map(_spelt, tree))}]"
     if not isinstance(tree, ast.AST):
-        return spell(tree)
+        return "secret" if type(tree) is str and tree in secrets_in_environment() else spell(tree)
     if isinstance(tree, _DEFINITIONS):  # its body counts if the step can reach it
         return tree.name + _spelt(tree.decorator_list)
     if isinstance(tree, ast.Dict):

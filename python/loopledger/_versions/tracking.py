@@ -52,7 +52,7 @@ class Slot:
     def __init__(self, label: str, holder: Holder, name: str, place: object, owner: object) -> None:
         """`place` is the object that has the name. Steps' writes are remembered while `owner` lives."""
         self.label, self.holder, self.name = label, holder, name
-        self._place, self._owner = place, owner
+        self._place, self._owner, self.key = place, owner, (id(place), name)
         self.value = self._get()
         self._entry: Written | None = None
 
@@ -61,11 +61,11 @@ class Slot:
 
     @property
     def written(self) -> Written | None:
-        return _written.get((id(self._place), self.name)) or _written.get((id(self.value), self.name))
+        return _written.get(self.key) or _written.get((id(self.value), self.name))
 
     @property
     def is_rebound_by_steps(self) -> bool:
-        return (id(self._place), self.name) in _written
+        return self.key in _written
 
     @property
     def holds_a_definition(self) -> bool:
@@ -109,3 +109,19 @@ class Slot:
             if id(self._owner) not in _anchors:
                 finalize(self._owner, _anchors.pop, id(self._owner))
             _anchors.setdefault(id(self._owner), {})[self.name] = entry
+
+
+class Variable(Slot):
+    """An environment variable. Steps hardly change one in every run, so each run goes on checking it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the variable {name}", os.environ.get, name, os.environ, os)
+
+    @property
+    def is_rebound_by_steps(self) -> bool:
+        return False
+
+    def settle(self, read: Callable[[Slot, Any], Reading], assigned: Iterable[str], is_sure: bool) -> None:
+        if is_sure:
+            super().settle(read, [self.name], is_sure)
+            self.value = self._get()

@@ -7,14 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-const EVENTS: [&CStr; 6] = [
-    c"open",
-    c"os.listdir",
-    c"os.scandir",
-    c"os.rename",
-    c"_thread.start_new_thread",
-    c"_thread.start_joinable_thread",
-];
+const EVENTS: [&CStr; 4] = [c"open", c"os.listdir", c"os.scandir", c"os.rename"];
 
 type Hook = unsafe extern "C" fn(*const c_char, *mut ffi::PyObject, *mut c_void) -> c_int;
 
@@ -40,7 +33,7 @@ unsafe extern "C" fn hook(
     // SAFETY: Python calls a hook on an attached thread, with the event's name and a tuple. The listener
     // belongs to the main interpreter, and is not called once that has begun to shut down.
     unsafe {
-        if !matches!(*event as u8, b'o' | b'_') || !EVENTS.contains(&CStr::from_ptr(event)) {
+        if *event as u8 != b'o' || !EVENTS.contains(&CStr::from_ptr(event)) {
             return 0;
         }
         if ffi::Py_IsInitialized() == 0 || super::is_subinterpreter(Python::assume_attached()) {

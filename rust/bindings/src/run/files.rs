@@ -5,15 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loopledger_core::run::Ticket;
+use loopledger_core::value::{Value, View};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyType, PyWeakrefMethods, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyString, PyType, PyWeakrefMethods, PyWeakrefReference};
 
 use super::Run;
 use crate::hooks;
 use crate::raw::{Obj, listen_to_audit_events};
-use crate::values::{int, none};
+use crate::values::{PyValue, int, none};
 
 thread_local! {
     /// The runs that this thread works for, innermost last, each with the call within which it was entered.
@@ -126,9 +127,12 @@ fn files_of(run: &Bound<'_, Run>, ticket: Ticket, is_needed: bool) -> PyResult<O
     })))
 }
 
-/// Notes the paths among the arguments of the call that this thread is about to make.
-pub fn give_paths(py: Python<'_>, arguments: &[Obj]) -> PyResult<()> {
-    let paths = paths_among(py, arguments)?;
+/// Notes the paths in a variable of the call that this thread is about to make.
+pub fn give_paths(py: Python<'_>, value: &PyValue, argument: &Obj) -> PyResult<()> {
+    if !matches!(value.view(), View::Text(_) | View::List(_)) {
+        return Ok(());
+    }
+    let paths = paths_in(py, value, argument)?;
     if let Some(ticket) = CALL.get().filter(|_| !paths.is_empty())
         && let Some(run) = RUNS.with_borrow(|runs| runs.last().map(|(run, _)| run.bind(py).clone()))
         && let Some(files) = files_of(&run, ticket, true)?
@@ -154,21 +158,27 @@ fn note_files(run: &Bound<'_, Run>, ticket: Ticket, has_failed: bool) -> PyResul
     Ok(())
 }
 
-/// The arguments that are a `pathlib` path, and the items of those that are lists of paths.
-fn paths_among<'py>(py: Python<'py>, arguments: &[Obj]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+/// The paths in a variable: itself, or the items of a list of paths. The argument is a path where an annotation
+/// asks for one. Otherwise it is text, and only the value knows that it was one.
+fn paths_in<'py>(py: Python<'py>, value: &PyValue, argument: &Obj) -> PyResult<Vec<Bound<'py, PyAny>>> {
     static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     static PATH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let mut paths = Vec::new();
-    if PATH.get(py).is_none() && !MODULES.import(py, "sys", "modules")?.contains(intern!(py, "pathlib"))? {
-        return Ok(paths);
-    }
-    let class = PATH.import(py, "pathlib", "PurePath")?;
-    let is_path = |object: &Bound<'_, PyAny>| object.get_type().is_subclass(class).unwrap_or(false);
-    for argument in arguments {
-        match argument.bind(py).cast::<PyList>() {
-            Ok(items) => paths.extend(items.iter().take_while(is_path)),
-            Err(_) => paths.extend(Some(argument.bind(py).to_owned()).filter(is_path)),
-        }
-    }
-    Ok(paths)
+    let is_imported =
+        PATH.get(py).is_some() || MODULES.import(py, "sys", "modules")?.contains(intern!(py, "pathlib"))?;
+    let class = is_imported.then(|| PATH.import(py, "pathlib", "PurePath")).transpose()?;
+    let is_path = |value: &PyValue, object: &Bound<'_, PyAny>| {
+        let was_path = matches!(value, Value::Noted(noted) if matches!(noted.note, Value::Text(_)) && noted.note.as_text().starts_with(b"pathlib"));
+        (was_path && object.is_instance_of::<PyString>())
+            || class.is_some_and(|class| object.get_type().is_subclass(class).unwrap_or(false))
+    };
+    let argument = argument.bind(py).to_owned();
+    Ok(match (value.view(), argument.cast::<PyList>()) {
+        (View::List(values), Ok(items)) => values
+            .iter()
+            .zip(items)
+            .map_while(|(value, item)| is_path(value, &item).then_some(item))
+            .collect(),
+        (View::Text(_), _) if is_path(value, &argument) => vec![argument],
+        _ => Vec::new(),
+    })
 }

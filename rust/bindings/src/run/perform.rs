@@ -101,6 +101,7 @@ fn build_and_call(
     }
     for (place, value) in &bench.unbuilt {
         bench.arguments[*place] = callee.argument(&behavior.names[*place], value, &builder, &this.classes)?;
+        files::give_paths(py, value, &bench.arguments[*place])?;
     }
     bench.unbuilt.clear();
     call_with_context(py, callee, &program.callings(py)[node].keywords, bench)
@@ -115,7 +116,9 @@ fn call_with_input(
 ) -> PyResult<Obj> {
     let input = bench.unbuilt.pop().map_or(Value::Null, |(_, input)| input);
     for (name, value) in input.entries() {
-        bench.arguments.push(callee.argument(name, value, builder, classes)?);
+        let argument = callee.argument(name, value, builder, classes)?;
+        files::give_paths(builder.py, value, &argument)?;
+        bench.arguments.push(argument);
     }
     let names: Vec<_> = input.entries().iter().map(|(name, _)| name.clone()).collect();
     call_with_context(builder.py, callee, &keywords(builder.py, &names, None)?, bench)
@@ -128,7 +131,6 @@ fn call_with_context(
     names: &[Obj; 2],
     bench: &mut Bench,
 ) -> PyResult<Obj> {
-    files::give_paths(py, &bench.arguments)?;
     if let Some(context) = bench.context.take() {
         let place = if callee.context_is_first { 0 } else { bench.arguments.len() };
         bench.arguments.insert(place, Bound::new(py, context)?.into());
