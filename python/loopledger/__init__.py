@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     )
     from ._flows import flow, step
     from ._providers import ModelError, ModelReply, ModelRequest
-    from ._stores import PendingPause, RunInfo, Store, StoredEvent
+    from ._stores import ChatInfo, PendingPause, RunInfo, Store, StoredEvent
     from ._worker import Schedule, Worker
 
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "AnyEvent",
     "AsyncStream",
     "Batch",
+    "ChatInfo",
     "Checkpoint",
     "Child",
     "ChildFailed",
@@ -121,7 +122,7 @@ _LAZY = {
     "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
     "._flows": "flow step",
     "._providers": "ModelError ModelReply ModelRequest",
-    "._stores": "PendingPause RunInfo Store StoredEvent",
+    "._stores": "ChatInfo PendingPause RunInfo Store StoredEvent",
     "._worker": "Schedule Worker",
 }
 

@@ -290,7 +290,7 @@ class Workflow(Generic[Deps]):
 
 def compiled_of(workflow: Workflow) -> Compiled:
     """Returns what a workflow was compiled to, for the parts of the package that stand on the kernel."""
-    return workflow._compiled
+    return workflow._compiled  # noqa: SLF001
 
 
 def _unpickle(source: Source, options: LoadOptions, statements: Mapping[str, str]) -> Workflow:

@@ -11,8 +11,7 @@ from typing import Any, TypeVar, Unpack, cast
 from .._chats import Chat, Said, from_json, is_for_user, reply_in, to_json, user_message
 from .._driving import asyncio_part, blocking_context
 from .._errors import DefinitionError, InputError
-from .._results import Result, Status, output_of, raise_if_failed
-from .._results.usage import usage_of
+from .._results import Result, Status, output_of, raise_if_failed, usage_of
 from .._runs import (
     RESUME_OPTIONS,
     RUN_OPTIONS,

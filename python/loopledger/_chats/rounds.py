@@ -11,8 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core import Kept, digest
-from .._results import RunContents
-from .._results.shape import ROOT, skeleton
+from .._results import ROOT, RunContents, skeleton
 from .messages import UNSEEN, WAITING, Message, returned_value, tool_error_in, tool_failure, tool_result
 
 Memos = Sequence[tuple[str, str, Kept]]

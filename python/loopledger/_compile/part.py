@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from .. import _core
 from .._definition import Field, Graph, field_changes
-from .._results.shape import EdgeSpec, GraphShape, NodeSpec
+from .._results import EdgeSpec, GraphShape, NodeSpec
 
 
 class InputCheck(Protocol):

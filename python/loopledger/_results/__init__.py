@@ -44,6 +44,7 @@ from .shape import (
     digest_of,
     graph_changes,
     is_flow,
+    skeleton,
 )
 from .stages import Secrets, before_upgrades, hashes_of, layout_of, whole_lineages
 from .starts import (
@@ -61,7 +62,7 @@ from .starts import (
     what_changed,
     with_start,
 )
-from .usage import Bill, ModelCall
+from .usage import Bill, ModelCall, usage_of
 
 __all__ = [
     "FINISHED",
@@ -133,8 +134,10 @@ __all__ = [
     "recorded",
     "refused_result",
     "shortened",
+    "skeleton",
     "stored_result",
     "text_at",
+    "usage_of",
     "what_changed",
     "whole_lineages",
     "with_start",
