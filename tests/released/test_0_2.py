@@ -144,10 +144,8 @@ def test_a_stored_chat_goes_on(where, name, id):
     chat = seen["chats"][id]
 
     expected = {**chat["end"]}
-    if id in (
-        "failed-turn",
-        "killed-turn",
-    ):  # release 0.2.0 hid the message of a turn until that had succeeded
+    # That release hid a turn's message until the turn had succeeded.
+    if id in ("failed-turn", "killed-turn"):
         before = [*expected["messages"], {"role": "user", "content": "look"}]
         expected |= {"messages": before, "after": before + expected["after"][2 + (id == "killed-turn") :]}
     assert go_on(chat["workflow"], chat["message"], id=id, store=store) == expected

@@ -19,6 +19,7 @@ from . import chats, runs, steering
 from .chats import CHAT_TAG
 from .database import Sql
 from .runs import PAUSED, UNDER_WAY, Condition, Found
+from .schema import seal
 
 _PREFIX = "chat with "
 _TURN_TAG = "chat_turn"
@@ -43,7 +44,9 @@ def migrate_chats(sql: Sql) -> None:
         statement = "UPDATE loopledger3_chats SET started_at = ?, updated_at = ? WHERE chat = ?"
         sql.change(statement, old.started_at, old.updated_at, id)
         for found in turns:
-            runs.replace(sql, found, found.row._replace(chat=id, keeps_events=1))
+            # `runs.replace` would renew the lease of an owner that is gone.
+            statement = "UPDATE loopledger3_runs SET chat = ?, keeps_events = 1, seal = ? WHERE id = ?"
+            sql.change(statement, id, seal(*found.row._replace(chat=id, keeps_events=1)), found.id)
         steering.remove(sql, [old, *spares])
 
 

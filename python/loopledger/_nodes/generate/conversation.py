@@ -31,7 +31,7 @@ _MAX_CORRECTIONS = 2
 _NO_TOOL = {
     "_tool": dict.fromkeys(("name", "arguments", "result"))
 }  # so that conditions can read `_tool.name`
-_NOT_FOR_A_SUMMARY = ("max_tokens", "stop", "tool_choice", "enable_search")
+_NOT_FOR_A_SUMMARY = ("stop", "tool_choice", "enable_search")
 _CUT_OFF = "the reply was cut off by `max_tokens` before it was usable: raise it in the template's `config`"
 
 
@@ -229,7 +229,9 @@ class Conversation:
             self._ctx.emit({"error": f"the reply broke `output_schema`: {fault}"}, "retry")
 
 
-async def _summary(ctx: Context, model: Model, like: ModelRequest, messages: list[Message]) -> ModelReply:
+async def _summary(
+    ctx: Context, model: Model, like: ModelRequest, messages: list[Message], tokens: int
+) -> ModelReply:
     """Asks the node's model for a summary, with no tools and no schema."""
 
     def accept(reply: ModelReply) -> ModelReply:
@@ -238,6 +240,8 @@ async def _summary(ctx: Context, model: Model, like: ModelRequest, messages: lis
         return reply
 
     config = {name: value for name, value in like.config.items() if name not in _NOT_FOR_A_SUMMARY}
+    if "max_tokens" in config:
+        config["max_tokens"] = max(config["max_tokens"], tokens)
     request = like._replace(messages=messages, config=config, tools=[], schema=None)
     sent = {"settings": config, "tools": [], "schema": None, "system": messages[0]["content"], "earlier": 0}
     return await model.call(ctx, request, sent | {"messages": messages[1:]}, accept, streams=False)

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from ..._core import Context
     from .chat import Chat
 
-Summarize = Callable[[list[Message]], Awaitable[ModelReply]]
+Summarize = Callable[[list[Message], int], Awaitable[ModelReply]]
+"""Asks the model for a summary of up to so many tokens."""
 
 _BYTES_PER_TOKEN = 3  # English has about four; JSON and other scripts have fewer
 _TOKENS_PER_MESSAGE = 4
@@ -121,10 +122,14 @@ class Window:
             instruction = _INSTRUCTION.format(max(limit // 16, 20))
             request = [{"role": "system", "content": instruction}, {"role": "user", "content": so_far + text}]
             try:
-                reply = await self._summarize(request)
+                reply = await self._summarize(request, limit // 4)
             except ModelError as error:
-                if not error.too_long or limit <= 2 * _LEAST_TOKENS:
+                if not error.too_long:
                     raise
+                if (
+                    limit <= 2 * _LEAST_TOKENS
+                ):  # the window has no room for a summary, but the chat must go on
+                    break
                 limit //= 2
                 continue
             trimming = trimming._replace(

@@ -1,0 +1,210 @@
+"""Chats that are longer than their model's context window."""
+
+import json
+import re
+
+import loopledger
+import pytest
+from loopledger import ModelError, RunFailed, Worker
+from loopledger.testing import Scripted, replay, tool_call
+
+from .server import Raw
+from .test_chats import DEADLINE, reopened, said  # noqa: F401
+
+# ruff: noqa: F811
+
+WINDOW = 6000  # characters
+
+
+def definition(messages="input.messages", **config):
+    config = {"provider": "llm", "model": "m", "messages": messages, **config}
+    talk = {
+        "id": "talk",
+        "type": "generate",
+        "config": config | {"tools": [{"name": "orders", "ref": "orders"}]},
+    }
+    done = {"id": "done", "type": "response", "config": {"output": {"reply": "talk.output"}}}
+    return {"name": "talk", "nodes": [talk, done], "edges": [{"from": "talk", "to": "done"}]}
+
+
+class Small:
+    """A model with a small window. Its summaries name the first and the last of the turns that they cover."""
+
+    def __init__(self, window=WINDOW):
+        self.window, self.answered, self.summarized, self.refused, self.is_down = window, [], [], 0, False
+
+    def reply(self, messages):
+        if len(json.dumps(messages)) > self.window:
+            self.refused += 1
+            return None
+        last = messages[-1]["content"]
+        if "You write the summary" in messages[0]["content"]:
+            self.summarized += map(int, re.findall(r"user: turn (\d+)", last))
+            numbers = re.findall(r"(?:turn|from|to) (\d+)", last) or ["none"]
+            return f"from {numbers[0]} to {numbers[-1]}"
+        if self.is_down:
+            raise ModelError("the model is down")
+        self.answered.append(messages)
+        return tool_call("orders") if last == "orders" else "ok"
+
+    def __call__(self, request):
+        return self.reply(request.messages) or ModelError("too long", too_long=True)
+
+    def workflow(self, text=None, provider=None, **config):
+        providers = {"llm": provider or Scripted(self), "big": Scripted(lambda request: "big")}
+        executors = {"orders": lambda: "first " + "x" * 50_000 + " last"}
+        return loopledger.Workflow(text or definition(**config), executors=executors, providers=providers)
+
+    def last(self):
+        return [each["content"] for each in self.answered[-1]]
+
+
+def turn(number):
+    return f"turn {number} " + "and so on " * 20
+
+
+def chat_of(count):
+    pairs = (
+        [{"role": "user", "content": turn(n)}, {"role": "assistant", "content": "ok"}] for n in range(count)
+    )
+    return [message for pair in pairs for message in pair][:-1]
+
+
+def session_with(agent, count):
+    messages = [*chat_of(count), {"role": "assistant", "content": "ok"}]
+    return agent.session(json.dumps({"format": 2, "messages": messages, "waiting": []}))
+
+
+def test_a_large_result_is_cut_before_any_turn_is_left_out(reopened):
+    model = Small()
+    session = reopened(model.workflow().as_agent())
+    assert session.send("hello").read("talk._trimmed") is None
+    with pytest.raises(RunFailed, match="too long"):
+        session.send("orders")
+    assert session.send("well?").read("talk._trimmed") is True
+    hello, _, orders, _, result, _ = model.last()
+    assert (hello, orders) == ("hello", "orders")
+    assert re.fullmatch(r"first x+\n\[\.\.\. cut here: \d+ characters are left out \.\.\.\]\nx+ last", result)
+
+
+def test_the_oldest_turns_are_left_out_and_the_user_still_has_them():
+    model = Small()
+    session = session_with(model.workflow().as_agent(), 100)
+    session.send("now")
+    assert (model.last()[-3:], model.last()[0].startswith("turn ")) == ([turn(99), "ok", "now"], True)
+    assert (len(model.last()) > 20, len(said(session))) == (True, 202)
+
+
+def test_a_message_that_is_too_long_fails_only_its_own_turn():
+    for summarize in (False, True):
+        session = Small().workflow(summarize=summarize).as_agent().session()
+        texts = "hello", "x" * 50_000, "hello"
+        assert [session.send(text, check=False).status for text in texts] == ["Success", "Error", "Success"]
+
+
+def test_a_fallback_that_takes_the_whole_chat_gets_it():
+    agent = Small().workflow(fallbacks=[{"provider": "big", "model": "m"}]).as_agent()
+    result = session_with(agent, 100).send("now")
+    assert (result.output, result.read("talk._trimmed")) == ({"reply": "big"}, None)
+
+
+def test_messages_that_are_no_chat_are_shortened_only_if_the_node_says_so():
+    model, input = Small(), {"chat": [{"role": "system", "content": "Be brief."}, *chat_of(100)]}
+    with pytest.raises(RunFailed, match="too long"):
+        model.workflow(messages="input.chat").run(input)
+    result = model.workflow(messages="input.chat", max_context_tokens=1000).run(input)
+    assert (result.read("talk._trimmed"), model.refused, model.last()[0]) == (True, 1, "Be brief.")
+    assert 2000 < len("".join(model.last())) < 3000
+
+
+def test_max_context_tokens_cuts_this_turns_results_too():
+    model = Small()
+    session = session_with(model.workflow(max_context_tokens=1500).as_agent(), 3)
+    assert session.send("orders").read("talk._trimmed")
+    assert (model.refused, model.last()[0], "cut here" in model.last()[-1]) == (0, turn(0), True)
+
+
+@pytest.mark.parametrize(
+    "config", [{}, {"max_context_tokens": 1200}, {"max_context_tokens": 900, "max_messages": 30}]
+)
+def test_each_turn_is_summarised_once_and_later_turns_start_from_that(reopened, config):
+    model = Small()
+    agent = model.workflow(summarize=True, stream=True, **config).as_agent()
+    session = reopened(agent)
+    for number in range(80):
+        with session.stream(turn(number), kinds=["token"]) as events:
+            assert [event.data for event in events] == ["ok"]
+        session = reopened(agent, session)
+    last = model.summarized[-1]
+    assert (model.summarized, last > 50) == (list(range(last + 1)), True)
+    summary, _, next_turn, *_ = model.last()
+    assert (summary.endswith(f"from 0 to {last}"), next_turn) == (True, turn(last + 1))
+    assert (len(events.result.read("input.messages")) < 60, len(said(session))) == (True, 160)
+    assert (model.refused == 0) == bool(config)
+
+
+def test_a_long_past_is_summarised_in_parts_that_fit():
+    model = Small()
+    result = session_with(model.workflow(summarize=True).as_agent(), 300).send("now")
+    assert model.summarized == list(range(len(model.summarized)))
+    assert model.last()[0].endswith(f"from 0 to {model.summarized[-1]}")
+    assert result.read("talk._usage.input_tokens") == result.usage["input_tokens"]
+
+
+@pytest.mark.parametrize("next_text", ["now", "other"])
+def test_a_summary_outlasts_the_failure_of_its_turn(next_text):
+    model = Small()
+    session = session_with(model.workflow(summarize=True, max_context_tokens=1200).as_agent(), 30)
+    model.is_down = True
+    assert session.send("now", check=False).status == "Error"
+    model.is_down, paid = False, [*model.summarized]
+    session.send(next_text)
+    assert (model.summarized, model.last()[0].endswith(f"to {paid[-1]}")) == (paid, True)
+
+
+def test_a_turn_with_a_summary_is_replayed_and_reused_without_a_call():
+    model = Small()
+    workflow = model.workflow(summarize=True)
+    result = session_with(workflow.as_agent(), 40).send("now")
+    calls = len(model.answered), len(model.summarized), model.refused
+    assert replay(workflow, result).read("talk[-1]") == result.read("talk[-1]")
+    assert workflow.run(result.read("input"), reuse=result).read("talk._trimmed")
+    assert (len(model.answered), len(model.summarized), model.refused) == calls
+
+
+def test_a_node_in_a_loop_summarises_each_round_once():
+    text = definition("talk[*]._messages", summarize=True, max_context_tokens=1200, template="t")
+    text["nodes"][0]["config"]["variables"] = {"before": "talk[*].output"}
+    text["templates"] = {"t": {"user_prompt": "turn {{len before}} " + "and so on " * 20}}
+    text["edges"] = [
+        {"from": "talk", "to": "talk", "max_iterations": 60},
+        text["edges"][0] | {"is_default": True},
+    ]
+    model = Small()
+    model.workflow(text).run()
+    assert (model.summarized, len(model.summarized) > 40) == (list(range(len(model.summarized))), True)
+
+
+def test_a_window_with_no_room_for_a_summary_still_takes_each_turn():
+    session = Small(400).workflow(summarize=True).as_agent().session()
+    assert {session.send(turn(number)).status for number in range(5)} == {"Success"}
+
+
+@pytest.mark.slow
+def test_two_thousand_turns_against_a_server_with_a_small_window(server, tmp_path):
+    model = Small(12_000)
+    too_long = Raw({"error": {"message": "too many tokens", "code": "context_length_exceeded"}}, 400)
+    server.otherwise = lambda request: (
+        (server.requests.clear(), model.reply(request.body["messages"]))[1] or too_long
+    )
+    workflow = model.workflow(provider={"base_url": server.url}, summarize=True)
+    with loopledger.Store(tmp_path / "chats.db") as store:
+        session = workflow.as_agent().session(id="ann", store=store)
+        for number in range(1950):
+            session.send(turn(number))
+        with Worker(store, workflow):
+            queued = [session.start(turn(number)) for number in range(1950, 2000)]
+            assert {store.wait(run_id, timeout=DEADLINE).status for run_id in queued} == {"Success"}
+        assert said(session) == [text for number in range(2000) for text in (turn(number), "ok")]
+    assert (model.summarized, len(model.summarized) > 1950) == (list(range(len(model.summarized))), True)
+    assert (len(model.answered), model.refused < 100) == (2000, True)
