@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -186,10 +186,15 @@ class Recorder:
         if (last := self._flush(self._commits_here)) and not self._is_on_own_loop():
             block(Soon(last, self._patience()))
 
-    def commit_soon(self) -> Generator[Any, None, None] | None:
-        """`commit` for a task. Returns what the task must step through, if anything."""
+    def acommit(self) -> Awaitable[None] | None:
+        """`commit` for a task. Returns what the task must await, if anything."""
         last = self._flush(False)
-        return asyncio_part().until_kept(last, self._patience()).__await__() if last else None
+        return asyncio_part().until_kept(last, self._patience()) if last else None
+
+    def commit_soon(self) -> Generator[Any, None, None] | None:
+        """`acommit` for the extension, which steps through the wait itself."""
+        waiting = self.acommit()
+        return None if waiting is None else waiting.__await__()
 
     def _flush(self, here: bool) -> Promise | None:
         """Writes all facts so far. If they are not stored yet, returns the promise that they will be."""

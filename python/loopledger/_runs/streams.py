@@ -48,7 +48,7 @@ class Channel:
         return self._taken(events)
 
     async def atake(self) -> list[Event]:
-        if (events := self._unread()) and self._recorder and (commit := self._recorder.commit_soon()):
+        if (events := self._unread()) and self._recorder and (commit := self._recorder.acommit()):
             await commit
         return self._taken(events)
 
