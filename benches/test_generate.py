@@ -180,35 +180,3 @@ def test_a_template_is_linear_in_its_rows(compare):
         {name: lambda input=input: workflow.run(input) for name, input in inputs.items()},
         per={name: len(input["subject"]) for name, input in inputs.items()},
     )
-
-
-def chat_partner():
-    talk = {"id": "talk", "type": "generate", "config": {"provider": "llm", "messages": "input.messages"}}
-    done = {"id": "done", "type": "response", "config": {"output": {"reply": "talk.output"}}}
-
-    class Echo:
-        async def complete(self, request, on_token):
-            return ModelReply(request.messages[-1]["content"].upper())
-
-    definition = {"name": "echo", "nodes": [talk, done], "edges": [{"from": "talk", "to": "done"}]}
-    return loopledger.Workflow(definition, providers={"llm": Echo()}).as_agent()
-
-
-@pytest.mark.parametrize("characters", [150, 700])
-def test_a_stored_chat_of_a_thousand_turns(compare, report, tmp_path, characters):
-    agent, text = chat_partner(), "x" * characters
-    with loopledger.Store(tmp_path / "chats.db") as store:
-        for _ in range(1000):
-            agent.session(id="long", store=store).send(text)
-    size = sum(file.stat().st_size for file in tmp_path.iterdir())
-    report(f"{size / 1e6:.2f} MB: {size / (2000 * characters):.2f} times its text")
-    with loopledger.Store(tmp_path / "chats.db") as store:
-        in_memory = agent.session(agent.session(id="long", store=store).to_json())
-        compare(
-            {
-                "a turn in memory, after 1,000": lambda: in_memory.send(text),
-                "a stored turn, after 1,000": lambda: agent.session(id="long", store=store).send(text),
-                "a stored turn, among the first": lambda: agent.session(id="new", store=store).send(text),
-            },
-            rounds=9,
-        )

@@ -56,7 +56,7 @@ billing = graph.generate(
     tools=[refund],
 )
 
-graph.edge(start, billing, when="input.previous.desk == 'billing'")
+graph.edge(start, billing, when="input.previous && input.previous.desk == 'billing'")
 graph.edge(start, front, is_default=True)
 graph.edge(front, billing, when=front.tool.name == "to_billing")
 graph.edge(front, graph.response("front_replies", reply=front.out.output, desk="front"), is_default=True)

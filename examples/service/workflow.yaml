@@ -56,7 +56,7 @@ nodes:
       output: {reply: billing.output, desk: {value: billing}}
 
 edges:
-  - {from: start, to: billing, condition: "input.previous.desk == 'billing'"}
+  - {from: start, to: billing, condition: "input.previous && input.previous.desk == 'billing'"}
   - {from: start, to: front, is_default: true}
   - {from: front, to: billing, condition: "front._tool.name == 'to_billing'"}
   - {from: front, to: front_replies, is_default: true}

@@ -9,7 +9,7 @@ from loopledger import ModelError, RunFailed, Worker
 from loopledger.testing import Scripted, replay, tool_call
 
 from .server import Raw
-from .test_chats import DEADLINE, reopened, said  # noqa: F401
+from .test_chats import DEADLINE, PNG, reopened, said  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -100,6 +100,17 @@ def test_a_message_that_is_too_long_fails_only_its_own_turn():
         session = Small().workflow(summarize=summarize).as_agent().session()
         texts = "hello", "x" * 50_000, "hello"
         assert [session.send(text, check=False).status for text in texts] == ["Success", "Error", "Success"]
+
+
+def test_an_image_that_the_model_refuses_fails_only_its_own_turn():
+    def text_only(request):
+        is_text = all(isinstance(message["content"], str) for message in request.messages)
+        return request.messages[0]["content"] if is_text else ModelError("no images", status=400)
+
+    session = Small().workflow(provider=Scripted(text_only)).as_agent().session()
+    assert session.send(["Look!", PNG], check=False).status == "Error"
+    assert session.send("Well?").read("talk._trimmed")
+    assert session.reply == "Look!\n[cut here: an image or a file is left out]"
 
 
 def test_a_fallback_that_takes_the_whole_chat_gets_it():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from .._chats import FAILED, OPEN, ROUND_MEMO, Arrival, Chat, Turn, turn_of_format_2, user_message
@@ -112,33 +112,38 @@ def _add_turn(chat: Chat, waiting: Mapping[str, Any], found: Found, run: RunCont
 def _round_memos(run: RunContents, chat: Chat, only_whole: bool) -> Iterator[tuple[str, str, Kept]]:
     """Makes the memos that a `generate` node now leaves, from the replies and requests that it left then."""
     report, known = run.report, [message.get("tool_calls") for message in chat.added]
-    replies = [
-        (execution, int(name.split()[1]), memo.plain()) for execution, name, memo in report.memos("reply ")
+    replies: dict[str, list[Any]] = {}
+    for execution, _, memo in report.memos("reply "):
+        replies.setdefault(execution, []).append(memo.plain())
+    for execution, own in replies.items():
+        if not own[0]["earlier"] and own[0]["messages"] != report.input().plain()["messages"][-1:]:
+            continue  # this node was not given the chat
+        rounds = {n: each for n, each in enumerate(own, 1) if each["tool_calls"] and each["stop"] == "end"}
+        count = sum(len(reply["tool_calls"]) for reply in rounds.values())
+        children = [key for key in report.frame_keys(f"{execution}/") if key.rpartition("/")[0] == execution]
+        numbers = iter(range(count))
+        for number, reply in rounds.items():
+            message = _message_of(reply)
+            calls = message["tool_calls"]
+            frames, results = [*islice(numbers, len(calls))], _results_of(calls, run, execution)
+            if calls in known or (only_whole and not results):
+                continue
+            # Without results, the frames have them if each call had one. Else the calls count as cut off.
+            places = frames if len(children) == count else ["a memo that is not there"] * len(calls)
+            yield execution, f"{ROUND_MEMO} {number}", keep({"message": message, "calls": results or places})
+
+
+def _message_of(reply: Mapping[str, Any]) -> dict[str, Any]:
+    calls = [
+        {
+            "id": call["id"],
+            "type": "function",
+            "function": {name: call[name] for name in ("name", "arguments")},
+        }
+        for call in reply["tool_calls"]
     ]
-    own_message = report.input().plain()["messages"][-1:]
-    in_chat = {
-        key
-        for key, number, memo in replies
-        if number == 0 and (memo["earlier"] or memo["messages"] == own_message)
-    }
-    for execution, number, reply in replies:
-        if execution not in in_chat or not reply["tool_calls"] or reply["stop"] != "end":
-            continue
-        calls = [
-            {
-                "id": call["id"],
-                "type": "function",
-                "function": {"name": call["name"], "arguments": call["arguments"]},
-            }
-            for call in reply["tool_calls"]
-        ]
-        message = {"role": "assistant", "content": reply["text"] or None, "tool_calls": calls}
-        results = _results_of(calls, run, execution)
-        if calls not in known and (results or not only_whole):
-            native = {"_native": reply["native"]} if reply["native"] else {}
-            # A call without a result names a memo that is not there, and so counts as cut off.
-            memo = {"message": message | native, "calls": results or ["none"] * len(calls)}
-            yield execution, f"{ROUND_MEMO} {number + 1}", keep(memo)
+    message = {"role": "assistant", "content": reply["text"] or None, "tool_calls": calls}
+    return message | {"_native": reply["native"]} if reply["native"] else message
 
 
 def _results_of(calls: list[Any], run: RunContents, execution: str) -> list[Any]:

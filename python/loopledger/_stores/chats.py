@@ -29,7 +29,7 @@ from .._chats import (
     turn_data,
     turn_from,
 )
-from .._core import dump_json, load_json
+from .._core import checksum, dump_json, load_json
 from .._errors import ResumeError, WorkflowBusy
 from .._results import Status, StoredContents
 from . import runs
@@ -37,7 +37,7 @@ from .database import Damaged, Sql
 from .news import WORK
 from .reading import StoredRun
 from .runs import INTERRUPTED, PARKED, QUEUED, RUNNING, UNDER_WAY, Condition, Found, Lane
-from .schema import decode, encode, indexable, seal, sum_of
+from .schema import decode, encode, indexable, seal
 
 CHAT_TAG = "chat"
 
@@ -129,11 +129,14 @@ def load_message_ids(sql: Sql, rows: ChatRows, which: Condition) -> None:
 
 
 def _messages(sql: Sql, id: str, length: int, start: int) -> list[Message]:
-    """A row has the messages of one commit, and the chat's length after it."""
+    """Reads a chat's messages from `start` on. A row has those of one commit, and the length after it."""
     statement = (
         "SELECT length, seal, data FROM loopledger3_messages WHERE chat = ? AND length > ? ORDER BY length"
     )
-    messages = [message for row in sql.rows(statement, id, start) for message in _unpacked(sql, id, *row)]
+    rows = sql.rows(statement, id, start)
+    if any(sealed != _seal(id, key, data) for key, sealed, data in rows):
+        raise _damaged(sql, id)
+    messages: list[Message] = load_json(decode(b"[%b]" % b",".join([data[1:-1] for _, _, data in rows])))
     first = (
         sql.value("SELECT max(length) FROM loopledger3_messages WHERE chat = ? AND length <= ?", id, start)
         or 0
@@ -148,7 +151,8 @@ def _packed(value: object) -> bytes:
 
 
 def _seal(id: str, key: object, data: object) -> int:
-    return seal(id, key, sum_of(data))
+    """In a damaged SQLite file, `data` may be of any type."""
+    return checksum(encode(f"{id} {key} ") + data) if isinstance(data, bytes) else -1
 
 
 def _unpacked(sql: Sql, id: str, key: object, sealed: int, data: bytes) -> Any:

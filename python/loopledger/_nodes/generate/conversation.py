@@ -139,7 +139,7 @@ class Conversation:
             try:
                 return await self._ask(messages, self._sent(messages))
             except ModelError as error:
-                if not (error.too_long and (shorter := await window.shorter(messages, self._corrections))):
+                if not (shorter := await window.instead_of(messages, self._corrections, error)):
                     raise
                 messages = shorter
                 self._ctx.emit({"error": str(error)}, "retry")

@@ -29,6 +29,7 @@ _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_FILE = 1500
 _LEAST_TOKENS = 100  # no text is cut to less
 _CUT = "\n[... cut here: {} characters are left out ...]\n"
+_NO_FILES = "[cut here: an image or a file is left out]"
 _INSTRUCTION = (
     "You write the summary from which an assistant will go on with a chat, in place of its earlier turns. "
     "Keep what may matter later: who the user is, what they want, names, numbers and ids, what was decided, "
@@ -45,6 +46,7 @@ class Trimming(NamedTuple):
     left_out: int = 0  # how many of the oldest messages are left out, not counting instructions
     digest: str = ""  # of those
     summary: str | None = None  # which stands for them
+    has_files: bool = True  # whether the images and files of earlier turns are sent
     input_tokens: int = 0  # spent on summaries
     output_tokens: int = 0
 
@@ -89,6 +91,8 @@ class Window:
         limit = trimming.limit or self._max_tokens or sys.maxsize
         head, (past, present) = self._chat.head(trimming.summary), self._chat.split(trimming.left_out)
         room, present = limit - _text_tokens(str(self._offers)) - _tokens(head), present + extra
+        if not trimming.has_files:
+            past = {number: _without_files(message) for number, message in past.items()}
         uncut = [*head, *past.values(), *present]
         if _tokens(uncut[len(head) :]) <= room:
             return uncut
@@ -106,9 +110,18 @@ class Window:
             self._note(trimming)
         return messages
 
-    async def shorter(self, refused: list[Message], extra: list[Message]) -> list[Message] | None:
-        """Returns fewer or shorter messages than those that a service refused, or None if there are none."""
+    async def instead_of(
+        self, refused: list[Message], extra: list[Message], error: ModelError
+    ) -> list[Message] | None:
+        """Returns fewer or shorter messages than those that a service refused, or None if none would help."""
         size, before = _tokens(refused), self.trimming or Trimming()
+        if not error.too_long:
+            # An image that the service can't take stays in the chat, and must not fail all later turns.
+            past = self._chat.split(before.left_out)[0].values()
+            if error.retryable or not (before.has_files and any(map(_files_in, past))):
+                return None
+            self._note(before._replace(has_files=False))
+            return await self.fitted(refused, extra)
         self.trimming = before._replace(limit=size * 2 // 3 + _text_tokens(str(self._offers)))
         messages = await self.fitted(refused, extra)
         return messages if self.trimming.left_out > before.left_out or _tokens(messages) < size else None
@@ -191,8 +204,11 @@ def _with_results_cut(messages: list[Message], room: int) -> list[Message]:
 def _cut_result(message: Message, tokens: int) -> Message:
     if message["role"] != "tool" or _tokens([message]) <= max(tokens, _LEAST_TOKENS) + _TOKENS_PER_MESSAGE:
         return message
-    note = " [cut: its images and files are left out]" if _files_in(message) else ""
-    return {**message, "content": _cut(text_of(message), tokens) + note}
+    return {**message, "content": _cut(text_of(_without_files(message)), tokens)}
+
+
+def _without_files(message: Message) -> Message:
+    return {**message, "content": f"{text_of(message)}\n{_NO_FILES}"} if _files_in(message) else message
 
 
 def _cut(text: str, tokens: int) -> str:
