@@ -186,6 +186,93 @@ def test_a_handler_of_sigint_that_a_step_sets_stays():
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.usefixtures("pythons_own_handler")
+def test_a_handler_that_restores_the_default_on_the_first_ctrl_c_decides_that_one():
+    def handler(number, frame):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    calls = []
+    again = [{"from": "step", "to": "step", "max_iterations": 5}]
+    workflow = flow([node("step")], again, {"step": lambda: calls.append(swallow_ctrl_c())})
+    signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        workflow.run()
+    assert len(calls) == 2
+
+
+def swallow_ctrl_c():
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
+@pytest.mark.parametrize(
+    "sets_a_handler",
+    [
+        lambda: asyncio.run(asyncio.sleep(0)),
+        lambda: signal.signal(signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)),
+    ],
+)
+def test_a_swallowed_ctrl_c_stops_a_run_after_a_step_that_had_its_own_handler(sets_a_handler):
+    calls = []
+    steps = {"a": lambda: sets_a_handler() and None, "b": swallow_ctrl_c, "c": lambda: calls.append("c")}
+    edges = [{"from": "a", "to": "b"}, {"from": "b", "to": "c"}]
+    with pytest.raises(KeyboardInterrupt):
+        flow([node(name) for name in steps], edges, steps).run()
+    assert calls == []
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
+@pytest.mark.parametrize("by_the_body", [False, True])
+def test_a_swallowed_ctrl_c_stops_a_flow(by_the_body):
+    calls = []
+
+    @loopledger.step
+    def press(n):
+        calls.append(n)
+        by_the_body or swallow_ctrl_c()
+
+    @loopledger.flow
+    def pressing():
+        for n in range(3):
+            press(n)
+            by_the_body and swallow_ctrl_c()
+
+    with pytest.raises(KeyboardInterrupt):
+        pressing.build().run()
+    assert calls == [0]
+
+
+@pytest.mark.usefixtures("pythons_own_handler")
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_ctrl_c_that_no_step_swallows_is_raised_as_it_came(is_nested):
+    seen = []
+
+    def step():
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            seen.append(interrupt)
+            raise
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        single(lambda: single(step).run()).run() if is_nested else single(step).run()
+    assert [raised.value] == seen
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="faulthandler can't register there")
+@pytest.mark.parametrize("setting", ["faulthandler.register(2)", "signal.signal(2, signal.SIG_IGN)"])
+def test_a_ctrl_c_that_never_reaches_python_stops_no_run(setting):
+    ended = python(f"""
+import faulthandler, signal, loopledger
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{setting}
+workflow = loopledger.loads("nodes: [{{id: a, type: f}}]", executors={{"f": lambda: signal.raise_signal(2)}})
+print(workflow.run().status, workflow.run().status)
+""")
+    assert ended.stdout == "Success Success\n"
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="faulthandler can't register there")
 def test_a_run_leaves_a_handler_of_sigint_that_was_set_from_c():
     code = """

@@ -17,7 +17,7 @@ mod exit;
 mod memory;
 mod object;
 mod read_only;
-mod signals;
+pub mod signals;
 mod thread_safe;
 mod variables;
 
@@ -29,7 +29,6 @@ pub use exit::park_at_shutdown;
 pub use memory::{ArrayMemory, with_buffer};
 pub use object::{Exact, Obj};
 pub use read_only::ReadOnly;
-pub use signals::keeping_system_handler;
 pub(crate) use thread_safe::thread_safe;
 pub use thread_safe::{ThreadSafe, check_field};
 pub use variables::{Entered, Variables};

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::event::kind_named;
 use super::failures::attempt_failure;
+use super::interrupts::heed_ctrl_c;
 use super::{Children, PythonHost, Run, guard};
 use crate::callee::CalleeSpec;
 use crate::hooks::LoopledgerError;
@@ -132,6 +133,7 @@ impl Context {
         let change = |machine: &mut Machine<PythonHost>| {
             machine.is_current(self.ticket).then(|| change(machine, self.ticket))
         };
+        heed_ctrl_c(py, None);
         Run::update(self.run.bind(py), change)?.ok_or_else(|| self.over(py))
     }
 
@@ -190,6 +192,7 @@ impl Context {
 
     #[getter]
     fn cancelled(&self, py: Python<'_>) -> PyResult<bool> {
+        heed_ctrl_c(py, None);
         Ok(self.run.get().lock(py)?.machine.is_abandoned(self.ticket))
     }
 

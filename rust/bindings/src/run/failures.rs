@@ -6,6 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::PythonHost;
+use super::interrupts::heed_ctrl_c;
 use crate::hooks::{CancelledError, ChildFailed, LoopledgerError, StepFailed, ToolError};
 use crate::raw::Obj;
 use crate::system::seconds;
@@ -24,6 +25,7 @@ pub fn failure(py: Python<'_>, error: PyErr) -> Outcome<PythonHost> {
     if error.is_instance_of::<PyException>(py) || error.is_instance_of::<CancelledError>(py) {
         Outcome::Failed(attempt_failure(py, error))
     } else {
+        heed_ctrl_c(py, Some(&error));
         Outcome::Interrupted(exception_of(py, error))
     }
 }

@@ -1,58 +1,56 @@
 //! Makes Ctrl-C stop a run even if the executor that it strikes swallows the exception.
 //!
-//! While the main thread works for a run, a handler of ours stands in for Python's default one. It can't stay
-//! afterwards, because asyncio and others set their own handlers only in place of the default. A handler that the
-//! program has set is left alone.
+//! While the main thread works for a run, it listens for SIGINT. If one has come and Python's default handler
+//! dealt with it, the run is stopped before its next call. Python's table of handlers is not changed, since that
+//! would take several times as long as a short run.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use loopledger_core::run::{Moment, Status};
+use loopledger_core::run::{Moment, Now, Status};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyWeakrefMethods, PyWeakrefReference};
 
 use super::Run;
 use super::failures::exception_of;
-use crate::raw::keeping_system_handler;
+use crate::raw::signals;
 use crate::system::now;
 
-/// How long an event loop's tasks go by the finding that the program has its own handler. Some Pythons take tens
-/// of microseconds to tell, since `signal.getsignal` formats the handler, and asyncio's holds a task.
-const FINDING_LIFE: Duration = Duration::from_millis(50);
+/// A call that sets a handler of SIGINT and restores it, as `asyncio.run` does, ends our listening. To check for
+/// that takes as long as a whole step, so it is skipped after a call that was too short to have done so.
+const TOO_SHORT_TO_SET_A_HANDLER: Duration = Duration::from_micros(1);
 
 thread_local! {
-    /// The runs that this thread is working for, one within another.
+    /// Whether this is known to be the main thread, and Python's handler has been found.
+    static CAN_LISTEN: Cell<bool> = const { Cell::new(false) };
+    /// The runs that the main thread is working for, one within another.
     static EXPOSED: RefCell<Vec<Py<Run>>> = const { RefCell::new(Vec::new()) };
-    static HAS_SET_HANDLER: Cell<bool> = const { Cell::new(false) };
-    /// The event loop under which the program was last found to have its own handler, and when that expires.
-    static FINDING: RefCell<Option<(Py<PyWeakrefReference>, Moment)>> = const { RefCell::new(None) };
+    static LAST_CALL_BEGAN: Cell<Moment> = const { Cell::new(Moment(0)) };
 }
 
 /// While this lives, a Ctrl-C that strikes this thread stops the run.
 pub struct Exposure<'a, 'py>(&'a Bound<'py, Run>);
 
 impl<'a, 'py> Exposure<'a, 'py> {
+    /// Returns `None` on a thread that Ctrl-C can't strike.
     #[inline]
-    pub fn of(run: &'a Bound<'py, Run>) -> Self {
-        Exposure::new(run, false)
-    }
-
-    /// Like `of`, for work in an asyncio task.
-    #[inline]
-    pub fn of_task(run: &'a Bound<'py, Run>) -> Self {
-        Exposure::new(run, true)
-    }
-
-    #[inline]
-    fn new(run: &'a Bound<'py, Run>, is_in_task: bool) -> Self {
-        EXPOSED.with_borrow_mut(|runs| runs.push(run.clone().unbind()));
-        if !HAS_SET_HANDLER.get() {
-            set_handler(run.py(), is_in_task).unwrap_or_else(|error| stop(run, error));
+    pub fn of(run: &'a Bound<'py, Run>) -> Option<Self> {
+        if !CAN_LISTEN.get() {
+            CAN_LISTEN.set(prepare(run.py()).map_err(|error| stop(run, error)).ok()?);
         }
-        Exposure(run)
+        CAN_LISTEN.get().then(|| {
+            if EXPOSED.with_borrow(Vec::is_empty) {
+                signals::forget_what_was_heard();
+                signals::listen();
+            } else {
+                attend(run.py(), None);
+            }
+            EXPOSED.with_borrow_mut(|runs| runs.push(run.clone().unbind()));
+            LAST_CALL_BEGAN.set(now().steady);
+            Exposure(run)
+        })
     }
 }
 
@@ -60,20 +58,58 @@ impl Drop for Exposure<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         let (run, py) = (self.0, self.0.py());
+        heed_ctrl_c(py, None);
         // Among greenlets, it need not be the last.
-        let (own, is_idle) = EXPOSED.with_borrow_mut(|runs| {
+        let (own, was_the_only) = EXPOSED.with_borrow_mut(|runs| {
             let place = runs.iter().rposition(|other| other.is(run));
             (place.map(|place| runs.swap_remove(place)), runs.is_empty())
         });
-        own.into_iter().for_each(|run| run.drop_ref(py));
-        if is_idle
-            && HAS_SET_HANDLER.replace(false)
-            && let Err(error) = restore_handler(py)
-        {
-            // A signal's handler has raised, perhaps before ours was replaced.
-            stop(run, error);
-            _ = restore_handler(py);
+        if was_the_only {
+            signals::stop_listening();
         }
+        own.into_iter().for_each(|own| own.drop_ref(py));
+    }
+}
+
+/// Returns the time, and stops this thread's runs if the call that has just ended swallowed a Ctrl-C.
+#[inline(always)]
+pub fn between_calls(py: Python<'_>) -> Now {
+    let time = now();
+    if time.steady > LAST_CALL_BEGAN.replace(time.steady) + TOO_SHORT_TO_SET_A_HANDLER || signals::was_heard()
+    {
+        attend(py, None);
+    }
+    time
+}
+
+/// Stops this thread's runs if a Ctrl-C has come. `raised` is what the call that it struck has raised, if anything.
+#[inline]
+pub fn heed_ctrl_c(py: Python<'_>, raised: Option<&PyErr>) {
+    if signals::was_heard() {
+        attend(py, raised);
+    }
+}
+
+/// Acts on a signal that was heard, and listens again if a call has ended that.
+#[inline(never)]
+fn attend(py: Python<'_>, raised: Option<&PyErr>) {
+    let Some(innermost) = EXPOSED.with_borrow(|runs| runs.last().map(|run| run.bind(py).clone())) else {
+        return;
+    };
+    if !signals::was_heard() {
+        signals::listen();
+        return;
+    }
+    signals::forget_what_was_heard();
+    // Python may not have run its handler yet.
+    py.check_signals().unwrap_or_else(|error| stop(&innermost, error));
+    // If a handler has been set since, it may not be the one that got the signal: many restore the default.
+    if signals::listen() && has_default_handler(py).map_err(|error| stop(&innermost, error)) == Ok(true) {
+        let interrupt = raised
+            .filter(|raised| raised.is_instance_of::<PyKeyboardInterrupt>(py))
+            .map_or_else(|| PyKeyboardInterrupt::new_err(()), |raised| raised.clone_ref(py));
+        let runs: Vec<_> = EXPOSED.with_borrow(|runs| runs.iter().map(|run| run.bind(py).clone()).collect());
+        runs.iter().for_each(|run| stop(run, interrupt.clone_ref(py)));
     }
 }
 
@@ -82,94 +118,28 @@ fn stop(run: &Bound<'_, Run>, error: PyErr) {
     _ = Run::update(run, |machine| machine.abort(Status::Cancelled, exception));
 }
 
-/// Stops the runs that this thread works for, and raises what Python's default handler does.
-#[pyfunction]
-fn interrupt_runs(py: Python<'_>, _number: i32, _frame: &Bound<'_, PyAny>) -> PyResult<()> {
-    let interrupt = PyKeyboardInterrupt::new_err(());
-    let runs: Vec<_> = EXPOSED.with_borrow(|runs| runs.iter().map(|run| run.bind(py).clone()).collect());
-    runs.iter().for_each(|run| stop(run, interrupt.clone_ref(py)));
-    Err(interrupt)
+fn has_default_handler(py: Python<'_>) -> PyResult<bool> {
+    let signal = py.import("signal")?;
+    Ok(signal.call_method1("getsignal", (libc::SIGINT,))?.is(signal.getattr("default_int_handler")?))
 }
 
-/// What is needed of Python's `signal` and `threading`.
-struct Signals {
-    signal: Py<PyModule>,
-    threading: Py<PyModule>,
-    sigint: i32,
-    default_handler: Py<PyAny>,
-    our_handler: Py<PyAny>,
-}
-
-impl Signals {
-    fn get(py: Python<'_>) -> PyResult<&Signals> {
-        static SIGNALS: PyOnceLock<Signals> = PyOnceLock::new();
-        SIGNALS.get_or_try_init(py, || {
-            let signal = py.import("signal")?;
-            Ok(Signals {
-                threading: py.import("threading")?.unbind(),
-                sigint: signal.getattr("SIGINT")?.extract()?,
-                default_handler: signal.getattr("default_int_handler")?.unbind(),
-                our_handler: wrap_pyfunction!(interrupt_runs, py)?.into_any().unbind(),
-                signal: signal.unbind(),
-            })
-        })
-    }
-
-    fn is_main_thread(&self, py: Python<'_>) -> PyResult<bool> {
-        let threading = self.threading.bind(py);
-        let main = threading.call_method0(intern!(py, "main_thread"))?.getattr(intern!(py, "ident"))?;
-        main.eq(threading.call_method0(intern!(py, "get_ident"))?)
-    }
-
-    /// Sets the handler of SIGINT, and returns the one before it.
-    fn replace(&self, py: Python<'_>, handler: &Py<PyAny>) -> PyResult<Py<PyAny>> {
-        keeping_system_handler(|| self.signal.call_method1(py, intern!(py, "signal"), (self.sigint, handler)))
-    }
-}
-
+/// Finds Python's handler, if this is the main thread and Python handles SIGINT. Returns whether it did.
 #[inline(never)]
-fn set_handler(py: Python<'_>, is_in_task: bool) -> PyResult<()> {
-    let (signals, event_loop) = (Signals::get(py)?, is_in_task.then(|| running_loop(py)).flatten());
-    if event_loop.as_ref().is_some_and(was_found_to_have_handler) || !signals.is_main_thread(py)? {
-        return Ok(());
+fn prepare(py: Python<'_>) -> PyResult<bool> {
+    static MAIN_THREAD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static GET_IDENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let main = MAIN_THREAD.import(py, "threading", "main_thread")?.call0()?.getattr(intern!(py, "ident"))?;
+    if main.ne(GET_IDENT.import(py, "threading", "get_ident")?.call0()?)? || signals::is_unhandled() {
+        return Ok(false);
     }
-    let current = signals.signal.call_method1(py, intern!(py, "getsignal"), (signals.sigint,))?;
-    if !current.is(&signals.default_handler) {
-        let event_loop = event_loop.and_then(|event_loop| PyWeakrefReference::new(&event_loop).ok());
-        FINDING.set(event_loop.map(|event_loop| (event_loop.unbind(), now().steady + FINDING_LIFE)));
-        return Ok(());
+    let signal = py.import("signal")?;
+    let handler = signal.call_method1("getsignal", (libc::SIGINT,))?;
+    if !handler.is_callable() {
+        return Ok(false);
     }
-    // First, since the call may be interrupted after it has taken effect.
-    HAS_SET_HANDLER.set(true);
-    match signals.replace(py, &signals.our_handler) {
+    match signals::find_pythons_handler(|| signal.call_method1("signal", (libc::SIGINT, handler)).map(drop)) {
         // Before Python 3.13, `threading` takes the thread that first imported it for the main one.
-        Err(error) if error.is_instance_of::<PyValueError>(py) => HAS_SET_HANDLER.set(false),
-        outcome => drop(outcome?),
+        Err(error) if error.is_instance_of::<PyValueError>(py) => Ok(false),
+        found => found.map(|()| true),
     }
-    Ok(())
-}
-
-fn running_loop(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
-    static GET_RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    GET_RUNNING_LOOP.import(py, "asyncio", "get_running_loop").ok()?.call0().ok()
-}
-
-fn was_found_to_have_handler(event_loop: &Bound<'_, PyAny>) -> bool {
-    FINDING.with_borrow(|finding| {
-        finding.as_ref().is_some_and(|(known, expiry)| {
-            now().steady < *expiry
-                && known.bind(event_loop.py()).upgrade().is_some_and(|known| known.is(event_loop))
-        })
-    })
-}
-
-#[inline(never)]
-fn restore_handler(py: Python<'_>) -> PyResult<()> {
-    let signals = Signals::get(py)?;
-    let replaced = signals.replace(py, &signals.default_handler)?;
-    if !replaced.is(&signals.our_handler) {
-        // An executor has set a handler of its own, which stays.
-        signals.replace(py, &replaced)?;
-    }
-    Ok(())
 }

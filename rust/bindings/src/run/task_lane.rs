@@ -11,14 +11,13 @@ use pyo3::types::PyString;
 
 use super::failures::exception_of;
 use super::files::{Working, enter_call, pass_call_to_tasks};
-use super::interrupts::Exposure;
+use super::interrupts::{Exposure, between_calls};
 use super::perform::{Performed, digest, perform};
 use super::scope::Scope;
 use super::work::{Bench, Routine};
 use super::{PythonHost, Run, Services};
 use crate::hooks::CancelledError;
 use crate::raw::{Attached, Exact, Lock, Obj, Sent, Variables, thread_safe};
-use crate::system::now;
 use crate::values::none;
 
 /// How long coroutines that never suspend may keep the event loop from its other work.
@@ -73,7 +72,7 @@ impl Stepper {
 
     /// Works until something must be awaited. Returns what to yield to the task, or `None` at the end.
     pub fn resume(&self, py: Python<'_>, thrown: Option<PyErr>) -> PyResult<Option<Obj>> {
-        let _exposure = Exposure::of_task(self.run.bind(py));
+        let _exposure = Exposure::of(self.run.bind(py));
         let mut state = self.state.lock(py)?.take().unwrap_or_default();
         let mut scope = Scope::enter(py, self.callers_variables.get(py), state.variables.take())?;
         let error = match self.work(py, &mut state, &mut scope, thrown) {
@@ -118,7 +117,7 @@ impl Stepper {
                 CallState::Finished(finished) => finished,
                 CallState::Suspended(yielded) => return self.suspend(run, state).map(|()| Some(yielded)),
             };
-            let time = now();
+            let time = between_calls(py);
             let turn_is_over = time.steady >= *turn_ends.get_or_insert(time.steady + TURN);
             let mut engine = run.get().lock_at(py, time)?;
             if let Some((ticket, _)) = finished

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use super::failures::exception_of;
 use super::files::Working;
-use super::interrupts::Exposure;
+use super::interrupts::{Exposure, between_calls};
 use super::perform::{Performed, perform};
 use super::scope::Scope;
 use super::work::{Bench, Routine};
@@ -95,7 +95,7 @@ fn work(run: &Bound<'_, Run>, role: Role, variables: &Variables, in_hand: &mut I
             (None, _) => {}
         }
         // One reading of the clock ends a step and starts the next.
-        time = now();
+        time = between_calls(py);
         if time.steady >= turn_ends {
             py.detach(|| ());
             py.check_signals()?;

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::{Body, Target};
 use crate::raw::{Lock, Obj, Sent, current_instruction, thread_safe};
 use crate::run::failures::failure;
+use crate::run::interrupts::between_calls;
 use crate::run::perform::{Performed, digest, perform};
 use crate::run::scope::Scope;
 use crate::run::work::{Bench, Routine, Work};
@@ -153,7 +154,7 @@ enum Asked {
 
 #[inline]
 fn ask(body: &Bound<'_, Body>, target: &Target, arguments: PyValue) -> PyResult<Asked> {
-    let (py, this, time) = (body.py(), body.get(), now());
+    let (py, this, time) = (body.py(), body.get(), between_calls(body.py()));
     let (run, request) = (this.run.bind(py), target.request(py, arguments));
     let hurry = this.state.lock(py)?.hurry.clone().filter(|hurry| !hurry.is_over(time));
     let hurry = hurry.filter(|hurry| hurry.ready.bind(py).is_empty().unwrap_or(false));
@@ -177,7 +178,7 @@ fn ask(body: &Bound<'_, Body>, target: &Target, arguments: PyValue) -> PyResult<
             (ticket, outcome.unwrap_or_else(|error| failure(py, error)))
         });
         this.state.lock(py)?.bench = bench;
-        engine = run.get().lock_at(py, now())?;
+        engine = run.get().lock_at(py, between_calls(py))?;
         finished.map(|(ticket, outcome)| engine.machine.complete(ticket, outcome));
     }
     let result = engine.machine.take_result(this.body);

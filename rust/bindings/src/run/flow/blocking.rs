@@ -8,11 +8,11 @@ use pyo3::types::{PyDict, PyTuple};
 use super::{Body, Target};
 use crate::raw::Obj;
 use crate::run::failures::exception_of;
+use crate::run::interrupts::between_calls;
 use crate::run::perform::{Performed, perform};
 use crate::run::scope::Scope;
 use crate::run::work::{Bench, Routine, Work};
 use crate::run::{PythonHost, Run, files};
-use crate::system::now;
 
 #[inline]
 pub fn call(
@@ -41,7 +41,7 @@ pub fn wait(
     // While it waits, the machine counts the thread as a worker that is in no call.
     let (mut is_free_worker, mut has_slept) = (false, false);
     loop {
-        let mut engine = run.get().lock_at(py, now())?;
+        let mut engine = run.get().lock_at(py, between_calls(py))?;
         let machine = &mut engine.machine;
         if std::mem::take(&mut has_slept) {
             machine.thread_wakes(this.body); // we hold the waker too, so this runs no destructor
