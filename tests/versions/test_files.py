@@ -50,7 +50,8 @@ READING = {
     "def step(x): return read('rules')",
     "into a global": "R = None\ndef step(x):\n global R\n R = R or open('rules').read()\n return R",
     "into a dict": "C = {}\ndef step(x):\n if not C: C['r'] = open('rules').read()\n return C['r']",
-    "into a cached property": "class K:\n @functools.cached_property\n def r(self): return open('rules').read()\n"
+    "into a cached property": "class K:\n @functools.cached_property\n"
+    " def r(self): return open('rules').read()\n"
     "k = K()\ndef step(x): return k.r",
     "into a library's cache": "import jinja2\nE = jinja2.Environment(loader=jinja2.FileSystemLoader('.'))\n"
     "def step(x): return E.get_template('rules').render()",
@@ -111,7 +112,8 @@ def test_a_document_counts_only_for_the_call_that_had_it(project, code, given):
 
 NOT_COUNTING = {
     "results that it appends to": "OUT = pathlib.Path('out')\ndef step(x): OUT.open('a').write('.')",
-    "results that it rewrites": "def step(x):\n text = open('out').read()\n open('out', 'w').write(text + '.')",
+    "results that it rewrites": "def step(x):\n text = open('out').read()\n"
+    " open('out', 'w').write(text + '.')",
     "results that it replaces": "def step(x):\n open(f'{x}', 'w').write(open('out').read() + '.')\n"
     " os.replace(f'{x}', 'out')",
     "a temporary file": "def step(x):\n with tempfile.TemporaryDirectory() as d:\n"

@@ -81,7 +81,7 @@ class Versions:
         return json.dumps(noted, separators=(",", ":"), sort_keys=True)
 
     def admits_run(self) -> bool:
-        """Returns whether the globals and variables that count are as they were, but for the steps' writes."""
+        """Returns whether the globals and variables are as they were, but for the steps' writes."""
         if self.is_in_first_run and not self.snapshot.watch.admits_run():
             self.snapshot.settle(is_sure=True)
         return self.snapshot.watch.admits_run()

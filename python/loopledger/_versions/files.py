@@ -7,7 +7,6 @@ salted with the executor's code, which no store has, so that a short secret in a
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
@@ -125,7 +124,7 @@ class CallFiles:
         self._made: set[str] = set()
 
     def give(self, paths: Iterable[str | os.PathLike[str]]) -> None:
-        self._given.update(map(os.fspath, paths))
+        self._given.update(map(str, paths))
 
     def write(self, path: str) -> None:
         self._made.add(os.path.abspath(path))
