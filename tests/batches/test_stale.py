@@ -1,10 +1,6 @@
 """A batch that is started again after its inputs or its workflow have changed."""
 
 import os
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
 import loopledger
 import pytest
@@ -114,25 +110,13 @@ def test_an_unfinished_run_of_another_graph_is_redone_only_if_asked(store):
     assert ys(batch(edited, store, 1, changed="redo")) == [100]
 
 
-def test_a_crash_between_the_move_and_the_new_run_loses_neither(tmp_path):
-    store = loopledger.Store(tmp_path / "runs.db")
+def test_a_key_whose_newest_run_was_deleted_reuses_the_one_before(store):
     [old] = batch(flow(), store, 1)
-    dying = f"""
-        import os, loopledger._stores
-        from batches.test_stale import batch, flow
-        loopledger._stores.Repository.earlier_ids = lambda *_: os._exit(9)
-        list(batch(flow("100", "200"), {str(tmp_path / "runs.db")!r}, 1, changed="redo"))
-    """
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", textwrap.dedent(dying)], cwd=Path(__file__).parents[1]
-        ).returncode
-        == 9
-    )
-    assert [run.run_id for run in store.runs()] == ["0~1"]
-    [new] = batch(flow("100", "200"), store, 1)
-    assert ys([store.result("0~1"), new]) == [100, 200]
-    assert new.output["key"] != old.output["key"]
+    list(batch(flow("100", "200"), store, 1, changed="redo"))
+    store.delete("0")
+    [new] = batch(flow(), store, 1)
+    assert new.executions["divide"][0].reused
+    assert new.output == store.result("0~1").output == old.output
 
 
 def test_workers_that_redo_one_key_move_it_once(store):

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +16,7 @@ from .._errors import InputError, LoopledgerError, ResumeError, StoreError
 from .._once import shared_property
 from .._results import FINISHED, Result, contents_of, refused_result, stored_result
 from .._runs import Reusing, make_job, resume_request, run_request
-from .._stores import Repository, RunTaken, StoredRun
+from .._stores import KeyRuns, Repository, RunTaken, StoredRun
 from .._workflow import Workflow, compiled_of
 from .staleness import Judge, StaleRun, other_input, other_workflow
 
@@ -67,6 +68,8 @@ class Assignment:
         self._changed, self._rerun = changed, rerun
         self._options = options
         self._deps_digest = deps_digest
+        # With the old runs' `ctx.key`s, a service would take a redo's calls for repeats of the old ones.
+        self._key_scope = int.from_bytes(os.urandom(_KEY_SCOPE_BYTES))
         self._context = blocking_context()
         self._stop = StopSignal()
         self._stopped = threading.Event()
@@ -99,40 +102,48 @@ class Assignment:
 
     def run(self, items: Iterable[Item], time_limit: float) -> ChunkResults:
         """Hands back the rest of a chunk that turns out slow, so that other workers can share it."""
-        started = time.perf_counter()
+        started, items = time.perf_counter(), list(items)
+        found: dict[str, KeyRuns] | None = None
+        with suppress(LoopledgerError):  # each key is then looked up alone, and only its own fault fails it
+            found = self._look_up([item.run_id for item in items if item.run_id is not None])
         outcomes = []
         for item in items:
-            outcomes.append(self._context.copy().run(self._outcome, item))
+            outcomes.append(self._context.copy().run(self._outcome, item, found))
             if self._stopped.is_set() or outcomes[-1].stale or time.perf_counter() - started > time_limit:
                 break
         return ChunkResults(outcomes, time.perf_counter() - started)
 
-    def _outcome(self, item: Item) -> ItemOutcome:
+    def _look_up(self, keys: list[str]) -> dict[str, KeyRuns]:
+        if not (self._store and keys):
+            return {}
+        return self._store.look_up(keys, self._workflow.name, self._judge.will_read)
+
+    def _outcome(self, item: Item, found: dict[str, KeyRuns] | None) -> ItemOutcome:
         if isinstance(item.input, LoopledgerError):
             return ItemOutcome(refused_result(item.input))
         try:
             if self._store and item.run_id is not None:
-                return self._stored_outcome(self._store, item.run_id, item)
+                return self._stored_outcome(self._store, item.run_id, item, found)
             return self._run(item)
         except LoopledgerError as error:
             return ItemOutcome(refused_result(error), stale=error if isinstance(error, StaleRun) else None)
 
-    def _stored_outcome(self, store: Repository, run_id: str, item: Item) -> ItemOutcome:
+    def _stored_outcome(
+        self, store: Repository, key: str, item: Item, found: dict[str, KeyRuns] | None
+    ) -> ItemOutcome:
         """Waits while another worker has the run, which may be a twin input's or a dead worker's."""
         item = item._replace(input=self._compiled.checked_input(item.input))
         pause = 0.005
         while True:
-            is_unused = not store.used_among([run_id])
-            stored = None if is_unused else store.find(run_id, self._workflow.name)
+            runs, found = (self._look_up([key]) if found is None else found).get(key), None
+            stored = runs.stored if runs else None
             try:
+                if runs is None:
+                    return self._run(item)
                 if stored is None:
-                    return self._begin(store, item, [] if is_unused else store.earlier_ids(run_id))
+                    return self._replace(store, runs, item)
                 if stored.status != "Running":
-                    if outcome := self._go_on(store, stored, item):
-                        return outcome
-                    _require_tokens(item)
-                    store.supersede(stored)
-                    continue
+                    return self._go_on(store, stored, item) or self._replace(store, runs, item)
             except RunTaken:
                 continue  # another worker got there between the look and the start
             except StoreError:
@@ -140,18 +151,18 @@ class Assignment:
                     continue
                 raise
             if self._stopped.wait(pause):
-                raise ResumeError(f"the batch was stopped while it waited for run `{run_id}`")
+                raise ResumeError(f"the batch was stopped while it waited for run `{key}`")
             pause = min(2 * pause, 0.5)
 
-    def _begin(self, store: Repository, item: Item, earlier_ids: list[str]) -> ItemOutcome:
-        """Makes a new run. `earlier_ids` are those that the key's runs were moved to, newest first."""
-        earlier = [stored_result(each, store) for each in map(store.find, earlier_ids) if each]
+    def _replace(self, store: Repository, runs: KeyRuns, item: Item) -> ItemOutcome:
+        """Makes a new run that reuses the key's earlier ones."""
+        earlier = list(runs.to_replace(store.database))
         if not earlier:
             return self._run(item)
-        reusing = Reusing(earlier[0], self._rerun, store)
-        reusing.older = earlier[1:]
-        # With the old run's `ctx.key`s, a service would take the new calls for repeats of the old ones.
-        return self._run(item, key_scope=int.from_bytes(os.urandom(_KEY_SCOPE_BYTES)), reuse=reusing)
+        newest, *older = (stored_result(stored, store) for _, stored in earlier)
+        reusing = Reusing(newest, self._rerun, store)
+        reusing.stored_as, reusing.older = earlier[0][0], older
+        return self._run(item, reuse=reusing, replaces=runs if runs.stored else None)
 
     def _go_on(self, store: Repository, stored: StoredRun, item: Item) -> ItemOutcome | None:
         """Takes or resumes a key's stored run. Returns None if it is to be redone."""
@@ -181,7 +192,7 @@ class Assignment:
         spent_before: Usage = NOTHING,
         resume: bool = False,
         reuse: Reusing | None = None,
-        key_scope: int | None = None,
+        replaces: KeyRuns | None = None,
     ) -> ItemOutcome:
         options = self._options
         if item.tokens_left is not None:
@@ -189,6 +200,7 @@ class Assignment:
             budgets = options["token_budget"], tokens_in(spent_before) + item.tokens_left
             options = options | {"token_budget": min(each for each in budgets if each is not None)}
         context, options = blocking_context(), options | {"store": self._store, "run_id": item.run_id}
+        key_scope = self._key_scope + len(reuse.older) if reuse else None
         if resume:
             request = resume_request(context, item.run_id, None, options, revives=False, is_patient=True)
         else:
@@ -196,7 +208,8 @@ class Assignment:
                 context, item.input, options | {"reuse": reuse}, is_patient=True, key_scope=key_scope
             )
         job = make_job(self._compiled, request)
-        if self._store:
+        if job.recorder:
+            job.recorder.replaces = replaces
             input, may_be_stale = None if resume else item.input, resume and self._changed == "keep"
             job.annotate = partial(self._judge.notes, input=input, may_be_stale=may_be_stale)
         self._stop.add(job.run)

@@ -12,7 +12,17 @@ from .._compile import Compiled
 from .._core import Kept, Origins, digest
 from .._definition import Source
 from .._errors import DefinitionError, InputError, ResumeError
-from .._results import FINISHED, ROOT, Result, contents_of, graph_changes, read_noted, shortened, what_changed
+from .._results import (
+    FINISHED,
+    ROOT,
+    Result,
+    RunHeader,
+    contents_of,
+    graph_changes,
+    read_noted,
+    shortened,
+    what_changed,
+)
 
 if TYPE_CHECKING:
     from .._stores import StoredRun
@@ -65,6 +75,12 @@ class Judge:
             origins = _origins(result)
             notes[_IS_PLAIN] = not (origins.has_failure or origins.peeking_nodes or origins.has_files)
         return notes
+
+    def will_read(self, stored: StoredRun) -> bool:
+        """Returns whether it is likely to need a run's journal."""
+        now = self._compiled.versions.now().text
+        is_plain = f'"{_IS_PLAIN}":true' in (stored.summary or "") and not self._afresh
+        return not is_plain or any(noted != now for _, noted in RunHeader.from_json(stored.header).starts)
 
     def input_changes(self, result: Result, input: Kept) -> list[str]:
         """Returns the fields that differ. An input that a resume has changed may be given in either form."""

@@ -141,6 +141,7 @@ class NewRun(NamedTuple):
     history: History | None = None
     due_in: int | None = None  # the ms until a worker may take it; None if the caller drives it
     arrival: Any = None  # what the store tells the run's chat
+    replaces: Any = None  # the store's `KeyRuns`, if the run takes the place of a batch's earlier one
 
 
 class Journals(Protocol):

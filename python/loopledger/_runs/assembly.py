@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._compile import Compiled
@@ -17,6 +17,7 @@ from .._results import (
     JournalWriter,
     NewRun,
     RunContents,
+    RunHeader,
     Terms,
     contents_of,
 )
@@ -155,7 +156,7 @@ def assemble(
     )
     run = Run(compiled.program, input, request.context, compiled.max_threads, key_scope, settings)
     if header and reusing and store:
-        header = replace(header, reuse=reusing.note(run.id, store))
+        header = _with_note(header, reusing.note(run.id, store))
     job = Job(compiled, run, request.context, versions)
     job.header, job.reusing, job.notes = header, reusing, past.summary.notes if past else request.notes
     job.has_deps, job.is_patient = has_deps, request.is_patient or is_workers
@@ -168,6 +169,18 @@ def assemble(
     if resumption:
         resumption.amend(job, request.input)
     return job
+
+
+def _with_note(header: RunHeader, note: dict[str, Any]) -> RunHeader:
+    """Adds how a resume finds the reused run. The runs of a batch that is redone share one header."""
+    if "suffix" in note:
+        return _shared_with_note(header, tuple(note["rerun"]), note["suffix"])
+    return replace(header, reuse=note)
+
+
+@lru_cache(maxsize=8)
+def _shared_with_note(header: RunHeader, rerun: tuple[str, ...], suffix: str) -> RunHeader:
+    return replace(header, reuse={"rerun": list(rerun), "suffix": suffix})
 
 
 def _armed(job: Job, request: RunRequest) -> Job:

@@ -68,6 +68,7 @@ class Recorder:
     waits_for_calls = False  # but only when the calls that it gave up have returned
     history: History | None = None  # of a chat's run
     arrival: Any = None  # likewise
+    replaces: Any = None  # as in `NewRun`
     _outbox: Outbox
     _writer: JournalWriter | None = None
     _failure: Exception | None = None
@@ -129,6 +130,7 @@ class Recorder:
             history,
             due_in,
             self.arrival,
+            self.replaces,
         )
 
     def move_to_loop(self) -> None:

@@ -44,6 +44,7 @@ class Reusing:
 
     def __init__(self, earlier: Result, rerun: Sequence[str], stored_in: Journals | None) -> None:
         self.earlier = earlier
+        self.stored_as = ""  # its id there, if it is about to be moved
         self.rerun = rerun
         self.stored_in = stored_in
 
@@ -52,7 +53,7 @@ class Reusing:
         if store is None or store is not self.stored_in:
             return note | {"checkpoint": self._text}
         # The runs of a batch that is redone then have one header between them.
-        run_id, key = self.earlier.run_id or "", _key_of(own_id)
+        run_id, key = self.stored_as or self.earlier.run_id or "", _key_of(own_id)
         return note | ({"suffix": run_id[len(key) :]} if run_id.startswith(f"{key}~") else {"run_id": run_id})
 
     @cached_property

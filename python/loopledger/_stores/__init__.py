@@ -5,6 +5,7 @@ from .chats import CHAT_TAG, ChatInfo
 from .commits import RunTaken
 from .database import Damaged, Unavailable
 from .events import StoredEvent
+from .keys import KeyRuns
 from .pauses import PendingPause
 from .queue import Queue, RunMissing, Taken, is_later
 from .reading import StoredRun
@@ -20,6 +21,7 @@ __all__ = [
     "ChatInfo",
     "Damaged",
     "Found",
+    "KeyRuns",
     "Lane",
     "PendingPause",
     "Queue",

@@ -18,6 +18,7 @@ from .._results import PauseChange
 from . import chats, pauses, runs
 from .database import Database, Sql, SyncFailed, Unavailable
 from .histories import Addition
+from .loans import Lender
 from .news import WORK, Service
 from .owners import Presence
 from .reading import JOURNAL, checksum_at
@@ -34,6 +35,14 @@ class RunTaken(ResumeError):
 
 class _Refused(StoreError):
     """A statement did not meet all the rows that it was given."""
+
+
+class Replaced(Protocol):
+    """The run that a new one takes the place of."""
+
+    lender: Lender
+
+    def move_aside(self, sql: Sql) -> None: ...
 
 
 @dataclass(slots=True)
@@ -55,6 +64,7 @@ class Commit:
     pauses: Sequence[PauseChange] = ()
     has_had_pauses: bool = False
     history: Addition | None = None
+    replaces: Replaced | None = None
     arrival: Arrival | None = None  # of a new run that is a chat's turn
 
 
@@ -123,7 +133,7 @@ class Committer(Service[Source | Callable[[], object]]):
         changed = [(c.id, *c.old, c.row, c.seal, c.wakes_in) for c in commits if c.old]
         _require(runs.replace_each(sql, changed), changed)
         steps = [
-            ((c.id << SEQUENCE_BITS) + step[0], step[1], step[2])
+            ((c.id << SEQUENCE_BITS) + step[0], _data_of(sql, c), step[2])
             for c in commits
             if (step := c.step) and not c.is_new
         ]
@@ -141,6 +151,8 @@ class Committer(Service[Source | Callable[[], object]]):
     def _begin(self, sql: Sql, new: Sequence[Commit]) -> None:
         for commit, id in zip(new, sql.new_ids(len(new)), strict=True):
             commit.id = id
+            if commit.replaces:
+                commit.replaces.move_aside(sql)
             if commit.row.status == QUEUED:
                 sql.news.add(WORK)
             elif not commit.row.owner:
@@ -150,8 +162,16 @@ class Committer(Service[Source | Callable[[], object]]):
         _require(runs.insert(sql, [(c.id, c.seal, c.wakes_in, *c.row) for c in new]), new)
         sql.change_each(
             "INSERT INTO loopledger3_journal SELECT * FROM GIVEN(position, data)",
-            [(c.id << SEQUENCE_BITS, c.step[1]) for c in new if c.step],
+            [(c.id << SEQUENCE_BITS, _data_of(sql, c)) for c in new if c.step],
         )
+
+
+def _data_of(sql: Sql, commit: Commit) -> bytearray:
+    """Returns a commit's journal row, without what it can borrow from the run that it replaces."""
+    assert commit.step
+    number, data, _ = commit.step
+    position = (commit.id << SEQUENCE_BITS) + number
+    return commit.replaces.lender.shortened(sql, position, data) if commit.replaces else data
 
 
 def note_releases(sql: Sql, releases: Iterable[int]) -> None:

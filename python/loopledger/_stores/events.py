@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias
 
 from .._core import Event, EventReader, unpack_rows
 from .._types import Data, Kind
+from . import loans
 from .database import Database
 from .schema import CHECKSUM_BYTES, positions, sum_of
 
@@ -97,6 +98,9 @@ class Reading:
         previous = self._seed if position == self._first else previous
         if isinstance(row, bytes) and isinstance(previous, bytes):
             facts = unpack_rows(previous, [row], 1)
+            if facts is None:
+                whole = self._database.read(lambda sql: loans.whole_rows(sql, position, position))
+                facts = unpack_rows(previous, list(whole.values()), 1)
             if facts is not None:
                 return facts
         raise self._damaged()

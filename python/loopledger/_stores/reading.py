@@ -13,7 +13,7 @@ from typing import TypeVar
 from .._core import is_progress, unpack_rows
 from .._once import shared_property
 from .._results import FINISHED, Terms
-from . import histories, runs
+from . import histories, loans, runs
 from .database import Sql, TooLarge
 from .runs import INTERRUPTED, RUNNING, Found, RunInfo, Start
 from .schema import CHECKSUM_BYTES, decode, positions, seal, sum_of
@@ -88,6 +88,11 @@ class StoredRun:
                 return facts
         return self._later(self.journal_in)
 
+    def read_small_journal(self, sql: Sql) -> None:
+        """Reads the journal now, which spares a transaction, unless it is large."""
+        if (sql.value(f"SELECT sum(length(data)) {JOURNAL}", *positions(self.found.id)) or 0) < _SMALL_OUTPUT:
+            self.journal = self.journal_in(sql)
+
     def journal_in(self, sql: Sql) -> bytes:
         """Reads the journal within a transaction."""
         if (facts := self._read_journal(sql)) is None:
@@ -102,6 +107,9 @@ class StoredRun:
         )
         chunks = sql.rows(statement, first, first + self._commits - 1)
         facts = unpack_rows(row.seed, [data for (data,) in chunks if isinstance(data, bytes)], self._commits)
+        if facts is None and not joins and (whole := loans.whole_rows(sql, first, first + self._commits - 1)):
+            rows = [whole.get(position, data) for position, (data,) in enumerate(chunks, first)]
+            facts = unpack_rows(row.seed, [data for data in rows if isinstance(data, bytes)], self._commits)
         if facts is None or not row.history:
             return facts
         before = histories.facts(sql, row.history, row.history_digest)

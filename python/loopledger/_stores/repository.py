@@ -13,19 +13,20 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from .._errors import InputError, LoopledgerError, ResumeError, StoreError
+from .._errors import LoopledgerError, ResumeError, StoreError
 from .._results import Fit, NewRun, pause_of
 from . import chats, pauses, queue, runs, steering
 from .chats import ChatInfo
 from .database import Database, Sql
 from .following import Watcher
+from .keys import KeyRuns, earlier_ids
 from .migration import migrate
 from .owners import new_token
 from .pauses import PendingPause
 from .queue import Queue, RunCounts, Taken
 from .reading import StoredRun
 from .runs import INTERRUPTED, PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
-from .schema import MAX_NAME_LENGTH, decode, indexable, is_run_id
+from .schema import decode, indexable, is_run_id
 from .sqlite import Sqlite
 from .writer import Keeper, Writer
 
@@ -199,39 +200,32 @@ class Repository:
     def promote(self, release: int) -> None:
         queue.promote(self.database, release)
 
-    def used_among(self, run_ids: Collection[str]) -> set[str]:
-        """Returns the ids that have a run, or have had one that was superseded."""
-        asked = [(id, each) for id in run_ids if is_run_id(id) for each in (id, f"{id}~1")]
-        statement = (
-            "SELECT v.id FROM GIVEN(id, run_id) CROSS JOIN loopledger3_runs r WHERE r.run_id = v.run_id"
-        )
-        return {id for (id,) in self.database.run(lambda sql: sql.rows_each(statement, asked))}
+    def look_up(
+        self, keys: Collection[str], workflow: str, reads: Callable[[StoredRun], bool]
+    ) -> dict[str, KeyRuns]:
+        """Returns the runs of a batch's keys, as of one moment. Keys that have never had one are left out.
 
-    def earlier_ids(self, run_id: str) -> list[str]:
-        """Returns the ids that this id's superseded runs were moved to, newest first."""
-        return self.database.run(lambda sql: _earlier_ids(sql, run_id))
-
-    def supersede(self, stored: StoredRun) -> None:
-        """Moves a run to `<id>~1`, or the next number, so that its id is free for a run that replaces it.
-
-        It does nothing if the run is no longer as `stored` found it: another worker got there first.
+        Where `reads` says that a key's journal will be needed, a small one is read at once.
         """
+        asked = [(id, each) for id in keys if is_run_id(id) for each in (id, f"{id}~1")]
+        used = "SELECT v.id FROM GIVEN(id, run_id) CROSS JOIN loopledger3_runs r WHERE r.run_id = v.run_id"
 
-        def move(sql: Sql) -> None:
-            found = runs.get(sql, stored.found.id, lock=True)
-            if not found or found.seal != stored.found.seal or runs.is_driven(self.database, found):
-                return
-            row, earlier = found.row, _earlier_ids(sql, stored.run_id)
-            new_id = f"{row.run_id}~{int(earlier[0].rpartition('~')[2]) + 1 if earlier else 1}"
-            if not is_run_id(new_id):
-                raise InputError(
-                    f"to be redone, a key must leave room for `~1` in {MAX_NAME_LENGTH} characters"
-                )
-            if row.status in steering.CANCELLABLE:  # no worker may take it up
-                found = steering.cancel(sql, found, new_token())
-            runs.replace(sql, found, found.row._replace(run_id=new_id, first_id=row.first_id or row.run_id))
+        def read(sql: Sql) -> dict[str, KeyRuns]:
+            found = {}
+            for key in {key for (key,) in sql.rows_each(used, asked)}:
+                row = self._find_own(sql, key, workflow)
+                stored = StoredRun(sql, row) if row else None
+                is_needed = stored is None or reads(stored)
+                if stored and is_needed:
+                    stored.read_small_journal(sql)
+                found[key] = KeyRuns(key, stored, earlier_ids(sql, key) if is_needed else None)
+            return found
 
-        self.database.write(move)
+        found = self.database.read(read)
+        for key, each in found.items():
+            if each.stored and each.stored.status == RUNNING:  # its owner may be gone
+                each.stored = self.find(key, workflow)
+        return found
 
     def delete(self, run_id: str) -> None:
         """Removes a run that nobody drives, even if it is damaged."""
@@ -342,13 +336,6 @@ class Repository:
                 "Give each workflow its own keys, or its own store"
             )
         return found
-
-
-def _earlier_ids(sql: Sql, run_id: str) -> list[str]:
-    statement = "SELECT run_id FROM loopledger3_runs WHERE run_id > ? AND run_id < ?"
-    suffixes = [id[len(run_id) + 1 :] for (id,) in sql.rows(statement, f"{run_id}~0", f"{run_id}~:")]
-    numbers = [int(each) for each in suffixes if re.fullmatch("[1-9][0-9]{0,8}", each)]
-    return [f"{run_id}~{number}" for number in sorted(numbers, reverse=True)]
 
 
 def locate(where: str | os.PathLike[str]) -> str:

@@ -54,6 +54,13 @@ TABLES = (
     "CREATE INDEX loopledger3_runs_asleep ON loopledger3_runs (wake_at) WHERE wake_at IS NOT NULL",
     "CREATE INDEX loopledger3_runs_with_mail ON loopledger3_runs (mail_at) WHERE mail_at IS NOT NULL",
     "CREATE TABLE loopledger3_journal (position {integer} PRIMARY KEY, data {bytes} NOT NULL)",
+    """CREATE TABLE loopledger3_loans (
+        position BIGINT NOT NULL,
+        start BIGINT NOT NULL,
+        source BIGINT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (position, start))""",
+    "CREATE INDEX loopledger3_loans_by_source ON loopledger3_loans (source)",
     """CREATE TABLE loopledger3_starts (
         digest {name} PRIMARY KEY,
         previous {name} NOT NULL,

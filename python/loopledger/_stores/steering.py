@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import chats, histories, pauses, runs
+from . import chats, histories, loans, pauses, runs
 from .database import Database, Sql
 from .owners import gone_among
 from .reading import JOURNAL, journal_length
@@ -61,6 +61,7 @@ def cancel(sql: Sql, found: Found, token: int) -> Found:
 
 def remove(sql: Sql, going: Sequence[Found]) -> None:
     """Deletes runs that are locked, with all that only they need. The transaction must be exclusive."""
+    loans.settle(sql, [found.id for found in going])
     spans = []
     for found in going:
         row, (first, last) = found.row, positions(found.id)

@@ -16,8 +16,8 @@ from .._core import checksum, pack_row
 from .._driving import Promise
 from .._errors import InputError, StoreError
 from .._results import Change, Fit, Listener, NewRun, Terms, Verdict
-from . import chats, news, pauses, runs
-from .commits import Commit, Committer, refusal
+from . import chats, loans, news, pauses, runs
+from .commits import Commit, Committer, Replaced, refusal
 from .database import Database, Sql, Unavailable
 from .histories import Addition
 from .owners import Presence, new_token
@@ -49,6 +49,7 @@ class Writer:
     verdicts: Sequence[Verdict] = ()
     last = _DONE
     is_tried = False  # a worker has begun to drive the run
+    _replaces: Replaced | None = None
     _before: Row | None = None  # the row as this owner found it
     _last_start: Start | None = None
     _resume: tuple[Start, Terms] | None = None  # still to be stored
@@ -93,6 +94,7 @@ class Writer:
             commit.history = Addition(new.history)
             commit.row = commit.history.named_in(row)
         writer = cls(keeper, 0, row, 0, b"")
+        writer._replaces = commit.replaces = new.replaces
         try:
             writer._submit(commit, 0, Promise(), here)
             return writer
@@ -122,6 +124,8 @@ class Writer:
         """Commits a lone step on this thread, in one statement. If it returns False, `write` the step."""
         keeper = self._keeper
         if self._resume or self.failure or mark <= self._mark or not self.last.is_kept:
+            return False
+        if self._replaces and len(facts) >= loans.SMALLEST:
             return False
         data, last_commit = pack_row(self.last_commit, facts)
         position = (self.id << SEQUENCE_BITS) + self._length
@@ -237,7 +241,7 @@ class Writer:
 
     def _prepared(self, change: Change) -> Commit:
         facts, _, events, ending, states, pause_changes, history = change
-        commit = Commit(self.id, self.row, self._seal)
+        commit = Commit(self.id, self.row, self._seal, replaces=self._replaces)
         if facts or states or history:
             commit.step = self._length, pack_row(self.last_commit, facts)[0], self.last_commit
         if events:
@@ -270,6 +274,8 @@ class Writer:
         if not change.ending:
             return row._replace(commits=commits)
         status, summary, output, wakes_in = change.ending
+        if self._replaces and len(output) >= loans.SMALLEST:
+            output = ""  # it follows from the journal, which may have borrowed it
         commit.ending = summary_data, output_data = encode(summary), encode(output)
         commit.wakes_in = 0 if status == QUEUED else NEVER if wakes_in is None else max(wakes_in, 0)
         return row._replace(

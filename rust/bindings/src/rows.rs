@@ -29,6 +29,14 @@ pub fn is_progress(row: &[u8]) -> bool {
     row.get(size_of::<Link>() + size_of::<Length>()..).is_some_and(journal::is_progress)
 }
 
+/// Where in a row each fact starts and ends that holds a large value, of at least `smallest` bytes.
+#[pyfunction]
+pub fn large_values(row: &[u8], smallest: usize) -> Vec<(usize, usize)> {
+    let start = size_of::<Link>() + size_of::<Length>();
+    let facts = journal::large_values(row.get(start..).unwrap_or_default());
+    facts.filter(|fact| fact.len() >= smallest).map(|fact| (start + fact.start, start + fact.end)).collect()
+}
+
 /// Signed, to fit a `BIGINT`.
 #[pyfunction]
 pub fn checksum(data: &[u8]) -> i64 {

@@ -26,6 +26,13 @@ pub fn is_progress(facts: &[u8]) -> bool {
     })
 }
 
+/// Where the facts that hold large values are, among facts that may be damaged.
+pub fn large_values(facts: &[u8]) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let mut reader = Reader::new(facts);
+    let facts = std::iter::from_fn(move || read_fact(&mut reader, None).ok());
+    facts.filter(|fact| matches!(fact.body, Body::LargeValue { .. })).map(|fact| fact.extent)
+}
+
 pub fn write_event<L: Leaf>(out: &mut Vec<u8>, event: &Event<L>, writer: &mut Writer<'_, L>) {
     put::list(out, 6);
     put::text(out, <&str>::from(event.kind).as_bytes());

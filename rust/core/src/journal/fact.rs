@@ -315,7 +315,8 @@ impl<'a> FactReader<'_, 'a> {
                     checker.large_value(digest, self.reader)?;
                     Body::LargeValue { digest, value: start..self.reader.at }
                 }
-                _ => return self.reader.fail("a digest"),
+                (Some(digest), None) => Body::LargeValue { digest, value: self.reader.skip()? },
+                (None, _) => return self.reader.fail("a digest"),
             },
             _ => return self.reader.fail("a known kind of fact"),
         };

@@ -12,7 +12,7 @@ mod rewind;
 mod saved;
 
 pub use checkpoint::{CheckpointError, FORMAT, write_checkpoint, write_executions};
-pub use events::{DRAFT_MEMO, EventReader, is_progress, write_event};
+pub use events::{DRAFT_MEMO, EventReader, is_progress, large_values, write_event};
 pub use fact::{Fact, FlowFact, Shortfall, Usage, fingerprint, history_facts};
 pub use log::{Log, Memo, SavedFrame, Spending, under};
 pub use saved::{Restorer, Saved, SavedRecord};
