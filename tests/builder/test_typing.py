@@ -1,4 +1,4 @@
-"""mypy and pyright on the examples and on typing_cases.py, as a user's project would run them."""
+"""mypy and pyright on the examples and on each typing_cases.py, as a user's project would run them."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import pytest
 
 from .support import EXAMPLES
 
-CASES = Path(__file__).with_name("typing_cases.py")
+CASES = {f"{path.parent.name}_cases.py": path for path in Path(__file__).parents[1].glob("*/typing_cases.py")}
 PACKAGES = str(Path(loopledger.__file__).parents[1])
 MYPY_SETTINGS = "[mypy]\nfollow_imports = silent\n[mypy-pandas.*]\nignore_missing_imports = True\n"
 
@@ -31,7 +31,8 @@ def project(tmp_path_factory):
             (package / path.name).write_text(
                 re.sub(r"(?m)^import steps", "from . import steps", text), "utf-8"
             )
-    shutil.copy(CASES, folder)
+    for name, path in CASES.items():
+        shutil.copy(path, folder / name)
     return folder
 
 
@@ -66,8 +67,12 @@ def pyright(folder):
 @pytest.mark.parametrize("checker", [mypy, pyright])
 @pytest.mark.slow
 def test_a_checker_passes_the_examples_and_flags_each_mistake(checker, project):
-    lines = enumerate(CASES.read_text(encoding="utf-8").splitlines(), 1)
-    wrong = {(Path(CASES.name), number): line for number, line in lines if line.endswith("# wrong")}
+    wrong = {
+        (Path(name), number): line
+        for name, path in CASES.items()
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
+        if line.endswith("# wrong")
+    }
     found = checker(project)
     assert {place: message for place, message in found.items() if place not in wrong} == {}
     assert [line for place, line in wrong.items() if place not in found] == []

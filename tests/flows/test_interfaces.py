@@ -260,6 +260,7 @@ def test_a_flow_is_a_chat_partner_with_tools():
     session.send("7 squared?")
     session.send("Sure?")
     assert [each["content"] for each in session.messages] == ["7 squared?", "49", "Sure?", "Yes"]
+    assert [each["role"] for each in model.requests[2].messages].count("tool") == 1
 
 
 def test_a_flow_is_a_tool_that_may_pause():
@@ -388,3 +389,27 @@ def test_nothing_outlives_a_run(main):
 def test_an_async_flow_runs_under_uvloop():
     uvloop = pytest.importorskip("uvloop")
     assert uvloop.run(squares.build().arun()).output["squares"] == [0, 1, 4]
+
+
+@pytest.mark.slow
+def test_a_tool_of_an_mcp_server_is_a_step():
+    pytest.importorskip("mcp")
+    count = step.mcp("count", "tools", "count")
+    server = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "models/stdio_server.py")]}
+
+    @flow
+    async def main():
+        return [(await count())["count"] for _ in range(2)]
+
+    assert main.build(mcp_servers={"tools": server}).run().output == {"result": [1, 2]}
+
+
+def test_a_stored_flow_streams_pauses_and_resumes_on_an_event_loop(tmp_path):
+    async def main(store):
+        async with gate.build().astream({"n": 3}, store=store) as events:
+            finished = [event.key async for event in events if event.kind == "finished"]
+        assert finished == ["square[0]"]
+        return await gate.build().aresume(events.result.run_id, {"approved": True}, store=store)
+
+    with Store(tmp_path / "runs.db") as store:
+        assert asyncio.run(main(store)).output == {"n": 9, "approved": True}
