@@ -8,7 +8,7 @@ import loopledger
 import psutil
 import pytest
 from loopledger import flow, step
-from suite import scratch
+from suite import graphs, scratch
 from suite.contestants import loopledger as graph
 from suite.jobs import checked
 
@@ -86,12 +86,17 @@ def test_an_async_flow(compare, report):
     report("target: PocketFlow at least 2x")
 
 
-def test_a_stored_step(compare, report):
-    steps = 5_000
+@pytest.mark.parametrize(
+    ("counting", "executor"),
+    [(count_to, graph.count), (count_to_async, graph.count_async)],
+    ids=["def", "async"],
+)
+def test_a_stored_step(compare, report, counting, executor):
+    steps, store = 5_000, loopledger.Store(scratch.new_path(".db"))
+    as_graph = loopledger.Workflow(graphs.counting_loop(steps), executors={"step": executor})
     jobs = {
-        "graph": graph.stored_loop(steps),
-        "def flow": stored_loop(steps),
-        "async flow": stored_loop(steps, count_to_async),
+        "graph": lambda: as_graph.run({}, store=store).output["answer"],
+        "flow": stored_loop(steps, counting),
     }
     compare({name: checked(job, steps) for name, job in jobs.items()}, per=steps, rounds=9)
     report("target: at most 1.3x")

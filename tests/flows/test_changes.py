@@ -144,3 +144,15 @@ def test_a_replay_names_the_call_that_gets_other_arguments_or_is_new():
     with pytest.raises(AssertionError, match=r"comes to `search\[1\]`, which the recording lacks"):
         replay(flow(lambda: search.map("aa"), name="main").build(), recorded)
     assert CALLS == ["a"]
+
+
+def test_a_batch_that_is_redone_calls_only_the_step_that_has_changed(tmp_path):
+    def redo(separator):
+        options = {"store": tmp_path / "runs.db", "key": lambda _: "one", "changed": "redo"}
+        return [
+            each.output for each in research(joining(separator)).map([{"queries": ["a", "b"]}], **options)
+        ]
+
+    assert calls_of(lambda: redo("+")) == ([{"result": "A+B"}], ["a", "b", "join"])
+    assert calls_of(lambda: redo("+")) == ([{"result": "A+B"}], [])
+    assert calls_of(lambda: redo("-")) == ([{"result": "A-B"}], ["join"])

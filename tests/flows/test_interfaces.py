@@ -407,8 +407,8 @@ def test_a_tool_of_an_mcp_server_is_a_step():
 def test_a_stored_flow_streams_pauses_and_resumes_on_an_event_loop(tmp_path):
     async def main(store):
         async with gate.build().astream({"n": 3}, store=store) as events:
-            finished = [event.key async for event in events if event.kind == "finished"]
-        assert finished == ["square[0]"]
+            finished = [event.node async for event in events if event.kind == "finished"]
+        assert finished == ["square"]
         return await gate.build().aresume(events.result.run_id, {"approved": True}, store=store)
 
     with Store(tmp_path / "runs.db") as store:

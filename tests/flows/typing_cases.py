@@ -53,6 +53,7 @@ def blocking(ctx: Context, n: int) -> int:
     assert_type(search.map(["tea"]), list[list[str]])
     assert_type(double.options(retry=1).map([1], concurrency=2), list[int])
     assert_type(plan.call(question="why"), Plan)
+    assert_type(write.options(model="large").map(["tea"]), list[str])
     double("one")  # wrong
     count()  # wrong
     search.call(query=1)  # wrong

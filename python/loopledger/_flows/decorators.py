@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from .. import _core
@@ -27,13 +27,19 @@ from .steps import SLEEP, Kind, Recipe, Step, Written, step_options
 P = ParamSpec("P")
 R = TypeVar("R")
 Out = TypeVar("Out", covariant=True)
-Awaited = Coroutine[Any, Any, R]
 MOST_STEPS = 2**31 - 1
 
 if TYPE_CHECKING:
     from .._executors import PerRun, Pool, Shareable
 
     Declared: TypeAlias = type[R] | PerRun[R] | Pool[R] | Shareable[R]
+
+    class BuiltIn(Step[..., Coroutine[Any, Any, R]]):
+        """An async step that takes any arguments. For such a one, mypy can't choose among `Step`'s overloads."""
+
+        def call(self, /, *args: Any, **kwargs: Any) -> R: ...  # type: ignore[override]
+        def acall(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, R]: ...  # type: ignore[override]
+        def map(self, items: Iterable[Any], *, concurrency: int = ...) -> list[R]: ...  # type: ignore[override]
 
 
 class _WithContext(Protocol[P, Out]):
@@ -111,7 +117,7 @@ class StepMaker:
     @overload
     def __call__(
         self, graph: Graph[Any, Any], /, *, name: str = ..., **options: Unpack[NodeOptions]
-    ) -> Step[..., Awaited[dict[str, Any]]]: ...
+    ) -> BuiltIn[dict[str, Any]]: ...
     @overload
     def __call__(
         self,
@@ -152,7 +158,7 @@ class StepMaker:
     @overload
     def generate(
         self, name: str, /, provider: str, *, output_schema: type[R], **options: Unpack[GenerateOptions]
-    ) -> Step[..., Awaited[R]]: ...
+    ) -> BuiltIn[R]: ...
     @overload
     def generate(
         self,
@@ -162,11 +168,9 @@ class StepMaker:
         *,
         output_schema: str | Sequence[Mapping[str, Any]] | Mapping[str, Any],
         **options: Unpack[GenerateOptions],
-    ) -> Step[..., Awaited[Any]]: ...
+    ) -> BuiltIn[Any]: ...
     @overload
-    def generate(
-        self, name: str, /, provider: str, **options: Unpack[GenerateOptions]
-    ) -> Step[..., Awaited[str]]: ...
+    def generate(self, name: str, /, provider: str, **options: Unpack[GenerateOptions]) -> BuiltIn[str]: ...
     def generate(self, name: str, /, provider: str, **options: Any) -> Any:
         """Makes a step that asks a model. Call it with its prompts' variables, or `messages`, as keywords."""
         return _step(name, "generate", None, {"provider": provider, **options})
@@ -174,20 +178,18 @@ class StepMaker:
     @overload
     def checkpoint(
         self, name: str, /, *, answer: type[R], message: str | None = None, **options: Unpack[NodeOptions]
-    ) -> Step[..., Awaited[R]]: ...
+    ) -> BuiltIn[R]: ...
     @overload
     def checkpoint(
         self, name: str, /, *, message: str | None = None, **options: Unpack[NodeOptions]
-    ) -> Step[..., Awaited[dict[str, Any]]]: ...
+    ) -> BuiltIn[dict[str, Any]]: ...
     def checkpoint(self, name: str, /, *, answer: Any = None, **options: Any) -> Any:
         """Makes a step that pauses the run until someone answers. Its call's keywords are the question."""
         return _step(name, "checkpoint", answer, options)
 
-    def mcp(
-        self, name: str, /, server: str, tool: str, **options: Unpack[NodeOptions]
-    ) -> Step[..., Awaited[Any]]:
+    def mcp(self, name: str, /, server: str, tool: str, **options: Unpack[NodeOptions]) -> BuiltIn[Any]:
         """Makes a step that calls a tool of an MCP server, with its call's keywords as the arguments."""
-        made: Step[..., Any] = _step(name, "mcp", (server, tool), options)
+        made: BuiltIn[Any] = _step(name, "mcp", (server, tool), options)
         return made
 
     def sleep(self, seconds: float) -> Any:
