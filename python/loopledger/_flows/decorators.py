@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     Declared: TypeAlias = type[R] | PerRun[R] | Pool[R] | Shareable[R]
 
     class BuiltIn(Step[..., Coroutine[Any, Any, R]]):
-        """An async step that takes any arguments. For such a one, mypy can't choose among `Step`'s overloads."""
+        """An async step with any arguments, for which mypy cannot choose among the overloads of `Step`."""
 
         def call(self, /, *args: Any, **kwargs: Any) -> R: ...  # type: ignore[override]
         def acall(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, R]: ...  # type: ignore[override]
