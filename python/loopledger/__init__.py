@@ -20,8 +20,8 @@ from ._errors import (
     WorkflowNotReusable,
 )
 from ._executors import ResettableExecutor, per_run, pool, shareable
+from ._once import imported_on_use
 from ._results import Checkpoint, Difference, Edge, ModelCall, Pause, Result, RunFailed, diff
-from ._runs import AsyncStream, Stream
 from ._types import AnyEvent
 from ._workflow import Workflow, load, loads, run_yaml
 
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     )
     from ._flows import flow, step
     from ._providers import ModelError, ModelReply, ModelRequest
+    from ._runs import AsyncStream, Stream
     from ._stores import ChatInfo, PendingPause, RunInfo, Store, StoredEvent
     from ._worker import Schedule, Worker
 
@@ -116,15 +117,17 @@ __all__ = [
 ]
 
 # What stands on the kernel is imported when one of its names is first used.
-_LAZY = {
-    "._agent": "Agent Session",
-    "._batch": "Batch",
-    "._builder": "Graph ModelNode Node Tool contains empty exists first history length matches",
-    "._flows": "flow step",
-    "._providers": "ModelError ModelReply ModelRequest",
-    "._stores": "ChatInfo PendingPause RunInfo Store StoredEvent",
-    "._worker": "Schedule Worker",
-}
+_find = imported_on_use(
+    globals(),
+    _agent="Agent Session",
+    _batch="Batch",
+    _builder="Graph ModelNode Node Tool contains empty exists first history length matches",
+    _flows="flow step",
+    _providers="ModelError ModelReply ModelRequest",
+    _runs="AsyncStream Stream",
+    _stores="ChatInfo PendingPause RunInfo Store StoredEvent",
+    _worker="Schedule Worker",
+)
 
 
 def __dir__() -> list[str]:
@@ -134,10 +137,4 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "testing":
-            return import_module(".testing", __name__)
-        for package, names in _LAZY.items():
-            if name in names.split():
-                value = globals()[name] = getattr(import_module(package, __name__), name)
-                return value
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(".testing", __name__) if name == "testing" else _find(name)

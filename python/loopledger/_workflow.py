@@ -8,34 +8,13 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
+from . import _runs
 from ._compile import Compiled, Dependencies, LoadOptions, Options, compile_workflow
 from ._definition import Source, whole_number
 from ._driving import MAX_THREADS, Soon, asyncio_part, block, blocking_context
 from ._executors import Executors
-from ._results import NewRun, Result
-from ._runs import (
-    RUN_OPTIONS,
-    AsyncStream,
-    Origin,
-    ResumeOptions,
-    RunOptions,
-    StartOptions,
-    Stream,
-    Where,
-    amake_job,
-    arun_bare,
-    check_options,
-    check_tags_are_kept,
-    make_job,
-    node_ids,
-    obstacles_of,
-    queued_run,
-    resume_request,
-    run_bare,
-    run_request,
-    start_request,
-    store_at,
-)
+from ._results import Result
+from ._runs import arun_bare, run_bare
 from ._types import CodecPairs, Deps
 
 if TYPE_CHECKING:
@@ -43,6 +22,7 @@ if TYPE_CHECKING:
 
     from ._agent import Agent
     from ._batch import Batch
+    from ._results import NewRun
 
 
 def load(path: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> Workflow:
@@ -57,7 +37,7 @@ def loads(text: str | bytes, **options: Unpack[LoadOptions]) -> Workflow:
 
 def run_yaml(text: str, input: Any = None, **options: Any) -> Result:
     """Loads and runs in one call, with the options of both."""
-    for_run = {name: options.pop(name) for name in ("check", *RUN_OPTIONS) if name in options}
+    for_run = {name: options.pop(name) for name in ("check", *_runs.RUN_OPTIONS) if name in options}
     return loads(text, **options).run(input, **for_run)
 
 
@@ -106,42 +86,45 @@ class Workflow(Generic[Deps]):
         """The `name` in its definition, or else its file's name without the ending."""
         return self._compiled.name
 
-    def run(self, input: Any = None, *, check: bool = True, **options: Unpack[RunOptions[Deps]]) -> Result:
+    def run(
+        self, input: Any = None, *, check: bool = True, **options: Unpack[_runs.RunOptions[Deps]]
+    ) -> Result:
         """Runs to the end or to a pause. With `check`, any other ending raises `RunFailed`."""
         compiled = self._compiled
         if options or not compiled.is_bare:
-            return make_job(compiled, run_request(blocking_context(), input, options)).drive(check)
+            request = _runs.run_request(blocking_context(), input, options)
+            return _runs.make_job(compiled, request).drive(check)
         return run_bare(compiled, input, check)
 
     async def arun(
-        self, input: Any = None, *, check: bool = True, **options: Unpack[RunOptions[Deps]]
+        self, input: Any = None, *, check: bool = True, **options: Unpack[_runs.RunOptions[Deps]]
     ) -> Result:
         """`run` for a task."""
         compiled = self._compiled
         if not options and compiled.is_bare:
             return await arun_bare(compiled, input, check)
-        job = await amake_job(compiled, run_request(copy_context(), input, options))
+        job = await _runs.amake_job(compiled, _runs.run_request(copy_context(), input, options))
         return await job.adrive(check)
 
-    def start(self, input: Any = None, **options: Unpack[StartOptions[Deps]]) -> str:
+    def start(self, input: Any = None, **options: Unpack[_runs.StartOptions[Deps]]) -> str:
         """Checks the input, stores the run as `Queued` for a `Worker`, and returns its id.
 
         No worker takes it before `at`. Workers take turns between `group`s, and the default is its name.
         """
-        request = start_request(input, options)
+        request = _runs.start_request(input, options)
         assert request.store
-        new = queued_run(self._compiled, request)
+        new = _runs.queued_run(self._compiled, request)
         block(Soon(stored := request.store.begin(new, True).last, None))
         if stored.outcome:
             raise stored.outcome
         return new.run_id
 
-    async def astart(self, input: Any = None, **options: Unpack[StartOptions[Deps]]) -> str:
+    async def astart(self, input: Any = None, **options: Unpack[_runs.StartOptions[Deps]]) -> str:
         """`start` for a task."""
-        request, tasks = start_request(input, options), asyncio_part()
+        request, tasks = _runs.start_request(input, options), asyncio_part()
         assert request.store
         # The input is read before the first `await`, unless a run to reuse must come from the store.
-        make = partial(queued_run, self._compiled, request)
+        make = partial(_runs.queued_run, self._compiled, request)
         new: NewRun = make() if request.reuse is None else await tasks.on_store_thread(make)
         await tasks.until_kept(stored := request.store.begin(new).last, None)
         if stored.outcome:
@@ -150,32 +133,34 @@ class Workflow(Generic[Deps]):
 
     def resume(
         self,
-        checkpoint: Origin,
+        checkpoint: _runs.Origin,
         answer: Any = None,
         *,
         check: bool = True,
-        **options: Unpack[ResumeOptions[Deps]],
+        **options: Unpack[_runs.ResumeOptions[Deps]],
     ) -> Result:
         """Goes on from a checkpoint or, with `store`, from a run's id. `answer` is for one pause."""
-        return make_job(
-            self._compiled, resume_request(blocking_context(), checkpoint, answer, options)
-        ).drive(check)
+        request = _runs.resume_request(blocking_context(), checkpoint, answer, options)
+        return _runs.make_job(self._compiled, request).drive(check)
 
     async def aresume(
         self,
-        checkpoint: Origin,
+        checkpoint: _runs.Origin,
         answer: Any = None,
         *,
         check: bool = True,
-        **options: Unpack[ResumeOptions[Deps]],
+        **options: Unpack[_runs.ResumeOptions[Deps]],
     ) -> Result:
         """`resume` for a task."""
-        job = await amake_job(self._compiled, resume_request(copy_context(), checkpoint, answer, options))
+        request = _runs.resume_request(copy_context(), checkpoint, answer, options)
+        job = await _runs.amake_job(self._compiled, request)
         return await job.adrive(check)
 
-    def obstacles(self, run: Origin, *, store: Where = None, restart: Collection[str] = ()) -> list[str]:
+    def obstacles(
+        self, run: _runs.Origin, *, store: _runs.Where = None, restart: Collection[str] = ()
+    ) -> list[str]:
         """Returns the reasons why `resume(run, upgrade=True)` would be refused, if any. Nothing runs."""
-        return obstacles_of(self._compiled, run, store_at(store), restart)
+        return _runs.obstacles_of(self._compiled, run, _runs.store_at(store), restart)
 
     def stream(
         self,
@@ -183,11 +168,11 @@ class Workflow(Generic[Deps]):
         *,
         kinds: Collection[str] | None = None,
         check: bool = True,
-        **options: Unpack[RunOptions[Deps]],
-    ) -> Stream:
+        **options: Unpack[_runs.RunOptions[Deps]],
+    ) -> _runs.Stream:
         """Runs the workflow and yields its events, or those of some `kinds`. The stream has the `result`."""
-        request = run_request(blocking_context(), input, options)
-        return Stream(partial(make_job, self._compiled, request), kinds, check)
+        request = _runs.run_request(blocking_context(), input, options)
+        return _runs.Stream(partial(_runs.make_job, self._compiled, request), kinds, check)
 
     def astream(
         self,
@@ -195,37 +180,37 @@ class Workflow(Generic[Deps]):
         *,
         kinds: Collection[str] | None = None,
         check: bool = True,
-        **options: Unpack[RunOptions[Deps]],
-    ) -> AsyncStream:
+        **options: Unpack[_runs.RunOptions[Deps]],
+    ) -> _runs.AsyncStream:
         """`stream` for a task."""
-        request = run_request(copy_context(), input, options)
-        return AsyncStream(partial(amake_job, self._compiled, request), kinds, check)
+        request = _runs.run_request(copy_context(), input, options)
+        return _runs.AsyncStream(partial(_runs.amake_job, self._compiled, request), kinds, check)
 
     def stream_resume(
         self,
-        checkpoint: Origin,
+        checkpoint: _runs.Origin,
         answer: Any = None,
         *,
         kinds: Collection[str] | None = None,
         check: bool = True,
-        **options: Unpack[ResumeOptions[Deps]],
-    ) -> Stream:
+        **options: Unpack[_runs.ResumeOptions[Deps]],
+    ) -> _runs.Stream:
         """Resumes a run as `resume` does, and gives its events as `stream` does."""
-        request = resume_request(blocking_context(), checkpoint, answer, options)
-        return Stream(partial(make_job, self._compiled, request), kinds, check)
+        request = _runs.resume_request(blocking_context(), checkpoint, answer, options)
+        return _runs.Stream(partial(_runs.make_job, self._compiled, request), kinds, check)
 
     def astream_resume(
         self,
-        checkpoint: Origin,
+        checkpoint: _runs.Origin,
         answer: Any = None,
         *,
         kinds: Collection[str] | None = None,
         check: bool = True,
-        **options: Unpack[ResumeOptions[Deps]],
-    ) -> AsyncStream:
+        **options: Unpack[_runs.ResumeOptions[Deps]],
+    ) -> _runs.AsyncStream:
         """`stream_resume` for a task."""
-        request = resume_request(copy_context(), checkpoint, answer, options)
-        return AsyncStream(partial(amake_job, self._compiled, request), kinds, check)
+        request = _runs.resume_request(copy_context(), checkpoint, answer, options)
+        return _runs.AsyncStream(partial(_runs.amake_job, self._compiled, request), kinds, check)
 
     def map(
         self,
@@ -233,7 +218,7 @@ class Workflow(Generic[Deps]):
         *,
         workers: int | None = None,
         on: Executor | None = None,
-        store: Where = None,
+        store: _runs.Where = None,
         key: Callable[[Any], str] | None = None,
         changed: Literal["keep", "redo"] | None = None,
         rerun: Collection[str] | None = None,
@@ -247,8 +232,8 @@ class Workflow(Generic[Deps]):
         from ._batch import map_inputs
 
         limits: dict[str, Any] = {"timeout": timeout, "token_budget": token_budget, "tags": tags}
-        check_options(limits, RUN_OPTIONS)
-        check_tags_are_kept(tags, store)
+        _runs.check_options(limits, _runs.RUN_OPTIONS)
+        _runs.check_tags_are_kept(tags, store)
         return map_inputs(
             self,
             inputs,
@@ -265,7 +250,7 @@ class Workflow(Generic[Deps]):
 
     def dependencies(self, node: str) -> Dependencies:
         """Lists what counts toward a node's version now, and what is taken on trust."""
-        [id] = node_ids(self._compiled, [node], "dependencies")
+        [id] = _runs.node_ids(self._compiled, [node], "dependencies")
         versions = self._compiled.versions
         graph = next(name for name, each in versions.ingredients.recipes if each == id)
         return versions.anew().dependencies(graph, id)

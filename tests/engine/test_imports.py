@@ -1,5 +1,6 @@
 """A program imports no optional library until it uses a feature that needs it."""
 
+import importlib
 import subprocess
 import sys
 
@@ -40,6 +41,12 @@ def test_a_blocking_run_of_plain_functions_does_not_import_asyncio():
         "loopledger.run_yaml('nodes: [{id: a, type: f}]', executors={'f': lambda: 1}, timeout=60)",
         "print('asyncio' in sys.modules.keys() - before)",
     ) == ["False"]
+
+
+@pytest.mark.parametrize("package", ["", "._results", "._runs", "._values"])
+def test_every_name_that_is_imported_on_first_use_can_be_found(package):
+    module = importlib.import_module(f"loopledger{package}")
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []
 
 
 @pytest.mark.parametrize("imports", ["yaml, loopledger", "loopledger, yaml"])

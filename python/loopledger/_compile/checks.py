@@ -7,10 +7,9 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 
-from .. import _core
+from .. import _core, _values
 from .._definition import Faults, Graph, Location, listed, quote
 from .._executors import WAYS_OUT, Roster, Shape, Tenancy
-from .._values import Access, Misread, misread_output
 from .scope import GraphScope
 
 # For paths that the core has accepted. A key with an escape ends the part that is checked.
@@ -68,12 +67,12 @@ def check_reads(scope: GraphScope, shapes: Mapping[str, Shape]) -> None:
     """Checks each path against the return annotation of the executor that it reads. `shapes` is by node."""
     codecs = scope.file.load.codecs
     has_codec: Callable[[type], object] = codecs.of if codecs else lambda _: False
-    known: dict[tuple[Shape, tuple[Access, ...]], Misread | None] = {}
+    known: dict[tuple[Shape, tuple[_values.Access, ...]], _values.Misread | None] = {}
     for text, source, start, at in _reads(scope):
         if (shape := shapes.get(source)) and shape.returns:
             accesses, end = _accesses(text, start + len(source))
             if (key := (shape, tuple(accesses))) not in known:
-                known[key] = misread_output(shape.returns, accesses, has_codec)
+                known[key] = _values.misread_output(shape.returns, accesses, has_codec)
             if found := known[key]:
                 _report(found, text[start:end], scope.nodes[source].type, at, scope.file.faults)
 
@@ -88,17 +87,17 @@ def _reads(scope: GraphScope) -> Iterator[tuple[str, str, int, Location]]:
         yield from ((path, _core.path_source(path), 0, binding.at) for path in binding.sources)
 
 
-def _accesses(text: str, position: int) -> tuple[list[Access], int]:
+def _accesses(text: str, position: int) -> tuple[list[_values.Access], int]:
     if text.startswith("[", position):  # which records
         position = text.index("]", position) + 1
-    accesses: list[Access] = []
+    accesses: list[_values.Access] = []
     while found := _ACCESS.match(text, position):
         accesses.append(int(found[4]) if found[4] else found[1] or found[2] or found[3] or "")
         position = found.end()
     return accesses, position
 
 
-def _report(found: Misread, path: str, executor: str, at: Location, faults: Faults) -> None:
+def _report(found: _values.Misread, path: str, executor: str, at: Location, faults: Faults) -> None:
     message = (
         f"{quote(path)} reads a field that is never there: "
         f"the {quote(found.owner)} from the executor `{executor}` has no {quote(found.field)}"

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from .. import _core
+from .. import _core, _results, _values
 from .._definition import Definition, Field, Source, with_fields, without_secrets
 from .._driving import MAX_THREADS
 from .._errors import DefinitionError
 from .._executors import Executors, Roster, qualified_name
-from .._results import ROOT, Fit, RunHeader, Secrets, digest_of
+from .._results import ROOT, RunHeader, Secrets, digest_of
 from .._types import CodecPairs
-from .._values import Codecs
 from .part import InputCheck, Part
 from .states import forgetful_seats, is_used_across
 from .versions import Versioner
@@ -80,7 +79,7 @@ class Compiled:
     options: Options
     definition: Definition
     roster: Roster
-    codecs: Codecs | None
+    codecs: _values.Codecs | None
     classes: _core.Classes | None
     input_class: InputCheck | None
     parts: dict[str, Part]  # the workflow's own graph, its subgraphs and its child workflows, by name
@@ -170,10 +169,10 @@ class Compiled:
         return _core.checksum(_core.digest([self.name, without_secrets(None, said)]).encode())
 
     @cached_property
-    def fits(self) -> tuple[Fit, Fit]:
+    def fits(self) -> tuple[_results.Fit, _results.Fit]:
         """What workers know its runs by, without and with `deps`. Runs of one graph can go on in another."""
         graph = digest_of(self.header.graphs)
-        return Fit(graph, self.release), Fit(graph ^ 1, self.release)
+        return _results.Fit(graph, self.release), _results.Fit(graph ^ 1, self.release)
 
     @cached_property
     def key_scope(self) -> int:

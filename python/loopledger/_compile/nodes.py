@@ -6,6 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 from importlib import import_module
 
+from .. import _values
 from .._core import Lane
 from .._definition import (
     ErrorHandling,
@@ -17,7 +18,6 @@ from .._definition import (
 )
 from .._executors import Callee, Entry, Leased, NodeType, Shape
 from .._results import BindingSpec, NodeSpec
-from .._values import schema_checker
 from .scope import GraphScope, SelfCompiling
 from .setup import NodeDraft, NodeSetup
 
@@ -147,7 +147,7 @@ class NodeCompiler:
 
     def _add_answer_schema(self, node: Node, schema: dict[str, object]) -> None:
         try:
-            schema_checker(schema, broken=ValueError)
+            _values.schema_checker(schema, broken=ValueError)
         except ValueError as error:
             self._faults.add((*node.at, "config", "answer_schema"), f"this is no valid JSON Schema: {error}")
         self._load.answer_schemas[self._graph.name, node.id] = schema

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .. import _core
+from .. import _core, _values
 from .._definition import Binding, Definition, Faults, Field, Graph, Location, Source
 from .._executors import NodeType, Roster
-from .._values import Codecs
 from .compiled import Compiled, NodeKey, Options
 from .ingredients import Built
 from .part import Child, InputCheck, Part
@@ -30,7 +29,7 @@ class Load:
         self.files: list[Source] = []
         self.roster = roster
         self.options = options
-        self.codecs = None if options.codecs is None else Codecs(options.codecs)
+        self.codecs = None if options.codecs is None else _values.Codecs(options.codecs)
         self.classes = None if self.codecs is None else _core.Classes(self.codecs)
         self.parts: dict[str, Part] = {}
         self.tools: dict[str, Part] = {}

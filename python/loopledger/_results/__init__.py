@@ -1,24 +1,13 @@
 """What a run leaves behind: its result, its records, its checkpoint, and the shape of its graph."""
 
+from typing import TYPE_CHECKING
+
 from .._core import Status
+from .._once import imported_on_use
 from .checkpoint import Checkpoint
 from .contents import LARGE_JOURNAL, LiveContents, RunContents, SavedContents, StoredContents
 from .differences import Difference, Recording, Steps, diff, differences, differing_fields
 from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States, Upgrade
-from .journals import (
-    Change,
-    Ending,
-    Fit,
-    History,
-    JournaledRun,
-    Journals,
-    JournalWriter,
-    Listener,
-    NewRun,
-    PauseChange,
-    Terms,
-    Verdict,
-)
 from .records import executions_of
 from .result import (
     Edge,
@@ -63,6 +52,29 @@ from .starts import (
     with_start,
 )
 from .usage import Bill, ModelCall, usage_of
+
+# Only a run with a store needs these.
+if TYPE_CHECKING:
+    from .journals import (
+        Change,
+        Ending,
+        Fit,
+        History,
+        JournaledRun,
+        Journals,
+        JournalWriter,
+        Listener,
+        NewRun,
+        PauseChange,
+        Terms,
+        Verdict,
+    )
+else:
+    __getattr__ = imported_on_use(
+        globals(),
+        journals="Change Ending Fit History JournaledRun Journals JournalWriter Listener NewRun "
+        "PauseChange Terms Verdict",
+    )
 
 __all__ = [
     "FINISHED",

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._errors import InputError, ResumeError
 from .contents import SavedContents
-from .journals import Journals
+
+if TYPE_CHECKING:
+    from .journals import Journals
 
 _Parsed = tuple[_core.Saved, _core.Kept]
 

@@ -7,7 +7,7 @@ is worked out when it is first asked for.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from .. import _core
 from .._core import Kept, Status
@@ -15,10 +15,12 @@ from .._definition import Field
 from .._executors import Roster
 from .._once import shared_property
 from .headers import RunHeader, RunSummary, SavedPause, States, read_state
-from .journals import JournaledRun, Journals
 from .shape import ROOT, skeleton
 from .stages import before_upgrades, whole_lineages
 from .starts import read_noted, text_at
+
+if TYPE_CHECKING:
+    from .journals import JournaledRun, Journals
 
 LARGE_JOURNAL = 16 << 20
 """A stored journal of this many bytes is read only when its records are asked for."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
 from .._core import Status
@@ -16,10 +16,12 @@ from .._errors import InputError, LoopledgerError, ResumeError
 from .checkpoint import Checkpoint
 from .contents import LARGE_JOURNAL, RunContents, SavedContents, StoredContents
 from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States
-from .journals import JournaledRun, Journals
 from .records import executions_of, rows_of
 from .shape import ROOT, GraphShape, skeleton
 from .usage import ModelCall, calls_as_data, calls_of, usage_of
+
+if TYPE_CHECKING:
+    from .journals import JournaledRun, Journals
 
 
 class Pause(NamedTuple):
@@ -275,7 +277,7 @@ def refused_result(error: BaseException) -> Result:
     return Result(Status.Error, contents)
 
 
-def stored_result(stored: JournaledRun, store: Journals | None, *, output_only: bool = False) -> Result:
+def stored_result(stored: "JournaledRun", store: "Journals | None", *, output_only: bool = False) -> Result:
     """Returns the result of a stored run.
 
     A small journal is read at once, so that the result outlasts the stored run. With `output_only` it is not,

@@ -4,9 +4,11 @@ An object is kept as its *form*, which paths and conditions see, and a *note*: i
 details that the form lacks.
 """
 
-from .codecs import Codecs, borrowed
-from .fixed_fields import Access, Misread, is_blurred, is_put_under_result, misread, misread_output
+from typing import TYPE_CHECKING
+
+from .._once import imported_on_use
 from .hints import (
+    Dumped,
     Hint,
     Option,
     StandIn,
@@ -19,9 +21,20 @@ from .hints import (
     resolved,
     signature_of,
 )
-from .json_data import readable, readable_json, schema_checker
-from .models import Dumped
 from .names import Finder, loaded_class
+
+# Executors with no annotations and plain values need none of these.
+if TYPE_CHECKING:
+    from .codecs import Codecs, borrowed
+    from .fixed_fields import Access, Misread, is_blurred, is_put_under_result, misread, misread_output
+    from .json_data import readable, readable_json, schema_checker
+else:
+    __getattr__ = imported_on_use(
+        globals(),
+        codecs="Codecs borrowed",
+        fixed_fields="Access Misread is_blurred is_put_under_result misread misread_output",
+        json_data="readable readable_json schema_checker",
+    )
 
 __all__ = [
     "Access",

@@ -44,6 +44,13 @@ else:
         return inspect.signature(function)
 
 
+class Dumped(NamedTuple):
+    """A model's field, with the form that the model's own serializer gives it."""
+
+    form: Any
+    value: Any
+
+
 class StandIn(type):
     """Stands for a class that an annotation names but its module lacks, as under `TYPE_CHECKING`.
 

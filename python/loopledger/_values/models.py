@@ -6,11 +6,12 @@ import dataclasses
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from types import MemberDescriptorType
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from .._core import Kept
 from .._errors import NotRebuilt, Unkeepable, UnknownType
 from .attributes import attributes_beyond, require_equal, signature, slots_of
+from .hints import Dumped
 
 
 class DataclassWay:
@@ -108,13 +109,6 @@ def no_default(kind: type, name: str) -> NotRebuilt:
 
 
 _HIDDEN = "**********"  # how pydantic writes a secret
-
-
-class Dumped(NamedTuple):
-    """A model's field, with the form that the model's own serializer gives it."""
-
-    form: Any
-    value: Any
 
 
 class ModelWay:

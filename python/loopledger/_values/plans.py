@@ -18,7 +18,8 @@ from .attributes import (
     slots_of,
 )
 from .codecs import Codecs, decoded
-from .models import DataclassWay, Dumped, ModelWay
+from .hints import Dumped
+from .models import DataclassWay, ModelWay
 from .names import Finder, loaded_class, noted_name
 from .standard_types import Details, Way, filled_set, way_of
 from .tables import ArrowSource, write_table
