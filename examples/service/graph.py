@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from loopledger import Graph, Tool
+from loopledger import Graph, Tool, first
 from steps import pay_back, to_billing
 
 
@@ -25,7 +25,9 @@ class Verdict:
 
 refund = Graph("refund", input=Refund, description="Ask a manager to refund an amount.")
 manager = refund.checkpoint("manager", answer=Verdict).takes(amount=refund.input.amount)
-pay = refund.node(pay_back, "pay").takes(amount=manager.out.amount, approved=manager.out.approved)
+pay = refund.node(pay_back, "pay").takes(
+    amount=first(manager.out.amount, refund.input.amount), approved=manager.out.approved
+)
 refund.chain(manager, pay, refund.response("done", result=pay.out))
 
 graph = Graph("desk", input=Turn)

@@ -65,7 +65,7 @@ edges:
 subgraphs:
   refund:
     nodes:
-      - id: manager  # an answer's `amount` replaces the question's
+      - id: manager  # who may answer with another amount
         type: checkpoint
         config:
           output: {amount: input.amount}
@@ -75,7 +75,7 @@ subgraphs:
       - id: pay
         type: pay_back
         config:
-          variables: {amount: manager.amount, approved: manager.approved}
+          variables: {amount: [manager.amount, input.amount], approved: manager.approved}
       - id: done
         type: response
         config:

@@ -19,7 +19,6 @@ from .flows import (
     ANSWER,
     EXAMPLES,
     asking,
-    command,
     data_of,
     outputs,
     run_example,
@@ -148,8 +147,9 @@ def test_the_support_example(url, server, tmp_path):
     server.otherwise = lambda _: fail(400)
     assert support(tmp_path, "Where is my teapot?\n", "--url", url)
     assert support(tmp_path, "What did it cost?\n", "--url", server.url, "--backup-url", url)
-    turns = json.loads(command(tmp_path, "read", "ann", "turn[*]", "--store", "support.db").stdout)
-    assert [turn["message"] for turn in turns] == ["Where is my teapot?", "What did it cost?"]
+    with loopledger.Store(tmp_path / "support.db") as store:
+        turns = [store.result(run.run_id).read("input.message") for run in store.runs(tags={"chat": "ann"})]
+    assert turns == ["What did it cost?", "Where is my teapot?"]
     assert server.requests
 
 

@@ -117,6 +117,22 @@ def test_another_message_comes_after_the_turn_that_a_crash_cut_off(store, where,
     assert (said(session), till.payments) == (["pay", "<paid>", "hello", "<hello>"], 0)
 
 
+def die_before_asking(where):
+    providers = {"llm": Scripted(lambda request: os._exit(7))}
+    workflow = loopledger.loads(TILL, executors={"pay": lambda: "paid"}, providers=providers)
+    workflow.as_agent().session(id="ann", store=where).send("confirm")
+
+
+def test_a_message_does_not_answer_a_question_that_its_user_has_not_seen(store, where):
+    crash(where, by="die_before_asking")
+    till = Till()
+    session = till.agent.session(id="ann", store=store)
+    session.send("yes")
+    assert (said(session), till.payments) == (["confirm", "Sure?", "yes", "<yes>"], 0)
+    session.send("yes")
+    assert till.payments == 1
+
+
 def die_before_answering(where):
     from loopledger._runs.job import Job
 

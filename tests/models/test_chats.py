@@ -148,15 +148,19 @@ def test_two_runs_wait_and_each_gets_its_own_answer(reopened):
 FORM = """
 name: form
 nodes:
+  - {id: greet, type: greet}
   - {id: age, type: checkpoint, config: {output: {reply: {value: "How old?"}}, fields: [{name: message}]}}
   - {id: read, type: read, config: {variables: {text: age.message}}}
   - {id: done, type: response, config: {output: {reply: read.result}}}
-edges: [{from: age, to: read}, {from: read, to: done}]
+edges: [{from: greet, to: age}, {from: age, to: read}, {from: read, to: done}]
 """
 
 
 def form():
-    return loopledger.loads(FORM, executors={"read": lambda text: int(text)}).as_agent()
+    def greet(ctx):
+        ctx.add_usage(5, 0)
+
+    return loopledger.loads(FORM, executors={"greet": greet, "read": lambda text: int(text)}).as_agent()
 
 
 def test_the_users_question_outlasts_an_answer_that_fails(reopened):
@@ -170,6 +174,19 @@ def test_the_users_question_outlasts_an_answer_that_fails(reopened):
         session = reopened(agent, session)
     assert session.send("70").output == {"reply": 70}
     assert said(session) == ["hello", "How old?", "old", "very old", "70", "70"]
+    assert session.usage["input_tokens"] == 5
+
+
+def test_an_answer_that_its_run_refuses_has_the_question_asked_again(reopened):
+    text = FORM.replace("{from: age, to: read}", "{from: age, to: read, condition: 'age.message > 3'}")
+    agent = loopledger.loads(text, executors={"greet": lambda: 1, "read": lambda text: text}).as_agent()
+    session = reopened(agent)
+    session.send("hello")
+    for _ in range(2):
+        with pytest.raises(InputError):
+            session.send("old")
+        session = reopened(agent, session)
+    assert said(session) == ["hello", *["How old?", "old"] * 2, "How old?"]
 
 
 def test_a_question_is_not_answered_again_once_its_tool_has_finished(reopened):

@@ -6,12 +6,12 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack
 
 from .._chats import Chat, Said, from_json, is_for_user, reply_in, to_json, user_message
 from .._driving import asyncio_part, blocking_context
 from .._errors import DefinitionError, InputError
-from .._results import Result, Status, output_of, raise_if_failed, usage_of
+from .._results import Result, Status, contents_of, output_of, raise_if_failed, usage_of
 from .._runs import (
     RESUME_OPTIONS,
     RUN_OPTIONS,
@@ -30,10 +30,9 @@ from .._runs import (
 from .._stores import CHAT_TAG, PendingPause, repository_of
 from .._workflow import Workflow, compiled_of
 from .homes import Home, InMemory, InStore
-from .turns import Call, Earlier, Sending, queue
+from .turns import Call, Deciding, Sending, queue
 
 T = TypeVar("T")
-NextStep = Callable[[], Job | Earlier | Result]
 
 _LONGEST_ID = 300  # a chat's is a tag's value too
 
@@ -113,7 +112,7 @@ class Session:
     async def asend(
         self, text: Said, *, message_id: str | None = None, check: bool = True, **options: Unpack[RunOptions]
     ) -> Result:
-        turn = await self._aturn(self._sending(text, message_id, options, copy_context()), options)
+        turn = await self._aturn(self._sending(text, message_id, options, copy_context()))
         return await turn.adrive(check) if isinstance(turn, Job) else _driven(turn, check)
 
     def stream(
@@ -139,7 +138,7 @@ class Session:
         **options: Unpack[RunOptions],
     ) -> AsyncStream:
         sending = self._sending(text, message_id, options, copy_context())
-        return AsyncStream(partial(self._aturn, sending, options), kinds, check)
+        return AsyncStream(partial(self._aturn, sending), kinds, check)
 
     def start(
         self,
@@ -169,7 +168,7 @@ class Session:
     async def aresume(
         self, answer: Any = None, *, check: bool = True, **options: Unpack[ResumeOptions]
     ) -> Result:
-        job = await self._aturn(self._resuming(answer, options, copy_context()), options)
+        job = await self._aturn(self._resuming(answer, options, copy_context()))
         assert isinstance(job, Job)
         return await job.adrive(check)
 
@@ -189,14 +188,15 @@ class Session:
         self._home.delete()
         self._last_turn = _LastTurn()
 
-    def _sending(self, text: Said, message_id: str | None, options: RunOptions, context: Context) -> NextStep:
+    def _sending(self, text: Said, message_id: str | None, options: RunOptions, context: Context) -> Sending:
         check_options(options, RUN_OPTIONS)
-        call = Call(self._compiled, self._home, options, context)
-        return Sending(call, user_message(text), _message_id(message_id)).next_step
+        return Sending(
+            self._compiled, self._home, options, context, user_message(text), _message_id(message_id)
+        )
 
-    def _resuming(self, answer: Any, options: ResumeOptions, context: Context) -> NextStep:
+    def _resuming(self, answer: Any, options: ResumeOptions, context: Context) -> Deciding:
         check_options(options, RESUME_OPTIONS)
-        return partial(Call(self._compiled, self._home, options, context).decided, answer)
+        return Deciding(self._compiled, self._home, options, context, answer)
 
     def _starting(
         self, said: Said, message_id: str | None, interrupt: bool, options: StartOptions
@@ -208,21 +208,20 @@ class Session:
         call, self._last_turn = Call(self._compiled, home, options, Context()), _LastTurn()
         return partial(queue, call, home, user_message(said), _message_id(message_id), interrupt)
 
-    def _turn(self, next_step: NextStep) -> Job | Result:
-        while isinstance(step := next_step(), Earlier):
-            step.job.drive(False)
+    def _turn(self, call: Sending | Deciding) -> Job | Result:
+        while isinstance(step := call.next_step(), Job) and call.comes_first:
+            step.drive(False)
         return self._watched(step)
 
-    async def _aturn(self, next_step: NextStep, options: RunOptions) -> Job | Result:
+    async def _aturn(self, call: Sending | Deciding) -> Job | Result:
         while True:
-            step: Job | Earlier | Result
-            if self._home.may_wait() or options.get("reuse"):
-                step = await made_on_thread(cast(Callable[[], Job], next_step), options.get("timeout"))
+            if self._home.may_wait() or call.options.get("reuse"):
+                step = await made_on_thread(call.next_step, call.options.get("timeout"))
             else:
-                step = next_step()
-            if not isinstance(step, Earlier):
+                step = call.next_step()
+            if not (isinstance(step, Job) and call.comes_first):
                 return self._watched(step)
-            await step.job.adrive(False)
+            await step.adrive(False)
 
     def _watched(self, step: Job | Result) -> Job | Result:
         self._last_turn = _LastTurn()
@@ -244,6 +243,10 @@ class _LastTurn(Hook):
     def end(self, job: Job, result: Result, raised: BaseException | None) -> None:
         if result.status is Status.Success and not raised:
             self._run_id, self._reply = result.run_id, reply_in(output_of(result))
+        elif result.status is Status.Paused:
+            for pause in contents_of(result).summary.pending:
+                if is_for_user(pause.fields):
+                    reply_in(pause.output)
 
     def reply_in(self, chat: Chat) -> str | None:
         return chat.reply() if self._run_id in (None, chat.last_run) else self._reply

@@ -11,7 +11,8 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import Context
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .._chats import FAILED, OPEN, PAUSED, Arrival, Chat, ChatMoved, Message, Standing, Turn, text_of
 from .._compile import Compiled
@@ -40,39 +41,14 @@ _log = logging.getLogger("loopledger")
 _MAX_RECOVERIES = 2
 
 
-class Earlier(NamedTuple):
-    """The job of another run, which must be driven before a message can have its own."""
-
-    job: Job
-
-    async def adiscard(self) -> None:
-        await self.job.adiscard()
-
-
-class Call(NamedTuple):
-    """One call of a session's method: makes the jobs of the chat's runs, with the caller's options."""
+@dataclass
+class Call:
+    """One call of a session's method. It makes the jobs of the chat's runs, with the caller's options."""
 
     compiled: Compiled
     home: Home
     options: Mapping[str, Any]
     context: Context
-
-    def decided(self, answer: object) -> Job:
-        """Returns the job for `Session.resume`."""
-        self.home.prepare(self.options)
-        standing = self.home.standing(None, False)
-        run_id = getattr(self.options.get("pause"), "run_id", self.options.get("run_id"))
-        turns = [
-            turn for turn in standing.chat.in_state(PAUSED, OPEN, FAILED) if run_id in (None, turn.run_id)
-        ]
-        fitting = [turn for turn in turns if turn.state == PAUSED] or turns
-        if not fitting:
-            raise ResumeError(f"the chat has no paused run{'' if run_id is None else f' `{run_id}`'}")
-        if len(fitting) > 1:
-            raise InputError(
-                f"the chat has {len(fitting)} paused runs; give one of `session.pending` as `pause`"
-            )
-        return self.resumed(standing, self.home.origin_of(fitting[0]), answer, None)
 
     def resumed(
         self, standing: Standing, origin: Origin, answer: object, arrival: Arrival | None, **more: Any
@@ -93,7 +69,7 @@ class Call(NamedTuple):
         _share_history(job, len(earlier))
         return self._entered(job, standing, arrival)
 
-    def asked_again(self, standing: Standing, failed: Turn) -> Earlier | None:
+    def asked_again(self, standing: Standing, failed: Turn) -> Job | None:
         """Returns the job of a new run that stands at the question whose answer made the last run fail."""
         try:
             more = {"run_id": uuid.uuid4().hex, "reuse": False, "rerun": None}
@@ -101,11 +77,13 @@ class Call(NamedTuple):
         except ResumeError as error:
             return self.given_up(failed, error)
         _share_history(job, -1)
-        return Earlier(job)
+        return job
 
-    def given_up(self, turn: Turn, why: object) -> None:
+    def given_up(self, turn: Turn, why: object) -> Job | None:
+        """Ends a turn that can't go on. There is then no job, and the chat must be read again."""
         _log.warning("a chat gives up the turn of run `%s`: %s", turn.run_id, why)
         self.home.give_up(turn)
+        return None
 
     def _entered(self, job: Job, standing: Standing, arrival: Arrival | None) -> Job:
         try:
@@ -116,65 +94,96 @@ class Call(NamedTuple):
         return job
 
 
-class Sending:
+@dataclass
+class Deciding(Call):
+    """Somebody else's answer on its way to the run that waits for it."""
+
+    answer: object
+    comes_first = False
+
+    def next_step(self) -> Job:
+        self.home.prepare(self.options)
+        standing = self.home.standing(None, False)
+        run_id = getattr(self.options.get("pause"), "run_id", self.options.get("run_id"))
+        turns = [
+            turn for turn in standing.chat.in_state(PAUSED, OPEN, FAILED) if run_id in (None, turn.run_id)
+        ]
+        fitting = [turn for turn in turns if turn.state == PAUSED] or turns
+        if not fitting:
+            raise ResumeError(f"the chat has no paused run{'' if run_id is None else f' `{run_id}`'}")
+        if len(fitting) > 1:
+            raise InputError(
+                f"the chat has {len(fitting)} paused runs; give one of `session.pending` as `pause`"
+            )
+        return self.resumed(standing, self.home.origin_of(fitting[0]), self.answer, None)
+
+
+@dataclass
+class Sending(Call):
     """A message on its way to a run that its caller will drive."""
 
-    def __init__(self, call: Call, message: Message, message_id: str | None) -> None:
-        self._call, self._message, self._message_id = call, message, message_id
-        self._tried: set[str] = set()  # the earlier turns that it has tried to finish
+    message: Message
+    message_id: str | None
+    comes_first = False  # the last step is another run's job, which must be driven before the next step
+    _tried: set[str] = field(default_factory=set)  # the earlier turns that it has tried to finish
+    _sent_at: int | None = None  # the chat's revision; the user had seen no later question
 
-    def next_step(self) -> Job | Earlier | Result:
+    def next_step(self) -> Job | Result:
         """Returns the message's job, one that comes first, or the result that the message has had before."""
-        call = self._call
-        call.home.prepare(call.options)
-        while (step := self._step(call.home.standing(self._message_id, True))) is None:
+        self.home.prepare(self.options)
+        while (step := self._step(self.home.standing(self.message_id, True))) is None:
             pass
         return step
 
-    def _step(self, standing: Standing) -> Job | Earlier | Result | None:
+    def _step(self, standing: Standing) -> Job | Result | None:
         """None means that the chat must be read again."""
-        call, home, chat = self._call, self._call.home, standing.chat
-        repeated, last = chat.repeated(self._message, self._message_id), chat.last
+        home, chat, self.comes_first = self.home, standing.chat, False
+        self._sent_at = standing.revision if self._sent_at is None else self._sent_at
+        repeated, last = chat.repeated(self.message, self.message_id), chat.last
         same = last if last and last.run_id == repeated and last.state in (OPEN, FAILED) else None
         if repeated and not same:
-            if (result := home.result_of(repeated)) is None:
-                raise ResumeError(
-                    f"the message `{self._message_id}` has had its turn, and run `{repeated}` is no longer "
-                    "kept. Its reply is in `session.messages`"
-                )
-            return result
+            return self._earlier_result(repeated)
         if standing.is_busy:
             raise home.busy()
         for turn in (*standing.crashed, *standing.answered):
             if turn is not same and turn.run_id not in self._tried:
                 self._tried.add(turn.run_id)
-                return self._earlier(standing, turn)
-        arrival = Arrival(standing.revision, self._message, self._message_id)
+                self.comes_first = True
+                return self._finishing(standing, turn)
         if same and same is not standing.asking:
             try:
-                return call.resumed(standing, home.origin_of(same), None, None)
+                return self.resumed(standing, home.origin_of(same), None, None)
             except ResumeError as error:
-                return call.given_up(same, error)
+                return self.given_up(same, error)
         if last and last.state == FAILED and last.asking:
-            return call.asked_again(standing, last)
-        if asking := standing.asking:
+            self.comes_first, self._sent_at = True, standing.revision + 1
+            return self.asked_again(standing, last)
+        arrival = Arrival(standing.revision, self.message, self.message_id)
+        if (asking := standing.asking) and asking.order <= self._sent_at:
             # If it is the same, the chat has the message, but a crash kept it from its run.
             origin, new = home.origin_of(asking), None if asking is same else arrival
-            return call.resumed(standing, origin, _answer(self._message), new, pause=asking.question)
-        return call.begun(standing, arrival)
+            return self.resumed(standing, origin, _answer(self.message), new, pause=asking.question)
+        return self.begun(standing, arrival)
 
-    def _earlier(self, standing: Standing, turn: Turn) -> Earlier | None:
-        call, has_crashed = self._call, turn in standing.crashed
-        if has_crashed and turn.recoveries >= _MAX_RECOVERIES:
-            return call.given_up(turn, "it keeps ending its process")
-        if has_crashed:
-            call.home.count_recovery(turn)
-        try:
-            return Earlier(
-                call.resumed(standing, call.home.origin_of(turn), None, None, reuse=None, rerun=None)
+    def _earlier_result(self, run_id: str) -> Result:
+        if (result := self.home.result_of(run_id)) is None:
+            raise ResumeError(
+                f"the message `{self.message_id}` has had its turn, and run `{run_id}` is no longer kept. "
+                "Its reply is in `session.messages`"
             )
+        return result
+
+    def _finishing(self, standing: Standing, turn: Turn) -> Job | None:
+        """Returns the job of an earlier turn that can go on, unless it can't do so here."""
+        has_crashed = turn in standing.crashed
+        if has_crashed and turn.recoveries >= _MAX_RECOVERIES:
+            return self.given_up(turn, "it keeps ending its process")
+        if has_crashed:
+            self.home.count_recovery(turn)
+        try:
+            return self.resumed(standing, self.home.origin_of(turn), None, None, reuse=None, rerun=None)
         except ResumeError as error:  # what somebody has decided is left to a worker
-            return call.given_up(turn, error) if has_crashed and not turn.is_for_others else None
+            return self.given_up(turn, error) if has_crashed and not turn.is_for_others else None
 
 
 def queue(call: Call, home: InStore, message: Message, message_id: str | None, interrupt: bool) -> str:
@@ -209,8 +218,8 @@ def _queued(
     if failed and failed.asking and not standing.is_busy:
         # No step is called before it pauses again, so any `deps` will do.
         deps = object() if contents_of(failed.asking).header.has_deps else None
-        if earlier := call._replace(options={"deps": deps}).asked_again(standing, failed):
-            earlier.job.drive(False)
+        if earlier := replace(call, options={"deps": deps}).asked_again(standing, failed):
+            earlier.drive(False)
         return None
     if turn := standing.asking:
         stored.answer(turn, _answer(message), arrival, terms)

@@ -6,6 +6,7 @@ the turns that matter to it, and its older messages are read when they are neede
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._core import Kept, Status, digest
 from .._errors import InputError, WorkflowBusy
-from .._results import Checkpoint, RunContents, SavedPause
+from .._results import Checkpoint, RunContents, SavedPause, contents_of
 from .._values import readable_json
 from .messages import UNSEEN, Message, is_seen, summary_message
 from .rounds import Journal, Memos, given_up
@@ -143,6 +144,8 @@ class Chat:
     def arrive(self, run_id: str, arrival: Arrival, is_queued: bool) -> Turn:
         """Accepts a message that begins the run, or that answers its question."""
         last = self.last
+        if arrival.message is None and last and last.asking:  # the copy has these spendings too
+            last.spendings = last.spendings[len(contents_of(last.asking).report.spendings(False)) :]
         for failed in self.in_state(FAILED):  # they are taken up again only until the chat has moved on
             self._close(failed, ENDED)
         if (turn := self.turns.get(run_id)) is None or turn.state not in (OPEN, PAUSED):
@@ -249,8 +252,8 @@ class Chat:
     def _say(self, output: Kept, journal: Journal) -> None:
         try:
             reply = reply_in(output)
-        except InputError:  # the turn's caller is told, if it has one
-            return
+        except InputError as error:  # a turn under a worker has no caller to raise this
+            return logging.getLogger("loopledger").warning("a chat's turn says nothing: %s", error)
         if reply is not None:
             self.added.append({"role": "assistant", "content": reply} | journal.native_of(reply))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._compile import Compiled
 from .._core import Run
@@ -37,6 +37,8 @@ from .reusing import ReusePlan, Reusing, given_reusing, replay_of, resumed_reusi
 
 if TYPE_CHECKING:
     import asyncio
+
+T = TypeVar("T")
 
 
 class RunSettings(NamedTuple):
@@ -193,12 +195,12 @@ def _armed(job: Job, request: RunRequest) -> Job:
     return job
 
 
-async def made_on_thread(make: Callable[[], Job], timeout: float | None) -> Job:
-    """Calls `make` on a thread. If the caller is cancelled or times out first, the job is discarded."""
+async def made_on_thread(make: Callable[[], T], timeout: float | None) -> T:
+    """Calls `make` on a thread. If the caller is cancelled or times out first, its job is discarded."""
     import asyncio  # a program without it is spared its import
 
     tasks = asyncio_part()
-    making: asyncio.Future[Job] = tasks.on_store_thread(make)
+    making: asyncio.Future[T] = tasks.on_store_thread(make)
     try:
         await asyncio.wait([making], timeout=None if timeout is None else timeout + GRACE_SECONDS)
     except asyncio.CancelledError:
@@ -211,6 +213,7 @@ async def made_on_thread(make: Callable[[], Job], timeout: float | None) -> Job:
     return making.result()
 
 
-async def _discard(making: asyncio.Future[Job]) -> None:
+async def _discard(making: asyncio.Future[Any]) -> None:
     with suppress(Exception):
-        await (await making).adiscard()
+        if isinstance(made := await making, Job):
+            await made.adiscard()

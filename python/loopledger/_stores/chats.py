@@ -234,6 +234,7 @@ def claim(sql: Sql, found: Found, *, is_workers: bool, is_taken: bool = False) -
             sql.change(
                 f"UPDATE loopledger3_runs SET due_at = NULL, wake_at = {PARKED} WHERE id = ?", found.id
             )
+            sql.news.add(WORK)  # other runs may be due behind it
     if may_run:
         rows.chat.begin(turn)
         rows.save(sql)

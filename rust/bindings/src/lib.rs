@@ -43,7 +43,7 @@ mod _core {
     use crate::retracer::Retracer;
     #[pymodule_export]
     use crate::rows::{
-        checksum, history_facts, is_progress, large_values, looping_record, pack_row, pack_value, unpack_rows,
+        checksum, history_facts, is_progress, large_values, pack_row, pack_value, unpack_rows,
     };
     #[pymodule_export]
     use crate::run::{

@@ -4,9 +4,7 @@
 
 use std::io::Write;
 
-use loopledger_core::journal::{self, Fact};
-use loopledger_core::ledger::{Entry, Outputs, Stamp};
-use loopledger_core::route::{Fate, Mark, Route};
+use loopledger_core::journal;
 use loopledger_core::tape::{Destination, Writer};
 use loopledger_core::value::Digest;
 use pyo3::prelude::*;
@@ -41,26 +39,6 @@ pub fn large_values(row: &[u8], smallest: usize) -> Vec<(usize, usize)> {
 #[pyfunction]
 pub fn checksum(data: &[u8]) -> i64 {
     xxh3_64(data) as i64
-}
-
-/// The fact of a record whose node has one edge, which leads back to it. A stored chat's turns are such.
-#[pyfunction]
-pub fn looping_record<'py>(
-    py: Python<'py>,
-    node: &str,
-    number: u64,
-    started_at: i64,
-    finished_at: i64,
-    outputs: &Kept,
-) -> Bound<'py, PyBytes> {
-    let entry = &Entry {
-        stamp: Stamp { number, started_at, finished_at },
-        route: Route::from_slice(&[Mark::edge(0, Fate::Taken)]),
-        outputs: Outputs::Live(outputs.value(py)),
-    };
-    let mut fact = Vec::new();
-    Fact::Record { node, entry }.write(&mut fact, number, "", &mut Writer(Destination::Inline));
-    PyBytes::new(py, &fact)
 }
 
 /// As a journal has it, but with all its large parts in place.
