@@ -89,6 +89,29 @@ def test_a_columns_metadata_comes_back(code):
     assert received(column).dtype.metadata == {"unit": "km"}
 
 
+@pytest.mark.parametrize("kind", [str, np.int32, np.dtype("i4")])
+def test_the_metadata_that_h5py_gives_an_array_comes_back(kind):
+    array = np.array(["a"], np.dtype("O", metadata={"vlen": kind}))
+    assert repr(received(array).dtype.metadata["vlen"]) == repr(kind)
+    assert repr(received(pd.Series(array, dtype=array.dtype)).dtype.metadata["vlen"]) == repr(kind)
+
+
+@pytest.mark.parametrize("is_aligned", [False, True])
+@pytest.mark.parametrize("last", ["f8", "O"])
+def test_a_struct_keeps_its_alignment_and_its_fields_metadata_at_every_depth(is_aligned, last):
+    inner = np.dtype([("a", np.dtype("i1", metadata={"unit": "km"})), ("b", last)], align=True)
+    array = np.ones(2, np.dtype([("x", "i1"), ("y", inner, (2,))], align=is_aligned))
+    back = received(array)
+    assert (back.dtype, back.dtype.isalignedstruct) == (array.dtype, is_aligned)
+    assert (back["y"].dtype.isalignedstruct, back["y"]["a"].dtype.metadata) == (True, {"unit": "km"})
+    assert (back == array).all()
+
+
+def test_an_aligned_struct_keeps_its_titles():
+    dtype = np.dtype([(("Length", "a"), "i1"), ("b", "f8")], align=True)
+    assert repr(received(np.ones(2, dtype)).dtype) == repr(dtype)
+
+
 def test_a_hard_mask_stays_hard():
     assert received(np.ma.array([1, 2], mask=[0, 1], hard_mask=True)).hardmask
 
@@ -97,9 +120,8 @@ class Marked(np.ma.MaskedArray):
     pass
 
 
-@pytest.mark.parametrize("array", [np.zeros(1, [("a", np.dtype("i4", metadata={"a": 1}))]), Marked([1])])
-def test_an_array_that_would_come_back_changed_is_refused(array):
-    assert "`value` in its outputs" in handing(array, lambda value: None).run(check=False).error
+def test_an_array_that_would_come_back_changed_is_refused():
+    assert "`value` in its outputs" in handing(Marked([1]), lambda value: None).run(check=False).error
 
 
 WRITABLE = {

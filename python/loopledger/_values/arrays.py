@@ -6,6 +6,7 @@ import numpy
 from numpy.lib.format import descr_to_dtype, drop_metadata, dtype_to_descr
 
 from .._errors import Unkeepable
+from .names import loaded_class
 
 _LARGEST = 1 << 30
 
@@ -17,8 +18,8 @@ def take_apart(array: Any) -> tuple[str, object, object]:
         raise Unkeepable("is larger than 1 GB. Save it in a file, and pass on the file's name")
     if isinstance(array, numpy.ma.MaskedArray):
         return "encoded", ["masked", _masked_parts(array)], array.tolist()
-    details = {"dtype": _description_of(dtype), "shape": [*array.shape]} | _options_of(dtype)
-    if _state_of(_dtype(details)) != _state_of(dtype):
+    details = _details_of(dtype, shape=[*array.shape])
+    if _dtype(details) != dtype:
         raise Unkeepable(
             f"has the dtype {dtype}, which would not come back the same. Convert it with `astype`"
         )
@@ -51,33 +52,61 @@ def _masked_parts(array: Any) -> dict[str, Any]:
     return parts | {"hard_mask": True} if array.hardmask else parts
 
 
-def _description_of(dtype: Any) -> object:
-    return "T" if dtype.kind == "T" else dtype_to_descr(drop_metadata(dtype))
+def _details_of(dtype: Any, **more: object) -> dict[str, Any]:
+    description = "T" if dtype.kind == "T" else dtype_to_descr(drop_metadata(dtype))
+    return {"dtype": description, **more, **options_of(dtype)}  # digests depend on this order
 
 
-def _options_of(dtype: Any) -> dict[str, Any]:
-    """Returns what a dtype has beyond its description."""
+def options_of(dtype: Any) -> dict[str, Any]:
+    """Returns what a dtype has beyond its description. Most of it plays no part in comparing dtypes."""
     options: dict[str, Any] = {}
     if hasattr(dtype, "na_object"):
         options["missing"] = {"na_object": dtype.na_object}
     if not getattr(dtype, "coerce", True):
         options["coerce"] = False
     if dtype.metadata is not None:
-        options["metadata"] = dict(dtype.metadata)
+        options["metadata"] = {key: _noted(value) for key, value in dtype.metadata.items()}
+    fields = [options_of(dtype[name].base) for name in dtype.names or ()]
+    if dtype.isalignedstruct or any(fields):
+        options |= {"is_aligned": dtype.isalignedstruct, "fields": fields}
     return options
+
+
+def _noted(value: object) -> dict[str, Any]:
+    """Makes a dtype's metadata keepable. h5py puts a class or a dtype there, as in `{"vlen": str}`."""
+    if isinstance(value, type) and value.__module__ in ("builtins", "numpy"):
+        return {"class": [value.__module__, value.__name__]}
+    return _details_of(value) if isinstance(value, numpy.dtype) else {"value": value}
+
+
+def _from_note(note: dict[str, Any]) -> object:
+    if "class" in note:
+        return loaded_class(*note["class"])[0]
+    return _dtype(note) if "dtype" in note else note["value"]
 
 
 def _dtype(details: dict[str, Any]) -> Any:
     if details["dtype"] == "T":
         return numpy.dtypes.StringDType(**details.get("missing", {}), coerce=details.get("coerce", True))
-    dtype = descr_to_dtype(details["dtype"])
-    return numpy.dtype(dtype, metadata=details["metadata"]) if "metadata" in details else dtype
+    return with_options(descr_to_dtype(details["dtype"]), details)
 
 
-def _state_of(dtype: Any) -> object:
-    """Returns a dtype with the keys of its metadata and of its fields', which its own equality overlooks."""
-    fields = [_state_of(dtype[name].base) for name in dtype.names or ()]
-    return dtype, fields, dtype.metadata and [*dtype.metadata]
+def with_options(dtype: Any, options: dict[str, Any]) -> Any:
+    """Gives a dtype the metadata and the alignment that `options_of` found, at every depth."""
+    if "fields" in options:
+        formats, offsets, titles = [], [], []
+        for name, own in zip(dtype.names, options["fields"], strict=True):
+            field, offset, *title = dtype.fields[name]
+            formats.append((with_options(field.base, own), field.shape))
+            offsets.append(offset)
+            titles.append(title[0] if title else None)
+        layout: Any = {"names": dtype.names, "formats": formats, "offsets": offsets, "titles": titles}
+        dtype = numpy.dtype(layout | {"itemsize": dtype.itemsize}, align=options["is_aligned"])
+    if "metadata" in options:
+        return numpy.dtype(
+            dtype, metadata={key: _from_note(each) for key, each in options["metadata"].items()}
+        )
+    return dtype
 
 
 def rebuild(details: dict[str, Any], form: Any) -> Any:

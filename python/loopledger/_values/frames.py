@@ -1,11 +1,12 @@
 """Takes pandas frames and series apart, column by column, and builds them again.
 
 Two rules keep a frame from changing in silence. A column of one of pandas' own types is kept only in a form
-that was read back and found equal. And whether a step has changed a frame is told by comparing its parts
-with those that were kept, never by how the step changed it.
+that was read back and found equal. And whether a step has changed a frame is told by comparing it
+with the one that was kept, never by how the step changed it.
 """
 
 import math
+import pickle
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ import pandas
 from .._core import keep
 from .._errors import InputError, Unkeepable
 from .._once import shared_property
+from .arrays import options_of, with_options
 from .attributes import digest_or_class
 from .json_data import readable
 from .tables import read_table, write_table
@@ -64,7 +66,7 @@ def _column_parts(column: Any) -> Parts:
             parts = {"items": list(array), "dtype": str(dtype)}
         else:
             parts = {"array": array.view("i8") if dtype.kind in "mM" else array, "dtype": dtype.str}
-        return parts if dtype.metadata is None else parts | {"metadata": dict(dtype.metadata)}
+        return parts | options_of(dtype)
     if isinstance(dtype, pandas.StringDtype) and dtype.storage == "python":
         return {"items": list(column), "dtype": str(dtype), "storage": dtype.storage}
     if isinstance(dtype, pandas.StringDtype | pandas.ArrowDtype):  # these are Arrow data already
@@ -150,7 +152,7 @@ def _column(parts: Parts) -> Any:
         return pandas.Series(pandas.arrays.SparseArray(dense, kind=parts["kind"], dtype=dtype))
     dtype = parts["dtype"]
     if "metadata" in parts:
-        dtype = numpy.dtype(dtype, metadata=parts["metadata"])
+        dtype = with_options(numpy.dtype(dtype), parts)
     if "array" in parts:
         return pandas.Series(parts["array"].view(dtype), copy=False)
     if "storage" in parts:
@@ -211,7 +213,7 @@ def _index(parts: Parts) -> Any:
 
 class _Shared(NamedTuple):
     table: Any
-    parts: Parts  # on the table's own memory
+    pickled: list[Any]  # on the table's own memory
     copied_parts: Parts
 
 
@@ -237,8 +239,8 @@ class PandasSource:
         cells = {type(item) for column in self._parts["columns"] for item in column.get("items", ())}
         if not copies_on_write or not cells <= _IMMUTABLE_CELLS:
             return None
-        parts = parts_of(table := _build(self._parts))
-        return _Shared(table, parts, deepcopy(parts))
+        table = _build(self._parts)
+        return _Shared(table, _pickled(table.copy(deep=False)), deepcopy(parts_of(table)))
 
     def lend(self) -> Any:
         """Returns a table for one call."""
@@ -246,7 +248,8 @@ class PandasSource:
 
     def has_lent(self, table: Any) -> bool:
         """Whether a table that a call returned is the same as the kept one."""
-        return self._shared is not None and _has_parts(table, self._shared.parts)
+        pickled = self._shared and self._shared.pickled
+        return bool(pickled) and _are_same(pickled, _pickled(table))
 
     def is_intact(self) -> bool:
         """Whether the memory that the calls share is unchanged."""
@@ -262,9 +265,23 @@ def _rows(table: Any) -> list[Any]:
     return [dict(zip(table.columns, row, strict=True)) for row in table.itertuples(index=False, name=None)]
 
 
+def _pickled(table: Any) -> list[Any]:
+    """Returns a table's pickle and the memory that it refers to, as arrays of bytes. Numbers are not copied.
+
+    Tables with equal pickles are equal, and a pickle is quicker to make than parts. Without one, it is empty.
+    """
+    buffers: list[pickle.PickleBuffer] = []
+    try:
+        pickled = pickle.dumps(table, protocol=5, buffer_callback=buffers.append)
+    except Exception:
+        return []
+    views = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
+    return [numpy.frombuffer(view, "u1") for view in views]
+
+
 def _has_parts(table: Any, parts: Parts) -> bool:
     try:
-        return isinstance(table, pandas.DataFrame | pandas.Series) and _are_same(parts_of(table), parts)
+        return _are_same(parts_of(table), parts)
     except Unkeepable:
         return False
 
