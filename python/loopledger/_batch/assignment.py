@@ -91,6 +91,9 @@ class Assignment:
             self._deps_digest = versions.deps_digest(deps)
         return versions
 
+    def end(self, versions: Versions, is_sure: bool) -> None:
+        self._compiled.versions.after_runs(versions, is_sure)
+
     @shared_property
     def _judge(self) -> Judge:
         self._compiled.versions.before_run()

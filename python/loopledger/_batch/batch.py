@@ -166,7 +166,7 @@ def _outcomes(
     capacity = size if (on and workers) or token_budget is not None else 2 * size
     dispatcher = Dispatcher(assignment, items, executor, size, capacity, token_budget)
     reader = threading.get_ident()
-    snapshot, is_exhausted = assignment.begin().snapshot, False
+    versions, is_exhausted = assignment.begin(), False
     try:
         yield from dispatcher.outcomes()
         is_exhausted = True
@@ -179,4 +179,4 @@ def _outcomes(
             if on is None:
                 executor.shutdown(wait=may_wait)
             # A batch that was left half-way may end long after its last run, and after edits of the user's.
-            snapshot.settle(is_sure=is_exhausted)
+            assignment.end(versions, is_sure=is_exhausted)

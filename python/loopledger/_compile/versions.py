@@ -210,10 +210,12 @@ class Versioner:
     def now(self) -> Versions:
         """Returns the latest versions, or new ones if a global has been given another value since."""
         latest = self._latest
-        return latest if latest and latest.admits_run() else self.anew()
+        if latest and latest.admits_run():
+            return latest
+        return self.before_run() if self.current else self.anew()
 
     def anew(self) -> Versions:
-        """Takes a new snapshot, and returns its versions."""
+        """Takes a new snapshot, and returns its versions. The next plain run is then a first one."""
         with self._lock:
             if self._latest:
                 self._latest.snapshot.is_retired = True
@@ -225,9 +227,16 @@ class Versioner:
         if (last := self.current) and not compares and last.admits_run():
             return last
         with self._lock:
-            if compares or self.current is None or self.current is last:  # else another thread came first
-                self.current = self.anew()
-            return self.now()
+            versions = self.current
+            if compares or versions is None or versions is last:  # else another thread came first
+                versions = self.current = self.anew()
+            versions.admits_run()
+            return versions
+
+    def after_runs(self, versions: Versions, is_sure: bool) -> None:
+        """Settles a batch's versions. Its steps may all have been reused, so the next run is a first one."""
+        versions.snapshot.settle(is_sure)
+        self.current = None
 
     def _versioned(self) -> None:
         """Nothing of this counts toward the version of a step that names the workflow."""

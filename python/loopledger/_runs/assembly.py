@@ -59,8 +59,10 @@ def make_job(compiled: Compiled, request: RunRequest) -> Job:
     # A worker has checked keys and servers when it started, and a replay needs none.
     if not (request.replay or (resume and resume.taken)):
         compiled.check_settings()
-    # A batch, which gives a `Reusing`, has compared once for all its runs.
-    compiled.versions.before_run(compares=bool(request.reuse) and not isinstance(request.reuse, Reusing))
+    if request.reuse and not isinstance(request.reuse, Reusing):  # a batch compares once for all its runs
+        compiled.versions.anew()
+    elif compiled.versions.current is None:
+        compiled.versions.before_run()
     if resume is None:
         return _armed(assemble(compiled, request), request)
     request, recent = with_own_store(request, resume), at_hand(compiled, resume)

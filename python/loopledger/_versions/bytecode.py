@@ -4,8 +4,6 @@ Source would be simpler to compare, but it may have been edited since the import
 on a worker, or one from `exec`, has none.
 """
 
-from __future__ import annotations
-
 import dis
 from functools import lru_cache
 from types import CodeType

@@ -3,8 +3,6 @@
 The user's functions, classes and modules stand in the hash by name. They are listed for `reach` to follow.
 """
 
-from __future__ import annotations
-
 import copyreg
 import gc
 import marshal

@@ -1,7 +1,5 @@
 """Takes snapshots of all that a workflow's nodes depend on, and decides when a new one is needed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from glob import glob
@@ -15,7 +13,7 @@ from .reach import Hashed, Reach, Survey
 from .tracking import Lock
 
 # The snapshots with data that steps write to. Their runs may have done so since anyone looked.
-_with_written_data: WeakSet[Snapshot] = WeakSet()
+_with_written_data: WeakSet["Snapshot"] = WeakSet()
 
 
 class Subject(NamedTuple):
