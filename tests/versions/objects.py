@@ -246,8 +246,9 @@ CASES = {
 
 
 def is_installed(case):
-    imported = re.findall(r"^(?:import|from) (\w+)", CASES[case][0], re.MULTILINE)
-    return all(map(importlib.util.find_spec, imported))
+    lines = re.findall(r"^(?:import (.*)|from (\w+))", CASES[case][0], re.MULTILINE)
+    names = (re.match(r"\w+", name)[0] for line in lines for name in "".join(line).split(", "))
+    return all(map(importlib.util.find_spec, names))
 
 
 def versions(case, is_edited):

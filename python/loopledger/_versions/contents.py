@@ -155,6 +155,8 @@ class _Reader:
 
     def _container(self, value: Any) -> _Parts:
         kind = type(value)
+        if kind is dict and "__builtins__" in value:  # kept to look names up in, as by a `ForwardRef`
+            return "a module's globals", []
         if len(value) > _LARGE and (whole := plain_digest(value, SECRET_KEYS, self._folders + self._secrets)):
             self._bytes += 200 * len(value)
             return "plain data", [whole]
