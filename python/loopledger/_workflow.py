@@ -252,7 +252,7 @@ class Workflow(Generic[Deps]):
         """Lists what counts toward a node's version now, and what is taken on trust."""
         [id] = _runs.node_ids(self._compiled, [node], "dependencies")
         versions = self._compiled.versions
-        graph = next(name for name, each in versions.ingredients.recipes if each == id)
+        graph = next(name for name, each in versions.makeup.ingredients.recipes if each == id)
         return versions.anew().dependencies(graph, id)
 
     def as_agent(self) -> Agent:
@@ -280,5 +280,5 @@ def compiled_of(workflow: Workflow) -> Compiled:
 
 def _unpickle(source: Source, options: LoadOptions, statements: Mapping[str, str]) -> Workflow:
     workflow = Workflow(source, **options)
-    compiled_of(workflow).versions.statements = statements
+    compiled_of(workflow).versions.makeup.statements = statements
     return workflow

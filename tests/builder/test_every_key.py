@@ -163,4 +163,4 @@ def test_the_yaml_of_all_that_loads_to_the_same_workflow():
     built, loaded = graph.build(), from_yaml(graph)
     assert built._compiled.definition == loaded._compiled.definition
     assert versions(built) == versions(loaded)
-    assert built._compiled.versions.wiring.digest == loaded._compiled.versions.wiring.digest
+    assert built._compiled.versions.makeup.wiring.digest == loaded._compiled.versions.makeup.wiring.digest

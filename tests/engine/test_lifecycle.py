@@ -428,3 +428,17 @@ def check_many_runs():
     slack = 1 if has_gil else 5
     assert later[2] < blocks + 1000 * slack, (blocks, later)
     assert later[3] < resident_mb + 5 * slack, (resident_mb, later)
+
+
+def test_a_dropped_workflow_lets_go_of_its_executors_without_the_collector():
+    def step():
+        return 1
+
+    workflow, alive = single(step), weakref.ref(step)
+    gc.disable()
+    try:
+        workflow.run()
+        del workflow, step
+        assert alive() is None
+    finally:
+        gc.enable()

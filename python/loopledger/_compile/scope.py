@@ -13,7 +13,7 @@ from .._executors import NodeType, Roster
 from .compiled import Compiled, NodeKey, Options
 from .ingredients import Built
 from .part import Child, InputCheck, Part
-from .versions import Versioner
+from .versions import Makeup, Versioner
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -77,13 +77,15 @@ class Load:
             hooks=self.hooks,
             may_give_up_calls=self.may_give_up_calls,
             versions=Versioner(
-                self.roster,
-                graphs,
-                self.built,
-                self.hashed_executors,
-                self.classes,
-                self.options.codecs,
-                self.source.directory,
+                Makeup(
+                    self.roster,
+                    graphs,
+                    self.built,
+                    self.hashed_executors,
+                    self.classes,
+                    self.options.codecs,
+                    self.source.directory,
+                )
             ),
         )
 

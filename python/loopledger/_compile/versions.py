@@ -62,18 +62,51 @@ class Wiring:
         return lines
 
 
+class Makeup:
+    """What a workflow's versions are made from, whichever snapshot they are of."""
+
+    statements: Mapping[str, str] = {}  # from the process that pickled the workflow
+
+    def __init__(
+        self,
+        roster: Roster,
+        parts: Mapping[str, Part],
+        built: Mapping[tuple[str, str], Built],
+        hashed_executors: set[str],
+        classes: _core.Classes | None,
+        codecs: object,
+        folder: str,
+    ) -> None:
+        self._parts, self._built, self._classes = parts, built, classes
+        self._sources = roster, parts, built, hashed_executors, codecs, folder
+
+    @shared_property
+    def ingredients(self) -> Ingredients:
+        return Ingredients(*self._sources)
+
+    @shared_property
+    def wiring(self) -> Wiring:
+        parts = self._parts
+        shapes = {name: part.shape() for name, part in parts.items()}
+        layouts = {name: layout_of(part.nodes, part.edges, self._classes) for name, part in parts.items()}
+        return Wiring({name: part.graph for name, part in parts.items()}, shapes, self._built, layouts)
+
+    def _versioned(self) -> None:
+        """Nothing of this counts toward the version of a step that names one of the workflow's results."""
+
+
 class Versions:
     """The versions of a workflow's nodes at the time of one snapshot."""
 
-    def __init__(self, versioner: Versioner) -> None:
-        self._versioner = versioner
+    def __init__(self, makeup: Makeup) -> None:
+        self._makeup = makeup
         self.has_run = self.is_in_first_run = False
-        self.snapshot = Snapshot(versioner.ingredients.subjects, versioner.ingredients.project)
+        self.snapshot = Snapshot(makeup.ingredients.subjects, makeup.ingredients.project)
 
     @shared_property
     def text(self) -> str:
         """The versions as a run notes them: names, hashes and bindings, and no value that the code reads."""
-        wiring, code = self._versioner.wiring, self._versioner.ingredients.subjects
+        wiring, code = self._makeup.wiring, self._makeup.ingredients.subjects
         noted = Noted(scheme=SCHEME, graph=wiring.digest, graphs={}, code={})
         noted["code"] = {key: _marks_of(self._hashed(key)) for key in code if isinstance(key, str)}
         for name in wiring.graphs:
@@ -88,8 +121,8 @@ class Versions:
 
     def statements(self) -> dict[str, str]:
         """Returns the hashes that need the source of modules, for a process that may not have it."""
-        keys = [key for key in self._versioner.ingredients.subjects if isinstance(key, str)]
-        return {key: self.snapshot.statements(key) for key in keys} | dict(self._versioner.statements)
+        keys = [key for key in self._makeup.ingredients.subjects if isinstance(key, str)]
+        return {key: self.snapshot.statements(key) for key in keys} | dict(self._makeup.statements)
 
     def deps_digest(self, deps: object) -> str:
         """Returns the version of a batch's `deps`. From now on the snapshot follows them too."""
@@ -103,28 +136,28 @@ class Versions:
         return current_file(path, noted, self.snapshot.folder, salts)
 
     def dependencies(self, graph: str, id: str) -> Dependencies:
-        node = next(each for each in self._versioner.wiring.graphs[graph].nodes if each.id == id)
+        node = next(each for each in self._makeup.wiring.graphs[graph].nodes if each.id == id)
         counted = list(self._parts(graph, node))
-        for key in self._versioner.ingredients.recipes[graph, id].code:
+        for key in self._makeup.ingredients.recipes[graph, id].code:
             counted += [*self._hashed(key).code, *self._hashed(key).data]
-        counted += self._versioner.wiring.built.get((graph, id), NOT_BUILT).children
+        counted += self._makeup.wiring.built.get((graph, id), NOT_BUILT).children
         counted.sort(key=PYTHON.__eq__)
         return Dependencies(list(dict.fromkeys(counted)), self._trusted(graph, id))
 
     def trusted(self, ids: Collection[str] | None = None) -> list[str]:
         """Describes the objects that the nodes with these ids, or all, name and that can't be looked into."""
-        nodes = [node for node in self._versioner.ingredients.recipes if ids is None or node[1] in ids]
+        nodes = [node for node in self._makeup.ingredients.recipes if ids is None or node[1] in ids]
         return list(dict.fromkeys(f"{node[1]}: {each}" for node in nodes for each in self._trusted(*node)))
 
     def _trusted(self, graph: str, id: str) -> list[str]:
-        values, code = self._versioner.ingredients.recipes[graph, id]
+        values, code = self._makeup.ingredients.recipes[graph, id]
         return [each for key in (*values.values(), *code) for each in self.snapshot.reaches[key].trusted()]
 
     def _hashed(self, key: str) -> Hashed:
-        return self.snapshot.hashed(key, self._versioner.statements.get(key))
+        return self.snapshot.hashed(key, self._makeup.statements.get(key))
 
     def _graph(self, name: str, graphs: dict[str, NotedGraph]) -> NotedGraph:
-        wiring = self._versioner.wiring
+        wiring = self._makeup.wiring
         if name not in graphs:
             graphs[name] = NotedGraph(
                 layout=wiring.layouts[name],
@@ -135,8 +168,8 @@ class Versions:
 
     def _parts(self, graph: str, node: Node) -> dict[str, str]:
         """Returns all that counts of a node but its executor's code, as text."""
-        built = self._versioner.wiring.built.get((graph, node.id), NOT_BUILT)
-        ingredients = self._versioner.ingredients
+        built = self._makeup.wiring.built.get((graph, node.id), NOT_BUILT)
+        ingredients = self._makeup.ingredients
         parts = {"its type": node.type}
         for key, value in _without(node.config, built.bound).items():
             parts[f"its `{key}`"] = spell({key: value})
@@ -153,9 +186,9 @@ class Versions:
         return parts
 
     def _node(self, graph: str, node: Node, graphs: dict[str, NotedGraph]) -> NodeVersion:
-        wiring, parts = self._versioner.wiring, self._parts(graph, node)
+        wiring, parts = self._makeup.wiring, self._parts(graph, node)
         children = wiring.built.get((graph, node.id), NOT_BUILT).children
-        code = self._versioner.ingredients.recipes[graph, node.id].code
+        code = self._makeup.ingredients.recipes[graph, node.id].code
         whole: list[Any] = [sorted(parts.items()), *(self._hashed(key).whole for key in code)]
         for child in children:
             nodes = self._graph(child, graphs)["nodes"]
@@ -178,34 +211,12 @@ class Versioner:
     """
 
     current: Versions | None = None  # the latest, if they were taken for a run
-    statements: Mapping[str, str] = {}  # from the process that pickled the workflow
     last_rules: tuple[object, _core.Rules] | None = None  # of reuse, with what they were made for
     _latest: Versions | None = None
 
-    def __init__(
-        self,
-        roster: Roster,
-        parts: Mapping[str, Part],
-        built: Mapping[tuple[str, str], Built],
-        hashed_executors: set[str],
-        classes: _core.Classes | None,
-        codecs: object,
-        folder: str,
-    ) -> None:
-        self._parts, self._built, self._classes = parts, built, classes
-        self._sources = roster, parts, built, hashed_executors, codecs, folder
+    def __init__(self, makeup: Makeup) -> None:
+        self.makeup = makeup
         self._lock = RLock()
-
-    @shared_property
-    def ingredients(self) -> Ingredients:
-        return Ingredients(*self._sources)
-
-    @shared_property
-    def wiring(self) -> Wiring:
-        parts = self._parts
-        shapes = {name: part.shape() for name, part in parts.items()}
-        layouts = {name: layout_of(part.nodes, part.edges, self._classes) for name, part in parts.items()}
-        return Wiring({name: part.graph for name, part in parts.items()}, shapes, self._built, layouts)
 
     def now(self) -> Versions:
         """Returns the latest versions, or new ones if a global has been given another value since."""
@@ -219,7 +230,7 @@ class Versioner:
         with self._lock:
             if self._latest:
                 self._latest.snapshot.is_retired = True
-            self.current, self._latest = None, Versions(self)
+            self.current, self._latest = None, Versions(self.makeup)
             return self._latest
 
     def before_run(self, compares: bool = False) -> Versions:
