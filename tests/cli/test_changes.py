@@ -103,3 +103,12 @@ def test_check_tells_which_runs_the_file_can_take_over_and_resume_upgrades_them(
     cli("resume", older, "--upgrade", status=3)
     cli.write("flow.yaml", "nodes: []")
     assert "again" in cli("resume", older, "--original", "-a", "ok=true", "--json").json["executions"]
+
+
+def test_rerun_and_a_redo_say_what_they_took_on_trust(cli):
+    cli.steps("\n    import threading\n    LOCK = threading.Lock()" + STEPS.replace("n + 1", "LOCK and n"))
+    run(cli)
+    said = "Took on trust: first: the global LOCK (thread.lock)"
+    assert said in cli("rerun").err
+    (cli.folder / "lines.jsonl").write_text('{"n": 1}\n')
+    assert said in cli("run", "flow.yaml", "-x", "steps.py", "--each", "lines.jsonl", "--changed", "redo").err

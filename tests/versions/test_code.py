@@ -207,6 +207,7 @@ COUNTING = {
         "/t",
         "the global EOS_TOKEN",
     ),
+    "leading zeros": ("ID = '001234567'\ndef step(x): return ID", "001", "01", "the global ID"),
     "a word's number": ("V = {'token': 1}\ndef step(x): return V['token']", "1", "2", "the global V"),
     "beside a default that a step sets": (
         "C = dict(k=1)\ndef step(x):\n C.setdefault('z', 0)\n return C['k']",

@@ -227,3 +227,11 @@ def test_a_project_that_was_copied_is_compared_with_its_own_files(tmp_path):
     assert python(second, "steps.py") == [["old"], 1]
     (second / "rules").write_text("new")
     assert python(second, "steps.py") == [["new"], 0]
+
+
+@pytest.mark.parametrize("name", ["shot 1\u202fPM", os.fsdecode(b"caf\xe9")], ids=ascii)
+def test_a_file_with_an_unusual_name_counts(project, name):
+    workflow = load(project(f"def step(x): return open({name!a}).read()"))
+    for text in ("old", "new"):
+        Path(name).write_text(text)
+        assert redo(workflow, [1]) == ([text], [1])

@@ -23,10 +23,11 @@ from .spelling import SECRET_KEYS, is_secret_entry, without_credentials
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CONTAINERS = (dict, list, tuple, set, frozenset)
+_TEXTS = frozenset({str})
 _LARGE = 64
 _SHORTEST_SECRET_IN_TEXT = 8
 _SECRET_HEADERS = (b"authorization", b"x-api-key", b"api-key")
-_NUMBER = r"(?<![0-9a-zA-Z])\d{7,}"
+_NUMBER = r"(?<![0-9a-zA-Z])[0-9]{7,20}(?![0-9])"
 
 # Objects of these modules, and pools of connections, hold the state of a process and no settings.
 _OF_THE_PROCESS = {
@@ -60,7 +61,7 @@ class _Node:
     def __init__(self, kind: str, depth: int) -> None:
         self.kind = kind
         self.parts: list[Any] = []
-        self.digest: object = kind, depth  # this stands for the node where it contains itself
+        self.digest: Any = kind, depth  # this stands for the node where it contains itself
 
 
 def read(value: Any, project: Project, secrets: list[str]) -> Reading:
@@ -75,6 +76,10 @@ class _Reader:
         self._nodes: dict[int, tuple[_Node, object]] = {}  # with the value, so that its id stays its own
         self._found = Reading(0, frozenset(), [], [], set(), [], 0)
         self._varying: set[int] = set()  # the ids of its objects and the hashes of its texts
+        self._found_secrets: set[str] = set()
+        self._usual: set[type] = set()  # the classes whose instances need no special care
+        self._memos: dict[type, set[str]] = {}  # the names of each class's cached properties
+        self._texts: dict[str, str] = {}
         self._bytes = 0
 
     def read(self, root: Any) -> Reading:
@@ -84,10 +89,9 @@ class _Reader:
         self._varying = {hash(part) for node in nodes for part in node.parts if part and type(part) is str}
         self._varying.update(self._nodes)
         for node in nodes:
-            parts: list[Any] = [
-                (each.digest,) if type(each) is _Node else self._clean(each) for each in node.parts
-            ]
-            pieces.update(map(hash, pairwise([node.kind, *(None if type(p) is tuple else p for p in parts)])))
+            parts = [(each.digest,) if type(each) is _Node else self._clean(each) for each in node.parts]
+            plain = [None if type(each) is tuple else each for each in parts]
+            pieces.update(map(hash, pairwise([node.kind, *plain])))
             if node.kind.endswith("set"):
                 parts.sort(key=lambda part: marshal.dumps(part, 2))
             digest = node.digest = buffer_digest(marshal.dumps([node.kind, *parts], 2))
@@ -123,12 +127,17 @@ class _Reader:
             return "an id" if atom in self._varying else atom
         if type(atom) is not str:
             return atom
+        return self._texts.get(atom) or self._texts.setdefault(atom, self._clean_text(atom))
+
+    def _clean_text(self, atom: str) -> str:
+        if (last_word := atom.rpartition(" ")[2]) in self._found_secrets:
+            atom = atom.removesuffix(last_word) + "<secret>"
         for secret in self._secrets:
             if atom == secret or (len(secret) >= _SHORTEST_SECRET_IN_TEXT and secret in atom):
                 atom = atom.replace(secret, "<secret>")
         for folder in self._folders:
             atom = "<project>" if atom == folder else atom.replace(folder + os.sep, "<project>/")
-        atom = re.sub(_NUMBER, lambda found: str(self._clean(int(found[0][:20]))) + found[0][20:], atom)
+        atom = re.sub(_NUMBER, lambda found: "an id" if int(found[0]) in self._varying else found[0], atom)
         return without_credentials(atom)
 
     def _parts(self, value: Any) -> _Parts:
@@ -162,9 +171,10 @@ class _Reader:
             return "plain data", [whole]
         if kind is dict:
             entries = list(value.items())
-            hidden = [(key, each) for key, each in entries if is_secret_entry(key, each)]
-            self._secrets += [v for _, v in hidden if type(v) is str and len(v) >= _SHORTEST_SECRET_IN_TEXT]
-            shown = (entry for entry in entries if not is_secret_entry(*entry)) if hidden else entries
+            shown = [entry for entry in entries if not is_secret_entry(*entry)]
+            if len(shown) < len(entries):
+                hidden = (each for key, each in entries if type(each) is str and is_secret_entry(key, each))
+                self._found_secrets.update(each for each in hidden if len(each) >= _SHORTEST_SECRET_IN_TEXT)
             return "dict", list(chain.from_iterable(shown))
         if kind is tuple and value and type(value[0]) is bytes and value[0].lower() in _SECRET_HEADERS:
             return "secret", []
@@ -199,8 +209,10 @@ class _Reader:
         return "method", [getattr(method, "__func__", name), owner]
 
     def _instance(self, value: Any) -> _Parts:
-        kind, name = type(value), type(value).__name__
-        module = str(kind.__module__).partition(".")[0]
+        kind = type(value)
+        if kind in self._usual:
+            return self._reduced(value)
+        name, module = kind.__name__, str(kind.__module__).partition(".")[0]
         is_own = self._project.owns(_attributes(module_of(kind)))
         if hasattr(kind, "get_secret_value"):
             return "secret", []
@@ -214,22 +226,42 @@ class _Reader:
             return self._on_trust(value, {})
         if any(sign in vars(base) for base in kind.__mro__[:-1] for sign in _OF_THE_LAZY):
             return self._on_trust(value, _attributes(value))
-        if hasattr(kind, "__array_interface__") and (mapped := self._memory_map(value)):
-            return mapped
+        if hasattr(kind, "__array_interface__"):
+            return self._memory_map(value) or self._reduced(value)
         if issubclass(kind, set | frozenset):
             return "instance", [kind, frozenset(value), _attributes(value)]
         if not is_own and name.startswith("HashTrie"):  # as in jsonschema; their order is a set's
             return "hashed set", sorted(value.items() if hasattr(kind, "items") else value, key=_sketch)
-        cached = self._note_cache(value)
+        if callable(value) or _is_memo(value):
+            cached, (label, parts) = self._note_cache(value), self._reduced(value)
+            return label, parts + cached
+        self._usual.add(kind)
+        return self._reduced(value)
+
+    def _reduced(self, value: Any) -> _Parts:
+        kind: Any = type(value)
         reducer = copyreg.dispatch_table.get(kind)
-        reduced: Any = reducer(value) if reducer else kind.__reduce_ex__(value, 5)  # type: ignore[call-arg]
+        reduced: Any = reducer(value) if reducer else kind.__reduce_ex__(value, 5)
         if isinstance(reduced, str):  # it is pickled by its name, which does not tell what it wraps
             self._note_package(_attributes(module_of(value)))
             aliased = [getattr(value, each) for each in ("__value__", "__bound__") if hasattr(kind, each)]
-            return "named", [kind, reduced, _attributes(value), *aliased, *cached]
+            return "named", [kind, reduced, _attributes(value), *aliased]
         make, arguments, state, items, entries = (tuple(reduced) + (None,) * 3)[:5]
-        entries = dict(entries or ())
-        return "instance", [kind, make, arguments, _settings(kind, state), list(items or ()), entries]
+        state, entries = self._settings(kind, state), dict(entries or ()) or None
+        return "instance", [kind, make, state, list(items or ()) or None, entries, *arguments]
+
+    def _settings(self, kind: type, state: Any) -> Any:
+        """Returns an instance's state in a fixed order, without what its cached properties have put there."""
+        if type(state) is tuple and len(state) == 2 and type(state[1]) is dict:  # its `__dict__` and slots
+            return self._settings(kind, state[0]), self._settings(kind, state[1])
+        if type(state) is not dict or not _TEXTS.issuperset(map(type, state := state.copy())):
+            return state
+        if (memos := self._memos.get(kind)) is None:
+            members = (each for base in kind.__mro__[:-1] for each in list(vars(base).items()))
+            memos = self._memos[kind] = {name for name, member in members if _is_memo(member)}
+        if "__dict__" in state:  # as in pydantic
+            state["__dict__"] = self._settings(kind, state["__dict__"])
+        return {name: state[name] for name in sorted(state.keys() - memos)} or None
 
     def _memory_map(self, array: Any) -> _Parts | None:
         """Describes an array that lies on a file by that file, without touching its memory."""
@@ -266,7 +298,7 @@ class _Reader:
     def _on_trust(self, value: Any, attributes: dict[str, Any]) -> _Parts:
         kind = type(value)
         self._found.trusted.append(f"{str(kind.__module__).lstrip('_')}.{kind.__qualname__}")
-        return "trusted", [kind, _settings(kind, attributes)]
+        return "trusted", [kind, self._settings(kind, attributes)]
 
 
 def cell_contents(cell: Any, _name: object = None) -> Any:
@@ -282,20 +314,6 @@ def _attributes(value: object) -> dict[str, Any]:
     except Exception:
         return {}
     return found if type(found) is dict else {}
-
-
-def _settings(kind: type, state: Any) -> Any:
-    """Returns an instance's state in a fixed order, and without what its cached properties have put there."""
-    if type(state) is tuple and len(state) == 2 and type(state[1]) is dict:  # its `__dict__` and its slots
-        return _settings(kind, state[0]), _settings(kind, state[1])
-    if type(state) is not dict or not all(type(name) is str for name in list(state)):
-        return state
-    members = [vars(base) for base in kind.__mro__[:-1]]
-    return {
-        name: _settings(kind, value) if name == "__dict__" else value
-        for name, value in sorted(state.copy().items())
-        if not any(_is_memo(each[name]) for each in members if name in each)
-    } or None
 
 
 def _is_memo(member: object) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache, cached_property
 from inspect import currentframe
@@ -164,15 +165,7 @@ class CallFiles:
         with Lock.current:
             _unfinished.discard(self)
             files = reader.kept_files(found) | files | found
-        inside = reader.folder + os.sep
-        return [
-            (
-                _IN_THE_PROJECT + path[len(inside) :] if path.startswith(inside) else path,
-                _salted(reader.salt, each),
-            )
-            for path, each in files.items()
-            if path.isprintable()
-        ]
+        return [(_as_noted(path, reader.folder), _salted(reader.salt, each)) for path, each in files.items()]
 
     def _counts(self, path: str) -> bool:
         whole, name = os.path.abspath(path), os.path.basename(path)
@@ -195,6 +188,13 @@ def current_file(path: str, noted: str, folder: str, salts: Iterable[str]) -> tu
         path = os.path.join(folder, path[len(_IN_THE_PROJECT) :])
     digest = file_digest(path)
     return (path, digest) if any(_salted(salt, digest) == noted for salt in salts) else None
+
+
+def _as_noted(path: str, folder: str) -> str:
+    """Returns a path as a record keeps it. One that is not Unicode will always count as changed."""
+    inside = folder + os.sep
+    path = _IN_THE_PROJECT + path[len(inside) :] if path.startswith(inside) else path
+    return path.encode(errors="backslashreplace").decode()
 
 
 def _salted(salt: str, digest: int) -> str:
@@ -227,11 +227,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     frames = list(_frames(currentframe()))[1:]
     if is_write or not _is_for_a_library(path, frames):
         noting = [call.files() for call in calls] or [each.on_threads for each in list(_with_threads)]
-        for files in filter(None, noting):
-            if is_write:
-                files.write(path)
-            else:
-                files.read(path if event == "open" else os.path.join(path, ""), frames)
+        with suppress(OSError):  # the working directory is gone, which the caller will hear of
+            for files in filter(None, noting):
+                if is_write:
+                    files.write(path)
+                else:
+                    files.read(path if event == "open" else os.path.join(path, ""), frames)
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:

@@ -42,6 +42,7 @@ _OF_THREADS = {
     "aiofiles",
     "Parallel",
 }
+_OF_SETTINGS = "settings_customise_sources"
 _ENVIRONMENT = ("environ", "getenv", "environb", "expandvars")
 
 
@@ -249,7 +250,7 @@ class Reach:
 
     def _annotations(self, definition: Any, namespace: dict[str, Any]) -> None:
         """Adds annotations, which decide what a parameter gets. One that is text brings what it names."""
-        with suppress(AttributeError):
+        with suppress(Exception):  # from Python 3.14, to ask for them evaluates them
             if type(written := annotations_of(definition)) is dict and written:
                 self._add(
                     definition, self.survey.fixed(_label(definition), dict(written), definition, "hints")
@@ -267,12 +268,14 @@ class Reach:
             values = (slot.value for slot in self.slots if type(slot.value) is str)
             texts = (*values, *(text for names in named for text in names.texts))
             yield from (text for text in texts if text.isupper() and text.isidentifier())
-        for kind in (each for each in self.definitions if hasattr(each, "settings_customise_sources")):
-            for name, field in kind.model_fields.items():  # of a class of pydantic-settings
+        classes = (each for each in self.definitions if isinstance(each, type))
+        for kind in (each for each in classes if any(_OF_SETTINGS in vars(base) for base in each.__mro__)):
+            config = getattr(kind, "model_config", {})
+            for name, field in getattr(kind, "model_fields", {}).items():  # of a class of pydantic-settings
                 aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-                names = [f"{kind.model_config.get('env_prefix', '')}{name}", *filter(None, aliases)]
+                names = [f"{config.get('env_prefix', '')}{name}", *filter(None, aliases)]
                 yield from (spelt for each in map(str, names) for spelt in (each, each.upper()))
-                if delimiter := kind.model_config.get("env_nested_delimiter"):
+                if delimiter := config.get("env_nested_delimiter"):
                     nested = tuple(f"{each}{delimiter}".upper() for each in names)
                     yield from (each for each in list(os.environ) if each.upper().startswith(nested))
 

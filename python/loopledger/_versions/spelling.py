@@ -12,6 +12,7 @@ SECRET_KEYS = (
     *("access_token", "api_token", "auth_token", "bearer_token", "refresh_token"),
     *("client_secret", "private_key", "secret_key"),
 )
+_SECRET_KEYS = frozenset(SECRET_KEYS)
 _SECRET_ENDINGS = (*(f"_{key}" for key in SECRET_KEYS), "_access_key", "_access_key_id", "password")
 _SHORTEST_SECRET = 4
 _SHORTEST_TOKEN = 16
@@ -26,7 +27,7 @@ def digest(text: str) -> str:
 def is_secret_entry(key: object, value: object) -> bool:
     """Returns whether a dict's value or an attribute is a secret. The number of a word in a table is none."""
     name = key.lstrip("_").lower() if type(key) is str else None
-    return name in SECRET_KEYS and (
+    return name in _SECRET_KEYS and (
         isinstance(value, str | bytes | dict | list | None) or (name == "password" and type(value) is int)
     )
 
