@@ -119,6 +119,8 @@ impl<H: Host> Machine<H> {
     pub(super) fn close_flow_group(&mut self, group: usize) {
         if self.groups[group].open > 0 {
             self.close_frames_of(&[group]);
+        } else if let Some(unused) = self.groups[group].flow.as_ref().and_then(|flow| flow.unused_frame) {
+            self.remove_frame(unused);
         }
         let group = self.groups.remove(group);
         self.discard(group);
@@ -283,10 +285,13 @@ impl<H: Host> Machine<H> {
     fn close_frames_of(&mut self, groups: &[usize]) {
         let frames = self.frames_of(groups);
         self.drop_calls_in(&frames);
-        for index in frames {
-            let frame = self.frames.remove(index);
-            self.discard(frame);
-        }
+        frames.into_iter().for_each(|index| self.remove_frame(index));
+    }
+
+    #[inline(never)]
+    pub(super) fn remove_frame(&mut self, index: usize) {
+        let frame = self.frames.remove(index);
+        self.discard(frame);
     }
 
     /// `frames` is in ascending order.

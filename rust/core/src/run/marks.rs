@@ -1,6 +1,6 @@
 //! What a record says of how its outputs came about, so that a later run knows whether to take them over.
 
-use super::flow::as_outputs;
+use super::flow::{as_outputs, result_key};
 use super::{Host, Machine, Ticket};
 use crate::journal::Fact;
 use crate::route::{Mark, Route};
@@ -110,7 +110,7 @@ impl<H: Host> Machine<H> {
         let (mut origin, mut outputs) = (Route::from_slice(self.calls[slot].origin), outputs);
         if self.frames[self.calls[slot].frame].program.is_flow() {
             let form;
-            (outputs, form) = as_outputs(outputs);
+            (outputs, form) = as_outputs(outputs, &result_key());
             origin.extend(form);
         }
         let call = self.remove_call(slot);

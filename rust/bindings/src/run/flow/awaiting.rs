@@ -170,14 +170,14 @@ fn ask(body: &Bound<'_, Body>, target: &Target, arguments: PyValue) -> PyResult<
     };
     let is_here = target.is_quick && machine.worker_of(this.body.ticket) == Some(Worker::Task);
     if let Some(next) = is_here.then(|| machine.take_own_call(this.body, id, Worker::Task)).flatten() {
-        let mut bench = std::mem::take(&mut this.state.lock(py)?.bench);
+        let mut bench = this.state.lock(py)?.bench.take().unwrap_or_default();
         let work = engine.work_for(run, next, &mut bench);
         let unlocked = Run::unlock(run, engine);
         let finished = work.map(|(ticket, work)| {
             let outcome = unlocked.and_then(|()| make_call(body, &hurry, &mut bench, ticket, work));
             (ticket, outcome.unwrap_or_else(|error| failure(py, error)))
         });
-        this.state.lock(py)?.bench = bench;
+        this.state.lock(py)?.bench = Some(bench);
         engine = run.get().lock_at(py, between_calls(py))?;
         finished.map(|(ticket, outcome)| engine.machine.complete(ticket, outcome));
     }

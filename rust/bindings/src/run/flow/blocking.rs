@@ -36,7 +36,7 @@ pub fn wait(
 ) -> PyResult<Option<Handed<PythonHost>>> {
     let (py, this) = (body.py(), body.get());
     let (run, worker) = (this.run.bind(py), this.worker.unwrap_or(Worker::Thread));
-    let mut bench = std::mem::take(&mut this.state.lock(py)?.bench);
+    let mut bench = this.state.lock(py)?.bench.take().unwrap_or_default();
     let (mut own, mut finished, mut waker) = (None, None, None::<Obj>);
     // While it waits, the machine counts the thread as a worker that is in no call.
     let (mut is_free_worker, mut has_slept) = (false, false);
@@ -56,7 +56,7 @@ pub fn wait(
         let work = match turn {
             Turn::Return(result) => {
                 Run::unlock(run, engine)?;
-                this.state.lock(py)?.bench = bench;
+                this.state.lock(py)?.bench = Some(bench);
                 return Ok(result);
             }
             Turn::Stop => {

@@ -49,7 +49,8 @@ pub fn upgrade_flows(py: Python<'_>, run: &Run, until: u64) -> PyResult<()> {
 
 #[derive(Default)]
 struct BodyState {
-    bench: Bench,
+    /// `None` while it is in use.
+    bench: Option<Box<Bench>>,
     /// Set while an async body's loop runs.
     hurry: Option<Hurry>,
     unstarted: Unstarted,

@@ -6,7 +6,6 @@ use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use smallvec::SmallVec;
 
 use super::{Body, StepCall, blocking};
 use crate::program::{Program, ProgramHandle};
@@ -111,19 +110,21 @@ impl Target {
     ) -> Option<PyValue> {
         let (py, given) = (args.py(), args.len() + kwargs.map_or(0, PyDictMethods::len));
         let parameters = self.parameters.as_ref().filter(|_| args.len() <= self.positional)?;
-        let (mut by_position, mut entries) = (args.iter(), SmallVec::<[_; 4]>::new());
-        for Parameter { name, is_required } in parameters {
+        let (mut by_position, mut parameters) = (args.iter(), parameters.iter());
+        let next_entry = || loop {
+            let Parameter { name, is_required } = parameters.next().ok_or(())?;
             match by_position.next().or_else(|| kwargs?.get_item(name).ok()?) {
-                Some(argument) => entries.push((
-                    Value::Text(name.bind(py).clone().into()),
-                    freezer.freeze(&argument.into()).ok()?,
-                )),
-                None if *is_required => return None,
+                Some(argument) => {
+                    let value = freezer.freeze(&argument.into()).map_err(drop)?;
+                    return Ok((Value::Text(name.bind(py).clone().into()), value));
+                }
+                None if *is_required => return Err(()),
                 None => {}
             }
-        }
-        Some(Map::of(entries.drain(..)))
-            .filter(|map| map.entries().len() == given && !map.measure().is_oversized())
+        };
+        let arguments = Map::try_from_fn(given, next_entry).ok()?;
+        let is_whole = !parameters.any(|parameter| parameter.is_required);
+        Some(arguments).filter(|arguments| is_whole && !arguments.measure().is_oversized())
     }
 
     #[inline(never)]

@@ -230,34 +230,45 @@ impl<H: Host> Machine<H> {
     fn open_step(&mut self, group: usize, id: usize) -> (usize, u64) {
         self.groups[group].open += 1;
         let flow = self.groups[group].flow.as_mut().expect("the group is a flow's");
-        let (above, call) = (&self.frames[flow.frame], &mut flow.open[id]);
-        let started = State::Started { frame: self.frames.vacant_key(), ticket: None };
+        let (unused, call) = (flow.unused_frame.take(), &mut flow.open[id]);
+        let index = unused.unwrap_or_else(|| self.frames.vacant_key());
         let State::Held(StepRequest { program, arguments, variant }) =
-            std::mem::replace(&mut call.state, started)
+            std::mem::replace(&mut call.state, State::Started { frame: index, ticket: None })
         else {
             unreachable!("only a call that is held is started")
         };
-        let mut frame = flow.unused_frame.take().unwrap_or_else(|| {
-            let mut frame =
-                Frame::new(&program.plan, Value::Null, program.retention, self.journal.shelf.clone());
-            frame.next_ready(&program.plan); // its node is started here, and not by its schedule
-            frame
-        });
-        frame.ledger.input = arguments;
-        let child = Child {
+        let step = StepSite { frame: flow.frame, name: call.name, earlier_index: 0, id: Some(id) };
+        let opened_at = call.asked_at.unwrap_or(self.journal.counter);
+        if unused.is_some() {
+            self.frames[index].program = program;
+        } else {
+            self.add_step_frame(group, program);
+        }
+        let frame = &mut self.frames[index];
+        frame.frame.ledger.input = arguments;
+        if let Some(child) = &mut frame.child {
+            (child.opened_at, child.step) = (opened_at, Some(step));
+        }
+        (index, variant)
+    }
+
+    /// Adds a frame that suits any of the flow's calls.
+    #[inline(never)]
+    fn add_step_frame(&mut self, group: usize, program: H::Program) {
+        let mut frame = Frame::new(&program.plan, Value::Null, program.retention, self.journal.shelf.clone());
+        frame.next_ready(&program.plan); // its node is started here, and not by its schedule
+        let above = self.flow(group).frame;
+        let above = &self.frames[above];
+        let child = Some(Child {
             key: above.key().to_owned(),
             group,
             item: 0,
             fingerprint: above.child.as_ref().map_or(0, |child| child.fingerprint),
-            opened_at: call.asked_at.unwrap_or(self.journal.counter),
+            opened_at: 0,
             replaces_another: above.child.as_ref().is_some_and(|child| child.replaces_another),
-            step: Some(StepSite { frame: flow.frame, name: call.name, earlier_index: 0, id: Some(id) }),
-        };
-        let child = Some(child);
-        (
-            self.frames.insert(RunFrame { program, frame, calls: 0, failure: None, shortfall: None, child }),
-            variant,
-        )
+            step: None,
+        });
+        self.frames.insert(RunFrame { program, frame, calls: 0, failure: None, shortfall: None, child });
     }
 
     #[inline]
@@ -270,26 +281,31 @@ impl<H: Host> Machine<H> {
         }
     }
 
-    /// Closes the frame of a call that is over.
+    /// Closes the frame of a call that is over. The flow's unused frame comes here too if the run fails.
     #[inline]
     pub(in crate::run) fn close_step(&mut self, index: usize) {
-        if self.frames[index].failure.is_some() {
+        let Some(Child { group, step: Some(step), .. }) = self.frames[index].child else { return };
+        if self.flow(group).unused_frame.take_if(|unused| *unused == index).is_some() {
+            return self.remove_frame(index);
+        }
+        let has_failed = self.frames[index].failure.is_some();
+        if has_failed {
             self.record_failure_of_frame(index);
         }
-        let RunFrame { mut frame, failure, shortfall, child, .. } = self.frames.remove(index);
-        let Some(Child { group, step: Some(step), .. }) = child else { return };
-        if let Some(shortfall) = shortfall {
+        let frame = &mut self.frames[index];
+        let id = frame.step().and_then(|step| step.id);
+        if let Some(shortfall) = frame.shortfall.take() {
             shortfall.join(&mut self.frames[step.frame].shortfall);
-        }
-        if failure.is_some() {
-            self.discard(failure);
         }
         self.groups[group].open -= 1;
         let flow = self.flow(group);
-        frame.ledger.input = Value::Null;
-        flow.unused_frame = Some(frame);
-        step.id.into_iter().for_each(|id| flow.open[id].state = State::Over);
-        if flow.fatal_failures.is_some() {
+        id.into_iter().for_each(|id| flow.open[id].state = State::Over);
+        if has_failed || flow.unused_frame.is_some() {
+            self.remove_frame(index);
+        } else {
+            flow.unused_frame = Some(index);
+        }
+        if self.flow(group).fatal_failures.is_some() {
             self.wake_body(group);
         }
     }

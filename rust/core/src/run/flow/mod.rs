@@ -26,11 +26,11 @@ pub use calls::StepRequest;
 pub(super) use calls::StepSite;
 pub(super) use replay::Replays;
 pub use results::Handed;
-pub(super) use results::{as_outputs, returned};
+pub(super) use results::{as_outputs, result_key, returned};
 pub use waiting::Turn;
 
 use super::{Host, Machine, Ticket};
-use crate::frame::Frame;
+use crate::value::Value;
 use calls::{OpenCall, State};
 use script::{Script, Spares};
 
@@ -69,8 +69,10 @@ pub(super) struct Flow<H: Host> {
     has_ended: bool,
     /// Once the body has raised: the numbers of the failures' records that made it do so.
     fatal_failures: Option<Vec<u64>>,
-    /// That of a call which is over. The next call takes it.
-    unused_frame: Option<Frame<H::Leaf>>,
+    /// That of a call which is over. The next call takes it, which is much quicker than making one.
+    pub(super) unused_frame: Option<usize>,
+    /// The text `result`.
+    result_key: Value<H::Leaf>,
 }
 
 impl<H: Host> Machine<H> {
@@ -97,6 +99,7 @@ impl<H: Host> Machine<H> {
             has_ended: false,
             fatal_failures: None,
             unused_frame: None,
+            result_key: result_key(),
         };
         self.open_flow_group(ticket, Box::new(flow));
         self.read_script(group);

@@ -34,9 +34,13 @@ impl<H: Host> Handed<H> {
     }
 }
 
+pub fn result_key<L: Leaf>() -> Value<L> {
+    Value::key(b"result")
+}
+
 /// What a function returned as a record's outputs, with the mark by which [`returned`] gets it back.
-#[inline]
-pub fn as_outputs<L: Leaf>(value: Value<L>) -> (Value<L>, Option<Mark>) {
+#[inline(always)]
+pub fn as_outputs<L: Leaf>(value: Value<L>, result_key: &Value<L>) -> (Value<L>, Option<Mark>) {
     let form = match &value {
         Value::Null => return (Value::map(Vec::new()), Some(Mark::NOTHING)),
         Value::Noted(noted) if noted.kind == Kind::Object => &noted.form,
@@ -45,7 +49,7 @@ pub fn as_outputs<L: Leaf>(value: Value<L>) -> (Value<L>, Option<Mark>) {
     if matches!(form, Value::Map(map) if map.entries().iter().all(|(key, _)| matches!(key, Value::Text(_)))) {
         return (value, None);
     }
-    (Map::of([(Value::key(b"result"), value)].into_iter()), Some(Mark::WRAPPED))
+    (Map::of(std::iter::once((result_key.clone(), value))), Some(Mark::WRAPPED))
 }
 
 /// The inverse of [`as_outputs`], given the record's route.
@@ -153,11 +157,14 @@ impl<H: Host> Machine<H> {
         let Some(child) = &mut self.frames[index].child else { return };
         let (group, Some(step)) = (child.group, &mut child.step) else { return };
         let (flow_frame, name, id) = (step.frame, step.name, step.id.take());
-        let (outputs, form) = as_outputs(value.clone());
+        let (outputs, form) = as_outputs(value.clone(), &self.flow(group).result_key);
         let mut route =
             Route::from_buf_and_len([Mark::ASIDE, Mark::call(name.index), Mark::FAILED, Mark::FAILED], 2);
-        route.extend(has_failed.then_some(Mark::FAILED).into_iter().chain(form));
-        route.extend(origin.iter().copied().filter(|mark| mark.is_about_origin()));
+        if has_failed {
+            route.push(Mark::FAILED);
+        }
+        form.into_iter().for_each(|mark| route.push(mark));
+        origin.iter().filter(|mark| mark.is_about_origin()).for_each(|&mark| route.push(mark));
         let frame = &mut self.frames[flow_frame];
         frame.frame.write_call(&frame.program.plan, name.node, stamp, route, outputs);
         let frame = &self.frames[flow_frame];
