@@ -278,3 +278,18 @@ def test_a_flow_that_swallows_every_exception_ends_on_ctrl_c(words):
         assert process.stdout.readline() == "under way\n"
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[0] == "interrupted\n"
+
+
+@pytest.mark.parametrize("decorator", [flow, step, step(retry=1)])
+def test_a_method_cannot_be_decorated(decorator):
+    with pytest.raises(DefinitionError, match=r"can't stand above a method(.|\n)*instance\.price"):
+
+        class Shop:
+            @decorator
+            def price(self, item):
+                return 1
+
+
+def test_a_model_step_says_how_to_get_an_mcp_servers_tools():
+    with pytest.raises(DefinitionError, match=r"step\(graph\)"):
+        step.generate("agent", "llm", model="m", user_prompt="Go", mcp_tool_sets=["tools"])

@@ -86,6 +86,7 @@ def flow(function: Any = None, /, *, name: Any = None, max_steps: Any = 10_000, 
         raise refusal(f"`max_steps` can't be {max_steps!r}", fix, keyword="max_steps")
     if not inspect.isroutine(function) or isinstance(function, Step):
         raise refusal(f"a flow is a function, not a {type(function).__name__}", "put `@flow` above a `def`")
+    _refuse_method(function, "flow")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise refusal("a flow can't be a generator", "return its result, and send progress with `ctx.emit`")
     if any(
@@ -97,6 +98,14 @@ def flow(function: Any = None, /, *, name: Any = None, max_steps: Any = 10_000, 
         )
     options = {"max_steps": max_steps} | ({} if version is None else {"release": version})
     return Flow(Recipe(_checked(name or name_of_executor(function)), "flow", function, options, Written()))
+
+
+def _refuse_method(function: object, decorator: str) -> None:
+    if inspect.isfunction(function) and next(iter(signature_of(function).parameters), None) == "self":
+        fix = (
+            f"use a function, or pass an instance's method, as in `{decorator}(instance.{function.__name__})`"
+        )
+        raise refusal(f"`@{decorator}` can't stand above a method, since `self` can't be recorded", fix)
 
 
 def _checked(name: object) -> str:
@@ -152,6 +161,7 @@ class StepMaker:
             raise refusal(
                 f"`{executor.name}` is a step already", "for other options, call its `.options(...)`"
             )
+        _refuse_method(executor, "step")
         require_executor(executor, None)
         return _step(name or name_of_executor(executor), "executor", executor, options)
 

@@ -68,6 +68,11 @@ def step_options(kind: Kind, options: Mapping[str, Any]) -> dict[str, Any]:
             f"a step takes no `on_exhausted` or `type` (at {line_of(*here())}). To go on after a failure, "
             "catch `StepFailed` in the flow; to name the step, pass `name=`"
         )
+    if "mcp_tool_sets" in given:
+        raise DefinitionError(
+            f"a step takes no `mcp_tool_sets`, since those are nodes of a graph (at {line_of(*here())}). "
+            "Put the `mcp_tools` and `generate` nodes in a `Graph`, and call that with `step(graph)`"
+        )
     return given
 
 
