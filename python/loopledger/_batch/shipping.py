@@ -60,10 +60,12 @@ class Chunk:
     def __init__(self, shipper: Shipper, items: list[Item]) -> None:
         self._shipper = shipper
         self._items = items
+        # Dask would take an equal chunk for the same task, and repeat its failure without running it.
+        self._token = os.urandom(8)
 
     def __reduce__(self) -> tuple[Any, ...]:
         inputs = [(n, id, self._shipper.seal_input(input), left) for n, id, input, left in self._items]
-        return _SealedChunk, (self._shipper.seal_assignment(), inputs)
+        return _SealedChunk, (self._shipper.seal_assignment(), inputs), {"_token": self._token}
 
     def run(self, time_limit: float) -> ChunkResults:
         return self._shipper.assignment.run(self._items, time_limit)
