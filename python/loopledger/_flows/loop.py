@@ -13,18 +13,20 @@ import math
 import sys
 from asyncio import _enter_task, _get_running_loop, _leave_task, _set_running_loop
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial, partialmethod
 from itertools import count
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _core
 from .._errors import LoopledgerError
 from .bodies import Body, FlowStopped, line_of
 from .steps import SLEEP
+
+T = TypeVar("T")
 
 # A flow that polls with `sleep(0)` never becomes idle, and so is never handed what it waits for.
 _MOST_PASSES = 100_000
@@ -236,7 +238,7 @@ class AsyncBody(Body):
         self._call_targets: dict[int, _core.Target] = {}
         try:
             main = self.loop.create_task(function())
-            while not self._advance(main):
+            while not self._on_own_loop(self._advance, main):
                 yield self
             try:
                 return self.checked(self._without_loose_ends(main.result()))
@@ -248,26 +250,27 @@ class AsyncBody(Body):
         except FlowStopped as stop:
             raise LoopledgerError(str(stop)) from None
         finally:
-            self._put_away()
+            if self.loop.tasks or self.loop.generators:
+                self._on_own_loop(self._put_away)
+            del self.loop
 
     def _advance(self, main: asyncio.Task[object]) -> bool:
         """Hands the flow its results, one at a time, until it must wait. Returns whether it has ended."""
-        with self._running():
-            while True:
-                if not self.loop.run_until_idle():
-                    fix = "Await the tasks that it waits for, in place of polling them"
-                    raise self.mistake("it never comes to rest", fix, _awaiting_line(main))
-                if main.done():
-                    return True
-                if self.loop.fire_next_timer():
-                    continue
-                if self.has_had_its_turn():
-                    return False
-                if (result := self.take(self._call_targets)) is None:
-                    break
-                id, value, error = result
-                call = self._calls.pop(id)
-                call.set_exception(error) if error else call.set_result(value)
+        while True:
+            if not self.loop.run_until_idle():
+                fix = "Await the tasks that it waits for, in place of polling them"
+                raise self.mistake("it never comes to rest", fix, _awaiting_line(main))
+            if main.done():
+                return True
+            if self.loop.fire_next_timer():
+                continue
+            if self.has_had_its_turn():
+                return False
+            if (result := self.take(self._call_targets)) is None:
+                break
+            id, value, error = result
+            call = self._calls.pop(id)
+            call.set_exception(error) if error else call.set_result(value)
         if not self._calls and not self.is_stopped():
             problem = "it waits for something that will never come, since no step or timer is under way"
             raise self.mistake(problem, "Await only steps, and tasks that call steps", _awaiting_line(main))
@@ -309,16 +312,15 @@ class AsyncBody(Body):
         del self._calls[id], self._call_targets[id]
         self.cancel(id)
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        """Makes the flow's loop the thread's, in place of any that is running there."""
+    def _on_own_loop(self, work: Callable[..., T], *arguments: object) -> T:
+        """Calls `work` with the flow's loop as the thread's, in place of any that is running there."""
         loop, outer, hooks = self.loop, _get_running_loop(), sys.get_asyncgen_hooks()
         step_in, step_out = _switches(loop, outer)
         step_in()
         try:
             sys.set_asyncgen_hooks(loop.generators.setdefault, loop.close_generator)
             self.resume(loop.ready, step_out, step_in)
-            yield
+            return work(*arguments)
         finally:
             self.leave()
             sys.set_asyncgen_hooks(*hooks)
@@ -327,19 +329,16 @@ class AsyncBody(Body):
     def _put_away(self) -> None:
         """Cancels the flow's tasks until they have ended. The calls that they ask for are never made."""
         loop = self.loop
-        if loop.tasks or loop.generators:
-            with self._running():
-                while loop.generators:
-                    loop.close_generator(loop.generators.popitem()[0])
-                for _ in range(_MOST_CANCELLATIONS):
-                    for task in list(loop.tasks):
-                        task.cancel()
-                    if not (loop.run_until_idle() and loop.tasks):
-                        break
-                for task in loop.tasks:
-                    with suppress(RuntimeError):  # it would go on for ever
-                        task.get_coro().close()
-        del self.loop
+        while loop.generators:
+            loop.close_generator(loop.generators.popitem()[0])
+        for _ in range(_MOST_CANCELLATIONS):
+            for task in list(loop.tasks):
+                task.cancel()
+            if not (loop.run_until_idle() and loop.tasks):
+                break
+        for task in loop.tasks:
+            with suppress(RuntimeError):  # it would go on for ever
+                task.get_coro().close()
 
 
 def _switches(
