@@ -198,6 +198,7 @@ def test_a_chat_outlasts_the_window(small_provider, summarize):
     }
     session = loopledger.Workflow(flow, providers={"llm": small_provider}).as_agent().session()
     turns = [session.send(f"Note {n}: {'The ferry leaves at noon. ' * 16}") for n in range(6)]
-    assert "_trimmed" not in outputs(turns[0]) and outputs(turns[-1])["_trimmed"]
+    assert "_trimmed" not in outputs(turns[0]) and any("_trimmed" in outputs(turn) for turn in turns)
+    assert ("_summary" in turns[-1].read("input.messages[0]")) == summarize
     assert any("context size" in (call.error or "") for turn in turns for call in turn.model_calls)
     assert len(session.messages) == 12

@@ -51,21 +51,22 @@ subgraphs:
 """
 
 
+async def prepare(ctx):
+    await ctx.deps.point("prepare")
+
+
+async def work(ctx, job: str):
+    await ctx.deps.point(job)
+    if job.endswith(".3"):
+        raise ToolError(f"refused {job}")
+    return f"did {job}"
+
+
 class Shop:
     """The turn with the text `n` makes calls for the jobs `n.round.number`. `trouble` strikes at a point."""
 
     def __init__(self, place):
         self.trouble, self.points_left, self.model, self.results = None, -1, Scripted(self.reply), []
-
-        async def prepare():
-            await self.point("prepare")
-
-        async def work(job: str):
-            await self.point(job)
-            if job.endswith(".3"):
-                raise ToolError(f"refused {job}")
-            return f"did {job}"
-
         workflow = loopledger.loads(SHOP, executors=[prepare, work], providers={"llm": self.model})
         self.session = workflow.as_agent().session(**place)
 
@@ -101,9 +102,9 @@ class Shop:
         """An action is a message, or `approve`."""
         self.trouble, self.points_left = trouble, int(point)
         if action != "approve":
-            self.results.append(self.session.send(action, check=False))
+            self.results.append(self.session.send(action, check=False, deps=self))
         for pause in self.session.pending[:1] if action == "approve" else ():
-            self.results.append(self.session.resume({"ok": True}, pause=pause, check=False))
+            self.results.append(self.session.resume({"ok": True}, pause=pause, check=False, deps=self))
 
 
 def act_and_die(where, action, point):
