@@ -52,7 +52,8 @@ def side_by_side(request, report, tmp_path):
         ]
         now, then = map(statistics.median, zip(*pairs, strict=True))
         report(
-            f"{duration(now)} ({1 / now:,.0f} a second); 0.2.0: {duration(then)} ({1 / then:,.0f}); {then / now:.2f}x"
+            f"{duration(now)} ({1 / now:,.0f} a second); "
+            f"0.2.0: {duration(then)} ({1 / then:,.0f}); {then / now:.2f}x"
         )
         return now, then
 
@@ -177,7 +178,5 @@ def test_two_workers_beside_the_plain_jobs_of_awa(report, postgres):
     with workers(2, work_with_awa, postgres.url, done, before=lambda: asyncio.run(enqueue())):
         theirs = rate_of(lambda: sum(done), jobs)
 
-    report(
-        f"loopledger: {ours:,.0f} runs of three stored steps a second; awa: {theirs:,.0f} jobs that store none"
-    )
+    report(f"loopledger: {ours:,.0f} runs of three stored steps a second; awa: {theirs:,.0f} plain jobs")
     assert sum(done) == jobs
