@@ -191,6 +191,11 @@ class Postgres(Database):
     def listen(self) -> None:
         self._listener.post(None)
 
+    def forget_sessions(self) -> None:
+        """Leaves the parent's connections alone after a fork: to close one would end it for the parent."""
+        _parents_sessions.extend(self._idle)
+        self._idle, self._users, self._permits = [], set(), _permits()
+
     def close(self) -> None:
         with suppress(IndexError):
             while True:
@@ -335,11 +340,8 @@ def _lock_file() -> str | None:
 
 
 def _forget_sessions() -> None:
-    """A child leaves its parent's connections alone: to close one would end it for the parent too."""
     for database in _databases:
-        _parents_sessions.extend(database._idle)
-        database._idle, database._users = [], set()
-        database._permits = _permits()
+        database.forget_sessions()
 
 
 after_fork(_forget_sessions)

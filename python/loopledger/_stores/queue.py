@@ -366,6 +366,8 @@ def promote(database: Database, release: int) -> None:
     def write(sql: Sql) -> None:
         sql.change("DELETE FROM loopledger3_releases WHERE digest = ?", release)
         note_releases(sql, [release])
+        # Workers note again why they leave a run, if they still do.
+        sql.change("UPDATE loopledger3_runs SET note = NULL WHERE due_at IS NOT NULL AND note IS NOT NULL")
         sql.news.add(WORK)
 
     database.write(write)

@@ -250,6 +250,18 @@ class Sqlite(Database):
             with self._lock:
                 self._disconnect()
 
+    def close_for_fork(self) -> None:
+        self._lock.acquire()
+        self._syncing.acquire()
+        _closed_for_fork.append(self)
+        self._disconnect()
+
+    def go_on_after_fork(self, is_child: bool) -> None:
+        if is_child:  # its new threads may get the ids of the parent's
+            self._users.clear()
+        self._syncing.release()
+        self._lock.release()
+
     def is_replaced(self) -> bool:
         if not self._syncing.acquire(blocking=False):
             return self._is_lost  # whoever has the lock is about to look
@@ -415,19 +427,12 @@ def _close_for_fork() -> None:
     """A child would inherit SQLite's record of the parent's file locks, but not the locks, and lose data."""
     _opening.acquire()
     for database in list(_databases):
-        database._lock.acquire()
-        database._syncing.acquire()
-        _closed_for_fork.append(database)
-        database._disconnect()
+        database.close_for_fork()
 
 
 def _go_on_after_fork(is_child: bool = False) -> None:
     while _closed_for_fork:
-        database = _closed_for_fork.pop()
-        if is_child:  # its new threads may get the ids of the parent's
-            database._users.clear()
-        database._syncing.release()
-        database._lock.release()
+        _closed_for_fork.pop().go_on_after_fork(is_child)
     _opening.release()
 
 

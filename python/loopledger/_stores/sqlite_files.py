@@ -32,7 +32,8 @@ class _InUse:
     """Shows that this process uses a store. Its connections share one, since closing it drops their locks."""
 
     def __init__(self, path: str) -> None:
-        self.users = 0
+        # Held here, the files stay open until a store that is garbage has closed them itself.
+        self.users: set[Files] = set()
         self.files: dict[str, BinaryIO] = {}
         with ExitStack() as opened:
             for ending, span in _IN_USE.items():
@@ -62,7 +63,7 @@ class Files:
         try:
             with _mutex:
                 self._use = _in_use[self._key] = _in_use.get(self._key) or _InUse(path)
-                self._use.users += 1
+                self._use.users.add(self)
         except BaseException:
             self.log.close()
             raise
@@ -71,7 +72,7 @@ class Files:
         """Closes them. The last connection moves the log into the database, and deletes the others."""
         self.log.close()
         with _mutex:
-            self._use.users -= 1
+            self._use.users.remove(self)
             if self._use.users:
                 return connection.close()
             del _in_use[self._key]

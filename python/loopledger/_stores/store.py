@@ -269,7 +269,7 @@ class Store:
 def repository_of(where: Store | Repository | str | os.PathLike[str]) -> Repository:
     """Returns the repository that a `store=` option names. It waits for nothing."""
     if isinstance(where, Store):
-        return where._repository
+        return where._repository  # noqa: SLF001
     return where if isinstance(where, Repository) else shared_repository(locate(where))
 
 

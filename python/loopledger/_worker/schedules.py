@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
 from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -31,7 +32,7 @@ class Schedule:
         if not isinstance(workflow, Workflow):
             raise InputError(f"a `Schedule` takes a loaded workflow, not {type(workflow).__name__}")
         try:
-            self._zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
+            zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
         except (ZoneInfoNotFoundError, OSError, TypeError, ValueError):
             raise InputError(f'`timezone` is a name such as "Europe/Paris", not {timezone!r}') from None
         try:
@@ -43,7 +44,7 @@ class Schedule:
         compiled = compiled_of(workflow)
         fit_of(compiled)
         self.workflow, self.cron, self.timezone = workflow, cron, timezone
-        self._input = compiled.checked_input(input)
+        checked = compiled.checked_input(input)
         # The given input, so that a field with a new default doesn't make it another schedule.
         identity = (
             workflow.name,
@@ -51,34 +52,48 @@ class Schedule:
             timezone,
             digest(keep_mapping(input, "the input", compiled.classes)),
         )
-        self._digest = checksum(ascii(identity).encode())
+        self._timetable = Timetable(workflow, checked, cron, zone, checksum(ascii(identity).encode()))
 
     def __repr__(self) -> str:
         return f"Schedule({self.workflow.name!r}, {self.cron!r}, timezone={self.timezone!r})"
 
+
+def timetable_of(schedule: Schedule) -> Timetable:
+    return schedule._timetable  # noqa: SLF001
+
+
+@dataclass(frozen=True, eq=False)
+class Timetable:
+    """A `Schedule` as a worker follows it. The store knows it by `digest`."""
+
+    workflow: Workflow[Any]
+    input: Any
+    cron: str
+    zone: tzinfo
+    digest: int
+
+    def start_if_due(self, queue: Queue, store: Repository) -> float:
+        """Starts the schedule's run if a time has come. Returns the seconds until it must be asked again."""
+        done_until, now = (ms / 1000 for ms in queue.schedule_done_until(self.digest))
+        due, following = self._around(done_until, now)
+        if due is not None:
+            # Each worker gives the run the same id, so only one can start it.
+            when = f"{datetime.fromtimestamp(due, UTC):%Y-%m-%dT%H:%M:%SZ}"
+            name = "".join(filter(str.isprintable, self.workflow.name))[:200]
+            with suppress(RunTaken):
+                run_id = f"{name}@{when}-{self.digest % 2**32:08x}"
+                self.workflow.start(self.input, store=store, run_id=run_id)  # type: ignore[arg-type]
+            queue.schedule_done_until(self.digest, round(due * 1000))
+        return _LONGEST_SLEEP if following is None else min(following - now, _LONGEST_SLEEP)
+
     def _around(self, done_until: float, now: float) -> tuple[float | None, float | None]:
         """Returns the latest time after `done_until` that has come, and the first that has not."""
         # Only going forward deals rightly with daylight saving time. Going back just skips a long downtime.
-        recent = islice(CronSim(self.cron, datetime.fromtimestamp(now, self._zone), reverse=True), 2, 3)
+        recent = islice(CronSim(self.cron, datetime.fromtimestamp(now, self.zone), reverse=True), 2, 3)
         start, due = max([done_until, *(time.timestamp() for time in recent)]), None
-        for time in CronSim(self.cron, datetime.fromtimestamp(start, self._zone)):
+        for time in CronSim(self.cron, datetime.fromtimestamp(start, self.zone)):
             if time.timestamp() > now:
                 return due, time.timestamp()
             if time.timestamp() > done_until:
                 due = time.timestamp()
         return due, None
-
-
-def start_if_due(schedule: Schedule, queue: Queue, store: Repository) -> float:
-    """Starts the schedule's run if a time has come. Returns the seconds until it must be asked again."""
-    done_until, now = (ms / 1000 for ms in queue.schedule_done_until(schedule._digest))
-    due, following = schedule._around(done_until, now)
-    if due is not None:
-        # Each worker gives the run the same id, so only one can start it.
-        when = f"{datetime.fromtimestamp(due, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        name = "".join(filter(str.isprintable, schedule.workflow.name))[:200]
-        with suppress(RunTaken):
-            run_id = f"{name}@{when}-{schedule._digest % 2**32:08x}"
-            schedule.workflow.start(schedule._input, store=store, run_id=run_id)  # type: ignore[arg-type]
-        queue.schedule_done_until(schedule._digest, round(due * 1000))
-    return _LONGEST_SLEEP if following is None else min(following - now, _LONGEST_SLEEP)

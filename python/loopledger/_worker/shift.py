@@ -26,7 +26,7 @@ from .._results import Change, Ending, Result, Status, StoredContents, contents_
 from .._runs import Job, Resume, RunRequest, make_job
 from .._stores import Damaged, Found, Lane, Repository, RunInfo, StoredRun, Taken, Writer, news
 from .choices import Turns, Workflows
-from .schedules import Schedule, start_if_due
+from .schedules import Schedule, timetable_of
 from .setbacks import FIRST_WAIT, Setbacks, is_outage
 
 _POLL_SECONDS = 0.07
@@ -94,8 +94,8 @@ class Shift:
         self._resting: dict[int, float] = {}
         self._recent: dict[int, Result] = {}
         self._next_sweep = self._next_heartbeat = self._next_suspect = 0.0
-        self._next_starts = dict.fromkeys(settings.schedules, 0.0)
-        self._last_outage = -math.inf
+        self._next_starts = dict.fromkeys(map(timetable_of, settings.schedules), 0.0)
+        self._last_outage, self._last_sweep = -math.inf, time.monotonic()
 
     @contextmanager
     def opening(self) -> Iterator[None]:
@@ -163,10 +163,10 @@ class Shift:
         if now >= self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
             self._sweep()
-        for schedule, at in self._next_starts.items():
+        for timetable, at in self._next_starts.items():
             if now >= at:
-                self._next_starts[schedule] = now + _SWEEP_SECONDS  # should it raise
-                self._next_starts[schedule] = start_if_due(schedule, self._queue, self._settings.store) + now
+                self._next_starts[timetable] = now + _SWEEP_SECONDS  # should it raise
+                self._next_starts[timetable] = timetable.start_if_due(self._queue, self._settings.store) + now
         # Strays get each slot that comes free, however long the lanes are.
         if self._take_due(self._take_strays()):
             return 0
@@ -210,8 +210,13 @@ class Shift:
     def _due_lanes(self) -> list[Lane]:
         lanes = self._queue.due_lanes()
         if not all(map(self._workflows.is_own, lanes)):
-            self._places = self._queue.releases()
+            self._read_releases()
         return lanes
+
+    def _read_releases(self) -> None:
+        if (places := self._queue.releases()) != self._places:
+            self._places = places
+            self._passed_over.clear()  # after a `promote`, some may be ours to take
 
     def _take_strays(self) -> int:
         """Takes the strays that are ready. Returns how many runs the worker may then fill up to."""
@@ -239,7 +244,7 @@ class Shift:
         misfits = [lane for lane in self._due_lanes() if not workflows.for_lane(lane, self._places)]
         self.last_contact = time.monotonic()
         if interrupted:
-            self._places = self._queue.releases()
+            self._read_releases()
         candidates, passed = list(interrupted), [id for id, _ in self._passed_over]
         for lane in misfits:
             if workflows.could_upgrade(lane, self._places):
@@ -250,6 +255,7 @@ class Shift:
             self._stray(*each) for each in candidates if (each[0].id, each[0].seal) not in self._passed_over
         ]
         self._strays = sorted(filter(None, strays), key=lambda stray: stray.ready_at)
+        self._last_sweep = self.last_contact
 
     def _stray(self, found: Found, company: int, lane: Lane | None = None) -> _Stray | None:
         """Finds a run's workflow and, if it has `company` and so was interrupted, when to try it again.
@@ -285,7 +291,7 @@ class Shift:
         setbacks = before.at(stored.found.row.owner, StoredContents(stored).saved.counter)
         # An outage that this worker has met has probably ended that take too.
         if (
-            time.monotonic() - self._last_outage < 2 * self._database.lease
+            self._last_sweep - self._last_outage < 2 * self._database.lease
             and not setbacks.is_out_of_patience()
         ):
             return setbacks.after_outage()
