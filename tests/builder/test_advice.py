@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pydantic
 import pytest
-from loopledger import Context, DefinitionError, Graph, ModelNode, Node, Tool, Workflow
+from loopledger import Context, DefinitionError, Graph, ModelNode, Node, StoredEvent, Tool, Workflow
 
 from .support import from_yaml
 
@@ -115,7 +115,7 @@ def test_generic_classes_can_be_evaluated_as_annotations():
 
     assert Graph[Sampling] == Graph[Sampling, typing.Any] != Graph[Sampling, int]
     assert isinstance(Graph[Sampling]("name", input=Sampling), Graph) and isinstance(Typed(), Graph)
-    for kind in (Workflow, Context, ModelNode):
+    for kind in (Workflow, Context, ModelNode, StoredEvent):
         assert typing.get_args(kind[Sampling]) == (Sampling,)
     assert typing.get_args(Node[..., Sampling]) == (..., Sampling)
 

@@ -6,6 +6,7 @@ Outputs and large values are only in the journal, so a row names the `step` that
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias
 
 from .._core import Event, EventReader, unpack_rows
@@ -32,6 +33,10 @@ class StoredEvent(NamedTuple, Generic[Kind, Data]):
     attempt: int
     frame: str | None
     data: Data
+
+
+if not TYPE_CHECKING:  # `Generic` would want both types, since Python's own defaults need 3.13
+    StoredEvent.__class_getitem__ = classmethod(GenericAlias)
 
 
 if TYPE_CHECKING:
