@@ -8,6 +8,7 @@ import time
 
 import pytest
 from loopledger import Checkpoint, InputError, ResumeError, RunFailed, StepFailed, Store, flow, step
+from loopledger.testing import Scripted
 
 
 @dataclasses.dataclass
@@ -409,3 +410,42 @@ def test_calls_under_way_finish_when_the_flow_fails(shop):
     shop.broken = set()
     workflow.resume(caught.value.result)
     assert shop.calls == ["pay", "slow", "pay"]
+
+
+write = step.generate("write", "llm", model="m", user_prompt="Hello")
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        lambda word: write.options(model=word),
+        lambda word: write.options(user_prompt=f"Say {word}").options(retry=1),
+        lambda word: write.options(stop=[word]),
+        lambda word: step.generate("say", "llm", model="m", user_prompt=f"Say {word}"),
+    ],
+)
+def test_a_reply_never_serves_another_model_or_prompt_that_the_flow_chose(chosen):
+    words = ["b"]
+
+    @flow
+    def main():
+        replies = {word: chosen(word).call() for word in words}
+        approve.call()
+        return replies
+
+    workflow = main.build(providers={"llm": Scripted(["for b", "for a"])})
+    paused = workflow.run().checkpoint
+    assert workflow.resume(paused, YES).output == {"b": "for b"}
+    words.insert(0, "a")
+    with pytest.raises(ResumeError, match="does not repeat what it did before"):
+        workflow.resume(paused, YES)
+    assert workflow.resume(paused, YES, upgrade=True).output == {"a": "for a", "b": "for b"}
+
+
+def test_a_resume_allows_other_retries_and_another_model_that_the_flow_did_not_choose():
+    def workflow(model, retry):
+        chosen = write.options(model=model)
+        main = flow(lambda: [chosen.options(retry=retry).call(), approve.call()][0], name="main")
+        return main.build(providers={"llm": Scripted([model])})
+
+    assert workflow("new", 2).resume(workflow("old", 1).run(), YES).output == {"result": "old"}

@@ -6,10 +6,11 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._builder import draft_of
+from .._builder import NodeOptions, draft_of
 from .._compile import Part
 from .._executors import Conversion, Shape, bad_variable, shape_of
 from .._values import Finder, Hint, classes_within, resolved
@@ -98,7 +99,7 @@ def target_of(
     step: Step[..., Any], shape: Shape | None, part: Part, fixed: Mapping[str, Any], variant: int
 ) -> _core.Target:
     """Returns how the extension calls a step. `fixed` are variables that go with each call."""
-    _, kind, subject, options, _ = step.recipe
+    _, kind, subject, options, written = step.recipe
     signature, finish = Signature(), _exactly(shape.returns if shape else None)
     awaits: bool | None = True
     if kind in ("executor", "flow"):
@@ -113,6 +114,7 @@ def target_of(
     elif kind == "generate":
         names = list(part.graph.nodes[0].variables)
         signature, finish = Signature(names, names, names), partial(_reply, options.get("output_schema"))
+        fixed = {**fixed, **_as_arguments(written.by_flow)}
     elif kind == "checkpoint" and subject:
         finish = partial(
             _answer, Conversion(Hint(subject)), [field.name for field in part.graph.nodes[0].fields]
@@ -139,6 +141,27 @@ def target_of(
         finish=finish,
         gives_data_as_it_is=kind in ("executor", "flow", "graph"),
     )
+
+
+def _as_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the model, prompts and settings that a flow chose, so that a resume compares them too."""
+    # What is nested may be large, or hold a secret.
+    return {
+        f"@option {name}": value if type(value) in _SCALARS else _core.checksum(_outline(value).encode())
+        for name, value in sorted(options.items())
+        if name not in NodeOptions.__optional_keys__
+    }
+
+
+def _outline(value: Any) -> str:
+    """Returns a text that is the same in every process. Classes, tools and other objects give their names."""
+    if isinstance(value, Mapping):
+        return f"{{{','.join(sorted(map(_outline, value.items())))}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_outline, value))}]"
+    if value is None or isinstance(value, (*_SCALARS, bytes, PurePath)):
+        return ascii(value)
+    return ascii(getattr(value, "__name__", type(value).__name__))
 
 
 def _exactly(returns: Hint | None) -> Callable[[_core.Kept], Any]:

@@ -117,7 +117,8 @@ def _checked(name: object) -> str:
 
 
 def _step(name: object, kind: Kind, subject: object, options: Mapping[str, Any]) -> Any:
-    return Step(Recipe(_checked(name), kind, subject, step_options(kind, options), Written()))
+    given = step_options(kind, options)
+    return Step(Recipe(_checked(name), kind, subject, given, Written(given)))
 
 
 class StepMaker:

@@ -39,12 +39,15 @@ class Written:
 
     counts_toward_versions = False
 
-    def __init__(self) -> None:
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.site: Site = here()
         frame = inspect.currentframe()
         while frame and frame.f_code is not self.site.code:
             frame = frame.f_back
         self.module = str(frame and frame.f_globals.get("__name__"))
+        # Options that a running flow chose. A module that it imports chooses the same for every run.
+        is_of_module = frame and frame.f_code.co_name == "<module>"
+        self.by_flow = options if options and _core.Body.current() and not is_of_module else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Written, ()
@@ -97,7 +100,7 @@ class Step(_core.Step, Wrapper, Generic[P, R]):
         """Returns a copy with other options, such as another `model` or `retry`. It has the same name."""
         changes = tuple(step_options(self.recipe.kind, options).items())
         is_plain = all(type(value) in (str, int, float, bool) for _, value in changes)
-        copy: Self = (_known_copy if is_plain else _copy)(self, changes)
+        copy: Self = (_known_copy if is_plain and _core.Body.current() else _copy)(self, changes)
         return copy
 
     @overload
@@ -168,7 +171,8 @@ class Step(_core.Step, Wrapper, Generic[P, R]):
 
 
 def _copy(step: Any, changes: tuple[tuple[str, Any], ...]) -> Any:
-    recipe = step.recipe._replace(options={**step.recipe.options, **dict(changes)}, written=Written())
+    written = Written({**step.recipe.written.by_flow, **dict(changes)})
+    recipe = step.recipe._replace(options={**step.recipe.options, **dict(changes)}, written=written)
     return type(step)(recipe, step.copy_of or step)
 
 
