@@ -320,3 +320,27 @@ def test_a_race_cancels_its_loser():
     result = main.build().run()
     assert result.output == {"result": "won"} and "never" not in result.executions
     assert cancelled.wait(10)
+
+
+def test_a_timer_that_is_too_long_to_record_never_rings(caplog):
+    @flow
+    async def main():
+        async with asyncio.timeout(2**63):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(asyncio.sleep(1e12), 0.01)
+
+    assert (main.build().run().status, caplog.records) == ("Success", [])
+
+
+def test_the_error_of_a_run_names_the_step_that_failed_in_a_task_group():
+    @step
+    async def pay():
+        raise PermissionError("declined")
+
+    @flow
+    async def main():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(pay())
+
+    error = main.build().run(check=False).error
+    assert "step `pay` failed: PermissionError: declined (at test_basics.py" in error

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import heapq
 import logging
-import math
 import sys
 from asyncio import _enter_task, _get_running_loop, _leave_task, _set_running_loop
 from collections import deque
@@ -32,6 +31,8 @@ T = TypeVar("T")
 _MOST_PASSES = 100_000
 # How often a task that goes on after its cancellation is cancelled again, before it is closed.
 _MOST_CANCELLATIONS = 100
+# The longest wait that a run records, in seconds. A longer timer, such as `sys.maxsize`, means never.
+_LONGEST_SLEEP = 9.5e10
 # From then on a thread has one current task, and not one for each loop.
 _TASKS_ARE_PER_THREAD = sys.version_info >= (3, 14)
 _OF_THE_PROCESS = (
@@ -160,7 +161,7 @@ class FlowLoop(_LoopWithoutIO):  # type: ignore[misc]
         timer.due, timer.call = self.time() + delay, None
         if delay <= 0:
             self.ready.append(timer)
-        elif delay != math.inf:
+        elif delay <= _LONGEST_SLEEP:
             timer.call = self.body.start_timer(float(delay))
             timer.call.add_done_callback(partial(self._ring, timer))
             while self._timers and self._timers[0][2].cancelled():
@@ -246,6 +247,8 @@ class AsyncBody(Body):
                 self.end_with(error)
                 while not self.is_drained():
                     yield self
+                if type(error) is ExceptionGroup:
+                    raise _naming_its_first(error) from error.__cause__
                 raise
         except FlowStopped as stop:
             raise LoopledgerError(str(stop)) from None
@@ -339,6 +342,15 @@ class AsyncBody(Body):
         for task in loop.tasks:
             with suppress(RuntimeError):  # it would go on for ever
                 task.get_coro().close()
+
+
+def _naming_its_first(group: ExceptionGroup[Exception]) -> Exception:
+    """Returns a copy of a `TaskGroup`'s error that says what failed. A run keeps only the message."""
+    first: Exception = group
+    while isinstance(first, ExceptionGroup):
+        first = first.exceptions[0]
+    message = f"{group.message}, first {type(first).__name__}: {first}"
+    return ExceptionGroup(message, group.exceptions).with_traceback(group.__traceback__)
 
 
 def _switches(
