@@ -8,7 +8,7 @@ import pytest
 from loopledger import ModelError, RunFailed, Worker
 from loopledger.testing import Scripted, replay, tool_call
 
-from .server import Raw
+from .server import Raw, Say, fail
 from .test_chats import DEADLINE, PNG, reopened, said  # noqa: F401
 
 # ruff: noqa: F811
@@ -111,6 +111,53 @@ def test_an_image_that_the_model_refuses_fails_only_its_own_turn():
     assert session.send(["Look!", PNG], check=False).status == "Error"
     assert session.send("Well?").read("talk._trimmed")
     assert session.reply == "Look!\n[cut here: an image or a file is left out]"
+
+
+@pytest.mark.parametrize("text", ["filtered", "refused", "half an emoji \ud83d"], ids=ascii)
+@pytest.mark.parametrize("config", [{}, {"fallbacks": [{"provider": "llm", "model": "other"}]}])
+def test_a_text_that_the_service_refuses_fails_only_its_own_turn(server, provider, text, config):
+    def reply(request):
+        if "filtered" in request.text:
+            return fail(400, "the prompt is against the content policy")
+        return Say("No.", stop="refusal") if "refused" in request.text else "ok"
+
+    server.otherwise = reply
+    session = Small().workflow(provider=provider, **config).as_agent().session()
+    results = [session.send(each, check=False) for each in ("I am Ann", text, "well?", "so?")]
+    assert [result.status for result in results] == ["Success", "Error", "Success", "Success"]
+    assert all(each in server.requests[-1].text for each in ("I am Ann", "got no reply", "well?"))
+    assert (results[-1].read("talk._trimmed"), said(session)[2]) == (True, text)
+
+
+def filtering(model, word):
+    return Scripted(lambda r: ModelError("filtered", status=400) if word in str(r.messages) else model(r))
+
+
+def test_a_result_that_the_service_refuses_is_withheld_and_its_call_is_not():
+    model = Small()
+    session = model.workflow(provider=filtering(model, "first x")).as_agent().session()
+    assert [session.send(text, check=False).status for text in ("orders", "well?")] == ["Error", "Success"]
+    asked, call, result, _ = model.answered[-1]
+    assert (asked["content"], call["tool_calls"][0]["function"]["name"]) == ("orders", "orders")
+    assert "The call was made" in result["content"]
+
+
+@pytest.mark.parametrize("config", [{}, {"max_context_tokens": 1200}])
+def test_a_refused_text_does_not_stop_the_summaries(config):
+    model = Small()
+    session = model.workflow(provider=filtering(model, "rude"), summarize=True, **config).as_agent().session()
+    assert session.send("rude", check=False).status == "Error"
+    for number in range(40):
+        session.send(turn(number))
+    assert (model.summarized, len(model.summarized) > 10) == (list(range(len(model.summarized))), True)
+
+
+@pytest.mark.parametrize(("status", "requests"), [(400, 3), (401, 2), (None, 2)])
+def test_only_a_refusal_is_asked_again_and_only_once(status, requests):
+    model = Scripted(lambda request: ModelError("no", status=status))
+    session = Small().workflow(provider=model).as_agent().session()
+    assert [session.send(text, check=False).status for text in ("one", "two")] == ["Error", "Error"]
+    assert len(model.requests) == requests
 
 
 def test_a_fallback_that_takes_the_whole_chat_gets_it():

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .protocol import BrokenOff, ModelError, OnToken
+from .protocol import BrokenOff, ModelError, OnToken, Refused
 
 MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -79,7 +79,7 @@ class Failures(NamedTuple):
     def of_exception(self, error: BaseException) -> ModelError:
         detail = self.detail(f"{type(error).__name__}: {error}".removesuffix(": "))
         if isinstance(error, UnicodeEncodeError):
-            return ModelError(f"the request to {self.name} holds text that is not valid Unicode ({detail})")
+            return Refused(f"the request to {self.name} holds text that is not valid Unicode ({detail})")
         if isinstance(error, MALFORMED):
             return BrokenOff(f"{self.name} sent a reply that can't be read ({detail})", True)
         kind = ModelError if type(error).__name__ in _NOT_CONNECTED else BrokenOff

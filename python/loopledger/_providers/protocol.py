@@ -79,6 +79,17 @@ class BrokenOff(ModelError):
     """A request got no whole reply after the model may have begun on it, so its tokens are unknown."""
 
 
+class Refused(ModelError):
+    """A model or a filter did not take what the messages say, or they could not be sent."""
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether a request may have failed for what its messages say, and would do so each time."""
+    return isinstance(error, Refused) or (
+        isinstance(error, ModelError) and error.status in (400, 403, 422) and not error.retryable
+    )
+
+
 class AskAgain(ModelError):
     """The server refused something that the request can do without, and the next one will leave that out."""
 

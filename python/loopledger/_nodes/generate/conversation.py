@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._chats import ANSWER_MEMO, TRIMMING_MEMO
 from ..._core import Kept, digest
-from ..._providers import Message, ModelError, ModelReply, ModelRequest, assistant_message
+from ..._providers import Message, ModelError, ModelReply, ModelRequest, Refused, assistant_message
 from .calls import Calls
 from .output_schema import BrokenAnswer, Outputs, OutputSchema
 from .transcript import Transcript
@@ -169,7 +169,7 @@ class Conversation:
     def _flaw(self, reply: ModelReply) -> ModelError | None:
         """Returns why a reply is not whole, or None if it is."""
         if reply.stop == "refusal":
-            return ModelError(
+            return Refused(
                 f"the model refused to answer{': ' if reply.text else ', or was filtered'}{reply.text[:500]}"
             )
         if reply.stop not in ("end", "max_tokens", "pause"):
@@ -235,6 +235,8 @@ async def _summary(
     """Asks the node's model for a summary, with no tools and no schema."""
 
     def accept(reply: ModelReply) -> ModelReply:
+        if reply.stop == "refusal":
+            raise Refused("the model refused to summarise the earlier turns")
         if reply.stop not in ("end", "max_tokens") or not reply.text.strip():
             raise ModelError(f"the model gave no summary of the earlier turns ({reply.stop:.200})", True)
         return reply

@@ -11,7 +11,17 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from ..._core import Attempt
-from ..._providers import AskAgain, BrokenOff, ModelError, ModelReply, ModelRequest, cost_at, gate_of
+from ..._providers import (
+    AskAgain,
+    BrokenOff,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    Refused,
+    cost_at,
+    gate_of,
+    is_refusal,
+)
 from .candidates import Candidate, candidates
 
 if TYPE_CHECKING:
@@ -179,7 +189,8 @@ class Model:
         waits = [error.retry_after or 0 for error in errors.values() if _may_pass(error)]
         too_long = any(isinstance(error, ModelError) and error.too_long for error in errors.values())
         wait = min(waits, default=0) or None
-        return ModelError(f"every model failed. {reasons}", bool(waits), wait, too_long=too_long)
+        kind = Refused if not waits and any(map(is_refusal, errors.values())) else ModelError
+        return kind(f"every model failed. {reasons}", bool(waits), wait, too_long=too_long)
 
 
 def _may_pass(error: Exception) -> TypeGuard[ModelError]:

@@ -3,19 +3,21 @@
 Messages are shortened in this order, each step only if the request is still too long: oversized tool results
 are cut, and then the oldest turns are left out or summarised. The limit is `max_context_tokens`, or is found
 by trying when a service refuses a request. What was done is a memo, so a resume pays for no summary again.
+
+What a service refuses for its content stays in the chat too, so it is withheld from later turns' requests.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._chats import SUMMARY, TRIMMING_MEMO, summary_message, text_of
 from ..._core import digest
 from ..._per_run import run_local
-from ..._providers import Message, ModelError, ModelReply
+from ..._providers import Message, ModelError, ModelReply, is_refusal
 
 if TYPE_CHECKING:
     from ..._core import Context
@@ -30,6 +32,11 @@ _TOKENS_PER_FILE = 1500
 _LEAST_TOKENS = 100  # no text is cut to less
 _CUT = "\n[... cut here: {} characters are left out ...]\n"
 _NO_FILES = "[cut here: an image or a file is left out]"
+# By role, in the order in which they are withheld. A model still learns that a tool was called.
+_WITHHELD = {
+    "user": "[cut here: a message that got no reply is left out]",
+    "tool": "[cut here: the result is left out. The call was made, and may have taken effect]",
+}
 _INSTRUCTION = (
     "You write the summary from which an assistant will go on with a chat, in place of its earlier turns. "
     "Keep what may matter later: who the user is, what they want, names, numbers and ids, what was decided, "
@@ -60,6 +67,7 @@ class Window:
         self._ctx, self._chat, self._offers = ctx, chat, offers
         self._max_tokens, self._summarize = max_tokens, summarize
         self.trimming: Trimming | None = None
+        self._withheld: set[str] = set()  # the roles whose unanswered messages of earlier turns are not sent
         self.restore(ctx.recall(TRIMMING_MEMO))
         if summarize and not self.trimming:
             # An earlier step of this run, as in a loop or before a hand-off, may have paid for a summary.
@@ -91,6 +99,8 @@ class Window:
         limit = trimming.limit or self._max_tokens or sys.maxsize
         head, (past, present) = self._chat.head(trimming.summary), self._chat.split(trimming.left_out)
         room, present = limit - _text_tokens(str(self._offers)) - _tokens(head), present + extra
+        if self._withheld:
+            past = dict(zip(past, self._sendable([*past.values()]), strict=True))
         if not trimming.has_files:
             past = {number: _without_files(message) for number, message in past.items()}
         uncut = [*head, *past.values(), *present]
@@ -116,21 +126,39 @@ class Window:
         """Returns fewer or shorter messages than those that a service refused, or None if none would help."""
         size, before = _tokens(refused), self.trimming or Trimming()
         if not error.too_long:
-            # An image that the service can't take stays in the chat, and must not fail all later turns.
-            past = self._chat.split(before.left_out)[0].values()
-            if error.retryable or not (before.has_files and any(map(_files_in, past))):
+            # An image or a text that the service can't take must not fail all later turns.
+            past = [*self._chat.split(before.left_out)[0].values()]
+            if not error.retryable and before.has_files and any(map(_files_in, past)):
+                self._note(before._replace(has_files=False))
+            elif self._withholds_more(past, error):
+                self._note(before)
+            else:
                 return None
-            self._note(before._replace(has_files=False))
             return await self.fitted(refused, extra)
         self.trimming = before._replace(limit=size * 2 // 3 + _text_tokens(str(self._offers)))
         messages = await self.fitted(refused, extra)
         return messages if self.trimming.left_out > before.left_out or _tokens(messages) < size else None
 
+    def _withholds_more(self, past: Sequence[Message], error: ModelError) -> bool:
+        """Withholds one more kind of message after a refusal, and returns whether there was one."""
+        suspects = {past[index]["role"] for index in _unanswered(past)} - self._withheld
+        if not (suspects and is_refusal(error)):
+            return False
+        self._withheld.add(next(role for role in _WITHHELD if role in suspects))
+        return True
+
+    def _sendable(self, past: Sequence[Message]) -> list[Message]:
+        messages = [*past]
+        for index in _unanswered(past):
+            if (role := past[index]["role"]) in self._withheld:
+                messages[index] = {**past[index], "content": _WITHHELD[role]}
+        return messages
+
     async def _left_out(self, trimming: Trimming, count: int, limit: int) -> Trimming:
         """Leaves out the oldest `count` messages. A summary takes in as many turns at a time as fit."""
         messages = self._chat.oldest(count)
         while self._summarize and trimming.left_out < count:
-            text, end = _retold(messages, trimming.left_out, limit // 2)
+            text, end = _retold(self._sendable(messages), trimming.left_out, limit // 2)
             so_far = _line(summary_message(trimming.summary), limit // 4) if trimming.summary else ""
             instruction = _INSTRUCTION.format(max(limit // 16, 20))
             request = [{"role": "system", "content": instruction}, {"role": "user", "content": so_far + text}]
@@ -138,6 +166,8 @@ class Window:
                 reply = await self._summarize(request, limit // 4)
             except ModelError as error:
                 if not error.too_long:
+                    if self._withholds_more(messages, error):
+                        continue
                     raise
                 if (
                     limit <= 2 * _LEAST_TOKENS
@@ -158,6 +188,16 @@ class Window:
 
 def _latest_summary() -> dict[str, Any]:
     return run_local(Window, dict)
+
+
+def _unanswered(past: Sequence[Message]) -> Iterator[int]:
+    """Yields the places of the users' messages and tool results after which no model has spoken."""
+    is_answered = False
+    for index in reversed(range(len(past))):
+        role = past[index]["role"]
+        if role in _WITHHELD and not is_answered and SUMMARY not in past[index]:
+            yield index
+        is_answered = role == "assistant" or (is_answered and role != "user")
 
 
 def _first_that_fits(past: Mapping[int, Message], room: int) -> int:

@@ -23,6 +23,7 @@ from ..protocol import (
     ModelRequest,
     NativeKey,
     OnToken,
+    Refused,
     is_closed,
     is_strict,
 )
@@ -141,7 +142,7 @@ class Adapter:
             case exceptions.UserError():
                 return ModelError(f"{failures.name} can't take this request: {failures.detail(str(error))}")
             case exceptions.ContentFilterError():
-                return ModelError(f"the model refused to answer: {failures.detail(error.message)}")
+                return Refused(f"the model refused to answer: {failures.detail(error.message)}")
             case exceptions.ModelHTTPError() if error.status_code >= 300:
                 failure = failures.of_status(error.status_code, error.body, error.headers or {})
             case exceptions.ModelConnectionError():
