@@ -102,6 +102,17 @@ def test_a_message_that_is_too_long_fails_only_its_own_turn():
         assert [session.send(text, check=False).status for text in texts] == ["Success", "Error", "Success"]
 
 
+@pytest.mark.parametrize("length", [WINDOW + 500, 100 * WINDOW])
+@pytest.mark.parametrize("config", [{}, {"max_context_tokens": 1500}])
+def test_a_message_that_is_too_long_does_not_push_out_the_turns_before_it(length, config):
+    model = Small()
+    session = session_with(model.workflow(**config).as_agent(), 10)
+    assert session.send("x" * length, check=False).status == "Error"
+    session.send("now")
+    *earlier, long, _ = model.last()
+    assert (earlier[-4:], "cut here" in long) == ([turn(8), "ok", turn(9), "ok"], True)
+
+
 def test_an_image_that_the_model_refuses_fails_only_its_own_turn():
     def text_only(request):
         is_text = all(isinstance(message["content"], str) for message in request.messages)

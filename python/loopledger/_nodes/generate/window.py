@@ -1,8 +1,9 @@
 """Keeps a node's requests within its model's context window.
 
 Messages are shortened in this order, each step only if the request is still too long: oversized tool results
-are cut, and then the oldest turns are left out or summarised. The limit is `max_context_tokens`, or is found
-by trying when a service refuses a request. What was done is a memo, so a resume pays for no summary again.
+and messages are cut, and then the oldest turns are left out or summarised. The limit is `max_context_tokens`,
+or is found by trying when a service refuses a request. What was done is a memo, so a resume pays for no
+summary again.
 
 What a service refuses for its content stays in the chat too, so it is withheld from later turns' requests.
 """
@@ -110,6 +111,8 @@ class Window:
         if self._max_tokens:
             present = _with_results_cut(present, max(room - _tokens(past.values()), room // 2))
         room -= _tokens(present)
+        if not self._summarize:  # or a message that can't fit would push out all turns before it
+            past = {number: _cut_to_fit(message, room, limit // 8) for number, message in past.items()}
         if past and _tokens(past.values()) > room:
             # A summary makes room for many turns, so that few of them have to pay for one.
             count = _first_that_fits(past, min(room // 2, room - limit // 4) if self._summarize else room)
@@ -135,7 +138,9 @@ class Window:
             else:
                 return None
             return await self.fitted(refused, extra)
-        self.trimming = before._replace(limit=size * 2 // 3 + _text_tokens(str(self._offers)))
+        # Under a lower limit a long message may be cut, which makes room for turns that were left out.
+        start = before if self._summarize else before._replace(left_out=0, digest="")
+        self.trimming = start._replace(limit=size * 2 // 3 + _text_tokens(str(self._offers)))
         messages = await self.fitted(refused, extra)
         return messages if self.trimming.left_out > before.left_out or _tokens(messages) < size else None
 
@@ -243,6 +248,13 @@ def _with_results_cut(messages: list[Message], room: int) -> list[Message]:
 
 def _cut_result(message: Message, tokens: int) -> Message:
     if message["role"] != "tool" or _tokens([message]) <= max(tokens, _LEAST_TOKENS) + _TOKENS_PER_MESSAGE:
+        return message
+    return {**message, "content": _cut(text_of(_without_files(message)), tokens)}
+
+
+def _cut_to_fit(message: Message, room: int, tokens: int) -> Message:
+    """Cuts a message to `tokens` if it alone is more than `room`."""
+    if message.get("tool_calls") or _tokens([message]) <= max(room, tokens):
         return message
     return {**message, "content": _cut(text_of(_without_files(message)), tokens)}
 
