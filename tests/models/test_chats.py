@@ -473,6 +473,14 @@ def test_usage_counts_every_turn(reopened, tmp_path):
 PNG, PDF = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 600, b"%PDF-1.7 and so on"
 
 
+def test_changing_the_parts_of_a_shown_message_leaves_the_chat_as_it_is(reopened):
+    text = "nodes: [{id: done, type: response, config: {output: {reply: input.message}}}]"
+    session = reopened(loopledger.loads(text).as_agent())
+    session.send(["Look!", PNG])
+    session.messages[0]["content"][1]["image_url"]["url"] = "/thumbnail.png"
+    assert session.messages[0]["content"][1]["image_url"]["url"].startswith("data:image/png")
+
+
 def test_images_and_pdfs_reach_the_model_as_such_in_later_turns_too(reopened):
     model = Scripted([tool_call("look"), "A teapot.", "Yes."])
     agent = loopledger.loads(DESK, executors={"look": lambda: PDF}, providers={"llm": model}).as_agent()

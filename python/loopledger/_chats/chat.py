@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -103,7 +104,7 @@ class Chat:
         """Returns the messages that the user has seen, with those that are still queued last."""
         queued = (turn.queued for turn in self.in_state(OPEN) if turn.queued)
         seen = filter(is_seen, (*self.messages(start), *queued))
-        return [{"role": each["role"], "content": each["content"]} for each in seen]
+        return [{"role": each["role"], "content": _own(each["content"])} for each in seen]
 
     def reply(self) -> str | None:
         """Returns the last message that the user has seen, if that is the assistant's."""
@@ -281,6 +282,11 @@ class Arrival(NamedTuple):
 
 class ChatMoved(WorkflowBusy):
     """A chat has changed between being read and accepting a message."""
+
+
+def _own(content: Any) -> Any:
+    """Copies a message's parts, so that whoever changes them does not change the chat."""
+    return content if isinstance(content, str) else deepcopy(content)
 
 
 def is_for_user(fields: Iterable[Sequence[Any]]) -> bool:
