@@ -254,6 +254,19 @@ def test_a_node_in_a_loop_summarises_each_round_once():
     assert (model.summarized, len(model.summarized) > 40) == (list(range(len(model.summarized))), True)
 
 
+def test_a_summary_in_a_large_window_asks_for_no_more_output_than_models_give():
+    model = Small(100_000)
+
+    def reply(request):
+        is_possible = request.config["max_tokens"] <= 4096
+        return model(request) if is_possible else ModelError("max_tokens is too large", status=400)
+
+    text = definition(summarize=True, template="t")
+    text["templates"] = {"t": {"system_prompt": "Be brief.", "config": {"max_tokens": 500}}}
+    session_with(model.workflow(text, Scripted(reply)).as_agent(), 500).send("now")
+    assert model.last()[1].endswith(f"from 0 to {model.summarized[-1]}")
+
+
 def test_a_window_with_no_room_for_a_summary_still_takes_each_turn():
     session = Small(400).workflow(summarize=True).as_agent().session()
     assert {session.send(turn(number)).status for number in range(5)} == {"Success"}

@@ -31,6 +31,7 @@ _BYTES_PER_TOKEN = 3  # English has about four; JSON and other scripts have fewe
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_FILE = 1500
 _LEAST_TOKENS = 100  # no text is cut to less
+_MOST_SUMMARY_TOKENS = 4096  # a model's output is limited to far less than its window
 _CUT = "\n[... cut here: {} characters are left out ...]\n"
 _NO_FILES = "[cut here: an image or a file is left out]"
 # By role, in the order in which they are withheld. A model still learns that a tool was called.
@@ -165,18 +166,17 @@ class Window:
         while self._summarize and trimming.left_out < count:
             text, end = _retold(self._sendable(messages), trimming.left_out, limit // 2)
             so_far = _line(summary_message(trimming.summary), limit // 4) if trimming.summary else ""
-            instruction = _INSTRUCTION.format(max(limit // 16, 20))
+            tokens = min(limit // 4, _MOST_SUMMARY_TOKENS)
+            instruction = _INSTRUCTION.format(max(tokens // 4, 20))
             request = [{"role": "system", "content": instruction}, {"role": "user", "content": so_far + text}]
             try:
-                reply = await self._summarize(request, limit // 4)
+                reply = await self._summarize(request, tokens)
             except ModelError as error:
                 if not error.too_long:
                     if self._withholds_more(messages, error):
                         continue
                     raise
-                if (
-                    limit <= 2 * _LEAST_TOKENS
-                ):  # the window has no room for a summary, but the chat must go on
+                if limit <= 2 * _LEAST_TOKENS:  # there is no room for a summary, but the chat must go on
                     break
                 limit //= 2
                 continue
