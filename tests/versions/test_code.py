@@ -247,6 +247,55 @@ COUNTING = {
         "two",
         "the global rules",
     ),
+    "a module that is passed on": (
+        "import helpers\ndef use(m): return m.RATE\ndef step(x): return use(helpers)",
+        "RATE = 2",
+        "RATE = 3",
+        "the global RATE",
+    ),
+    "a module that is returned": (
+        "def get():\n import helpers as h\n return h\ndef step(x): return get().RATE",
+        "RATE = 2",
+        "RATE = 3",
+        "the global RATE",
+    ),
+    "a module whose name is in a global": (
+        "import importlib\nM = 'helpers'\ndef step(x): return importlib.import_module(M).RATE",
+        "RATE = 2",
+        "RATE = 3",
+        "by a computed name",
+    ),
+    "a module's docstring": (
+        "import helpers\nhelpers.__doc__ = 'Terse'\ndef step(x): return helpers.__doc__",
+        "Terse",
+        "Kind",
+        "the global __doc__",
+    ),
+    "looked up in its own module": (
+        "import sys\ndef a(): return 1\ndef step(x): return getattr(sys.modules[__name__], 'A'.lower())()",
+        "n 1",
+        "n 2",
+        "the function a",
+    ),
+    "in a text that is evaluated": ("N = 1\ndef step(x): return eval('N * x')", "= 1", "= 2", "the global N"),
+    "in a template that gets all globals": (
+        "N = 1\nT = 'Give {N}'\ndef step(x): return T.format(**globals())",
+        "= 1",
+        "= 2",
+        "the global N",
+    ),
+    "in a query of a frame": (
+        "import pandas\nN = 1\ndef step(x): return len(pandas.DataFrame({'a': [x]}).query('a > @N'))",
+        "= 1",
+        "= 0",
+        "the global N",
+    ),
+    "a subclass that is listed": (
+        "class Rule: pass\nclass Fee(Rule): n = 1\ndef step(x): return [r.n for r in Rule.__subclasses__()]",
+        "= 1",
+        "= 2",
+        "Fee.n",
+    ),
     "no source": ("exec('def step(x): return 1')", "n 1", "n 2", "the function step"),
 }
 
@@ -273,6 +322,11 @@ NOT_COUNTING = {
         "def step(x): return len(H + [os.getenv('SHOP_TOKEN')])",
         "one",
         "two",
+    ),
+    "unrelated in a module that is written to": (
+        "import helpers\ndef step(x): helpers.UNUSED += 0",
+        "return 1",
+        "return 2",
     ),
     "the level of logging": (
         "import logging\nlogging.getLogger('a').setLevel(10)\ndef step(x): logging.getLogger('a').debug(x)",
@@ -339,6 +393,52 @@ def test_what_runs_write_does_not_count(project, tmp_path, code):
     assert is_found(workflow, tmp_path)
     assert is_found(load(steps), tmp_path)
     assert is_found(load(project(code)), tmp_path)
+
+
+READING_A_VARIABLE = {
+    "by its beginning": "def step(x): return os.getenv(f'SHOP_{\"name\".upper()}')",
+    "by its ending": "def step(x): return os.getenv('shop'.upper() + '_NAME')",
+    "among all": "def step(x): return [v for k, v in os.environ.items() if k.startswith('SHOP_')]",
+    "from a list": "NAMES = ['SHOP_NAME']\ndef step(x): return [os.getenv(each) for each in NAMES]",
+    "under another name": "from os import getenv as env\ndef step(x): return env('SHOP_NAME')",
+    "from a mapping under another name": "ENV = os.environ\ndef step(x): return ENV['SHOP_NAME']",
+    "from a default": "def step(x, env=os.environ): return env['SHOP_NAME']",
+    "in a path": "def step(x): return os.path.expandvars('${SHOP_NAME}/rules')",
+}
+
+
+@pytest.mark.parametrize("code", READING_A_VARIABLE.values(), ids=READING_A_VARIABLE)
+def test_a_variable_counts_however_it_is_named(project, tmp_path, monkeypatch, code):
+    def is_found_with(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return is_found(load(project(f"import os\n{code}")), tmp_path)
+
+    assert not is_found_with(SHOP_NAME="a")
+    assert is_found_with(SHOP_API_KEY="dummy", UNRELATED="b", _="python")
+    with pytest.raises(loopledger.ResumeError, match="price: the variable SHOP_NAME"):
+        is_found_with(SHOP_NAME="b")
+
+
+def test_modules_that_may_be_imported_count_and_are_not_run(project, tmp_path):
+    code = (
+        "from importlib import import_module\n"
+        "def step(x): return getattr(import_module(f'shop_rules.rule{x}'), 'script')"
+    )
+    (tmp_path / "shop_rules").mkdir()
+    for script in ("script.py", "shop_rules/rule2.py"):
+        (tmp_path / script).write_text("open('has run', 'w').close()")
+    (tmp_path / "shop_rules/rule1.py").write_text("script = 1")
+    try:
+        assert not is_found(load(project(code)), tmp_path)
+        assert is_found(load(project(code)), tmp_path)
+        (tmp_path / "shop_rules/rule1.py").write_text("script = 2")
+        with pytest.raises(loopledger.ResumeError, match="price: the modules that it imports by a computed"):
+            is_found(load(project(code)), tmp_path)
+    finally:
+        for name in ("shop_rules", "shop_rules.rule1"):
+            sys.modules.pop(name, None)
+    assert not (tmp_path / "has run").exists()
 
 
 def test_a_file_that_is_edited_after_the_import_counts_as_it_was(project, tmp_path):

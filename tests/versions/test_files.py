@@ -1,6 +1,7 @@
 """A file counts for the calls that read it, and for those that may have found its contents in a cache."""
 
 import os
+import py_compile
 import shutil
 from pathlib import Path
 
@@ -35,6 +36,8 @@ READING = {
     "open": "def step(x): return open('rules').read()",
     "a path in a global": "P = pathlib.Path('rules').resolve()\ndef step(x): return P.read_text()",
     "os.open": "def step(x): return os.fdopen(os.open(b'rules', os.O_RDONLY)).read()",
+    "open for writing too": "def step(x): return open('rules', 'r+').read()",
+    "as a package's data": "import pkgutil\ndef step(x): return pkgutil.get_data('steps', 'rules').decode()",
     "in a coroutine": "async def step(x):\n await asyncio.sleep(0)\n return open('rules').read()",
     "in a task": "async def read(): return open('rules').read()\n"
     "async def step(x): return await asyncio.create_task(read())",
@@ -72,6 +75,35 @@ def test_a_file_that_a_step_reads_counts(project, code):
     assert redo(workflow()) == (["old"] * 3, [])
     Path("rules").write_text("new")
     assert redo(workflow()) == (["new"] * 3, [1, 2, 3])
+
+
+def test_a_module_that_is_loaded_by_its_path_counts_also_from_its_compiled_copy(project):
+    code = (
+        "import importlib.util as u\ndef step(x):\n spec = u.spec_from_file_location('rules', 'rules.py')\n"
+        " spec.loader.exec_module(module := u.module_from_spec(spec))\n return module.RATE"
+    )
+    Path("rules.py").write_text("RATE = 1")
+    py_compile.compile("rules.py")
+    assert redo(load(project(code))) == ([1] * 3, [1, 2, 3])
+    assert redo(load(project(code))) == ([1] * 3, [])
+    Path("rules.py").write_text("RATE = 20")
+    assert redo(load(project(code))) == ([20] * 3, [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        "with open('log', 'a+') as log: log.write('.')",
+        "with open('log', 'r+') as log: log.write(log.read())",
+        "list(importlib.metadata.distributions(name='none'))",  # as pydantic does, to find its plugins
+    ],
+)
+def test_neither_an_updated_file_nor_a_search_for_packages_counts(project, action):
+    code = f"import importlib.metadata\ndef step(x):\n {action}"
+    Path("log").write_text(".")
+    redo(load(project(code)), workers=1)
+    Path("notes").touch()
+    assert redo(load(project(code)))[1] == []
 
 
 ONE_EACH = {

@@ -5,7 +5,9 @@ on a worker, or one from `exec`, has none.
 """
 
 import dis
+import re
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -19,6 +21,9 @@ _SAME = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_CHECK": "LOAD_FAST"}
 _OPPOSITES = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
 _PAIRS = {"LOAD_FAST_LOAD_FAST", "STORE_FAST_LOAD_FAST", "STORE_FAST_STORE_FAST"}
 _KEEPING = {"JUMP_IF_FALSE_OR_POP": "FALSE", "JUMP_IF_TRUE_OR_POP": "TRUE"}
+IMPORTERS = ("import_module", "__import__")
+_GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_LOADS = {*_GLOBAL_LOADS, "LOAD_FAST", "LOAD_DEREF", "LOAD_ATTR"}
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _CALLING_FLAGS = 0x2AC  # *args, **kwargs, generator, coroutine, async generator
 
@@ -39,11 +44,16 @@ class Names(NamedTuple):
     imports: list[tuple[int, str]]  # the level and the name of each module that it may import
     variables_set: set[str]  # the globals and closure variables that it assigns
     attributes_set: set[str]
+    passed_on: set[str]  # the names that it uses otherwise than to get at an attribute
+    beginnings: list[str]  # of the names that it computes for `import_module`
+    prose: list[str]  # all its text constants
 
 
 @lru_cache(maxsize=4096)
 def names_in(function: CodeType) -> Names:
-    found, codes = Names([], [], [], [], set(), set()), [function]
+    found, codes = Names([], [], [], [], set(), set(), set(), [], []), [function]
+    renamed = []  # by `import ... as`
+    asked_for = []  # the constant that each call of `import_module` begins with, or None
     for code in codes:
         constants = list(code.co_consts)
         for each in constants:
@@ -52,25 +62,39 @@ def names_in(function: CodeType) -> Names:
             )
         codes += [each for each in constants if type(each) is CodeType]
         found.words.extend(code.co_names)
-        found.texts.extend(c for c in constants if type(c) is str and c.replace(".", "_").isidentifier())
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for at, step in enumerate(steps):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-                found.globals.append(step.argval)
-            elif step.opname == "STORE_GLOBAL" or (
-                step.opname == "STORE_DEREF" and step.argval in function.co_freevars
-            ):
-                found.variables_set.add(step.argval)
-            elif step.opname == "STORE_ATTR":
-                found.attributes_set.add(step.argval)
-            elif step.opname == "IMPORT_NAME":
-                level, members = steps[at - 2].argval, steps[at - 1].argval or ()
-                prefix = f"{step.argval}." if step.argval else ""
-                modules = (step.argval.partition(".")[0], step.argval, *(prefix + each for each in members))
-                found.imports.extend((level, name) for name in modules)
-    if not {"import_module", "__import__"}.isdisjoint(found.words):
-        found.imports.extend((0, text) for text in found.texts)
+        found.prose.extend(each for each in constants if type(each) is str)
+        steps = [step for step in _steps_of(code) if step.name not in _IDLE and step.name != "COPY"]
+        for at, ((action, name, *_), following) in enumerate(pairwise(steps)):
+            if action in _LOADS and following.name not in ("LOAD_ATTR", "STORE_ATTR"):
+                found.passed_on.add(name)
+            if action.startswith("IMPORT_") and following.name.startswith("STORE_"):
+                renamed.append((str(name).rpartition(".")[2], following.argument))
+            if action in _LOADS and name in IMPORTERS:
+                asked_for.append(text := following.argument if following.name == "LOAD_CONST" else None)
+                if type(text) is str and not steps[at + 2].name.startswith(("CALL", "LOAD_CONST")):
+                    found.beginnings.append(text)
+            if action in _GLOBAL_LOADS:
+                found.globals.append(name)
+            elif action == "STORE_GLOBAL" or (action == "STORE_DEREF" and name in function.co_freevars):
+                found.variables_set.add(name)
+            elif action == "STORE_ATTR":
+                found.attributes_set.add(name)
+            elif action == "IMPORT_NAME":
+                level, members = steps[at - 2].argument, steps[at - 1].argument or ()
+                prefix = f"{name}." if name else ""
+                modules = (name.partition(".")[0], name, *(prefix + each for each in members))
+                found.imports.extend((level, each) for each in modules)
+    found.passed_on.update([name for name, alias in renamed if alias in found.passed_on])
+    found.texts.extend(filter(is_dotted_name, found.prose))
+    # To import a script runs it, so other texts are taken for modules only if a call leaves its own open.
+    found.imports.extend((0, text) for text in found.texts if text in asked_for or None in asked_for)
+    if not {"query", "eval"}.isdisjoint(found.words):  # pandas looks up `@name` among its caller's globals
+        found.globals.extend(re.findall(r"(?<!\w)@(\w+)", " ".join(found.prose)))
     return found
+
+
+def is_dotted_name(text: str) -> bool:
+    return text.replace(".", "_").isidentifier()
 
 
 def _steps_of(code: CodeType) -> list[Operation]:

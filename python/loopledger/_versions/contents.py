@@ -52,6 +52,7 @@ class Reading(NamedTuple):
     cached: list[FunctionType]  # the functions whose results it keeps
     packages: set[str]
     trusted: list[str]  # the classes of the objects that can't be looked into
+    capitals: set[str]  # its texts that look like the names of environment variables
     cost: int  # roughly, in microseconds
 
 
@@ -74,7 +75,7 @@ class _Reader:
         self._project, self._secrets = project, list(secrets)
         self._folders = [project.folder] if os.path.dirname(project.folder) != project.folder else []
         self._nodes: dict[int, tuple[_Node, object]] = {}  # with the value, so that its id stays its own
-        self._found = Reading(0, frozenset(), [], [], set(), [], 0)
+        self._found = Reading(0, frozenset(), [], [], set(), [], set(), 0)
         self._varying: set[int] = set()  # the ids of its objects and the hashes of its texts
         self._found_secrets: set[str] = set()
         self._usual: set[type] = set()  # the classes whose instances need no special care
@@ -95,6 +96,7 @@ class _Reader:
             if node.kind.endswith("set"):
                 parts.sort(key=lambda part: marshal.dumps(part, 2))
             digest = node.digest = buffer_digest(marshal.dumps([node.kind, *parts], 2))
+        self._found.capitals.update(text for text in self._texts if text.isupper() and text.isidentifier())
         cost = 10 * len(self._nodes) + self._bytes // 1000
         return self._found._replace(digest=digest, pieces=frozenset(pieces), cost=cost)
 

@@ -12,7 +12,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache, cached_property
+from importlib.util import source_from_cache
 from inspect import currentframe
+from itertools import takewhile
 from types import FrameType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
@@ -40,8 +42,10 @@ _OF_THE_SYSTEM = (
 # Libraries read their own settings, credentials and caches here.
 _OF_LIBRARIES = ("/etc/", os.path.expanduser("~/."))
 _OPENING_FOR_THEIR_CALLER = ("pathlib", "configparser", "codecs", "os", "glob")
-_READING_CODE = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "linecache")
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_TRUNC
+_IMPORTING = ("importlib._bootstrap", "_frozen_importlib")
+# These show tracebacks, or search `sys.path`, and so the project's folder, for modules and packages.
+_READING_CODE = ("zipimport", "linecache", "importlib.metadata", "importlib_metadata", "pkg_resources")
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 # Beyond this many files in one cache, their folders stand for them.
 _MOST_KEPT = 256
 _CHEAP_READING = 5_000
@@ -123,6 +127,7 @@ class CallFiles:
         self._given: set[str] = set()
         self._read: Digests = {}
         self._made: set[str] = set()
+        self._updated: set[str] = set()  # opened for both reading and writing
 
     def give(self, paths: Iterable[str | os.PathLike[str]]) -> None:
         self._given.update(map(str, paths))
@@ -130,9 +135,11 @@ class CallFiles:
     def write(self, path: str) -> None:
         self._made.add(os.path.abspath(path))
 
-    def read(self, path: str, frames: list[FrameType]) -> None:
+    def read(self, path: str, frames: list[FrameType], may_write: bool) -> None:
         if not self._counts(path):
             return
+        if may_write:
+            self._updated.add(path)
         digest = self._read.get(path) or file_digest(path)
         with Lock.current:
             if self is self.reader.on_threads:
@@ -155,6 +162,7 @@ class CallFiles:
             if path not in self._given
             and self._counts(path)
             and bool(digest) == os.path.exists(path.rstrip("*"))
+            and (path not in self._updated or digest == file_digest(path))
         }
 
     def close(self) -> list[tuple[str, str]]:
@@ -223,16 +231,27 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if not calls and (not _with_threads or threading.get_ident() == threading.main_thread().ident):
         return
     path = os.fsdecode(target or os.curdir)
-    is_write = event == "os.rename" or (event == "open" and arguments[2] & _WRITING)
+    flags = arguments[2] if event == "open" else 0
+    is_write = event == "os.rename" or flags & _WRITING
     frames = list(_frames(currentframe()))[1:]
     if is_write or not _is_for_a_library(path, frames):
+        if not is_write:
+            path = _source_of(path) if event == "open" else os.path.join(path, "")
         noting = [call.files() for call in calls] or [each.on_threads for each in list(_with_threads)]
         with suppress(OSError):  # the working directory is gone, which the caller will hear of
             for files in filter(None, noting):
                 if is_write:
                     files.write(path)
                 else:
-                    files.read(path if event == "open" else os.path.join(path, ""), frames)
+                    files.read(path, frames, may_write=bool(flags & os.O_RDWR))
+
+
+def _source_of(path: str) -> str:
+    """A module that is loaded by its path may be read from its compiled copy, which an edit leaves alone."""
+    try:
+        return source_from_cache(path) if path.endswith(".pyc") else path
+    except ValueError:
+        return path
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -241,10 +260,20 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _is_importing(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(_IMPORTING)
+
+
 def _is_for_a_library(path: str, frames: list[FrameType]) -> bool:
     """Returns whether a file is opened for an import or a traceback, or holds a library's own settings."""
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
     if any(name.startswith(_READING_CODE) for name in modules[:3]):
+        return True
+    # A loader also reads data and modules that are asked for by their paths, which no import finds.
+    loading = [frame.f_code.co_name for frame in takewhile(_is_importing, frames)]
+    if loading and (loading[0] != "get_data" or "_find_and_load" in loading):
+        return True
+    if not loading and any(map(_is_importing, frames[:3])):  # a library's import hook
         return True
     callers = (
         f for f, name in zip(frames, modules, strict=True) if not name.startswith(_OPENING_FOR_THEIR_CALLER)

@@ -5,9 +5,15 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
+from glob import glob
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._core import file_digest
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -38,6 +44,30 @@ class Project(NamedTuple):
     def owns(self, namespace: Mapping[str, Any]) -> bool:
         """Returns whether the code of a module counts, and not just its package's version."""
         return package_of(namespace) is None or f"{namespace.get('__name__')}.".startswith(self.installed)
+
+    def sources(self, pattern: str) -> list[tuple[str, int]]:
+        """Returns the digests of the user's modules whose dotted names match, and imports none of them."""
+        top, _, rest = pattern.partition(".")
+        spec = None
+        with suppress(ImportError, ValueError):
+            spec = find_spec(top) if top else None
+        if not spec or not self.owns(namespace_of(spec)):
+            return []
+        if not spec.submodule_search_locations:
+            return [] if rest or not spec.origin else [(top, file_digest(spec.origin))]
+        start = rest.replace(".", os.sep) or os.curdir
+        return sorted(
+            (file, file_digest(os.path.join(folder, file)))
+            for folder in spec.submodule_search_locations
+            for ending in (".py", "/**/*.py")
+            for file in glob(start + ending, root_dir=folder, recursive=True)
+        )
+
+
+def namespace_of(spec: ModuleSpec) -> dict[str, Any]:
+    """Returns as much of a module that has not been imported as tells where it comes from."""
+    file = spec.origin if spec.has_location else None
+    return {"__name__": spec.name, "__file__": file, "__path__": spec.submodule_search_locations}
 
 
 def _is_plain(executor: object) -> bool:

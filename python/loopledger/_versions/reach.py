@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -15,9 +16,9 @@ from typing import Any, NamedTuple
 
 from .._core import Watch
 from .._values import annotations_of
-from .bytecode import Names, code_digest, names_in
+from .bytecode import IMPORTERS, Names, code_digest, is_dotted_name, names_in
 from .contents import ATOMS, Reading, cell_contents, is_lazy_import, read
-from .origins import Project, module_of, package_of, package_version
+from .origins import Project, module_of, namespace_of, package_of, package_version
 from .spelling import digest, is_secret_name, is_secret_variable, secrets_in_environment, spell
 from .statements import Source, library_of, source_of, statements_about
 from .tracking import Holder, Slot, Variable
@@ -42,6 +43,7 @@ _OF_THREADS = {
     "aiofiles",
     "Parallel",
 }
+_OWN_MODULE = {"modules", "__name__"}  # as in `sys.modules[__name__]`
 _OF_SETTINGS = "settings_customise_sources"
 _ENVIRONMENT = ("environ", "getenv", "environb", "expandvars")
 
@@ -118,7 +120,7 @@ class Reach:
         self._parts: list[tuple[object, Slot]] = []  # each with the definition that names it
         self._setups: dict[int, tuple[Mapping[str, Any], Source, set[str], set[str]]] = {}
         self._add(None, root)
-        for definition in self.definitions:
+        for definition in self._each_definition():
             if type(definition) is FunctionType:
                 self._function(definition)
             elif isinstance(definition, ModuleType):
@@ -128,6 +130,23 @@ class Reach:
         for name in sorted(set(self._variables()).difference(ignores)):
             if not is_secret_name(name):
                 self._add(None, survey.known(Variable(name)))
+
+    def _each_definition(self) -> Iterator[Any]:
+        """Yields the definitions, also those that are found meanwhile. Subclasses count if code lists any."""
+        lists_subclasses, classes = False, []
+        for definition in self.definitions:
+            yield definition
+            if type(definition) is FunctionType:
+                lists_subclasses |= "__subclasses__" in names_in(definition.__code__).words
+            elif isinstance(definition, type):
+                classes.append(definition)
+            while lists_subclasses and classes:
+                kind = classes.pop()
+                # A class that was defined anew stays in the list until the collector finds it.
+                found: list[type] = type.__subclasses__(kind)
+                latest = {(each.__module__, each.__qualname__): each for each in found}
+                label = f"the subclasses of {kind.__name__}"
+                self._add(kind, self.survey.fixed(label, list(latest.values()), kind, "subclasses"))
 
     def _add(self, user: object, slot: Slot) -> None:
         self._parts.append((user, slot))
@@ -148,9 +167,10 @@ class Reach:
         for name in dict.fromkeys(names.globals):
             if name in namespace or not hasattr(builtins, name):
                 self._global(function, namespace, name, names.words + names.texts, ())
-        if not {"globals", "eval"}.isdisjoint(names.globals):
+        held = self._texts_in_globals(function)
+        if not {"globals", "eval", "exec"}.isdisjoint(names.globals) or _OWN_MODULE.issubset(names.words):
             self._members(function, namespace, ["getattr"], (), only=FunctionType)
-            self._members(function, namespace, names.texts, ())
+            self._members(function, namespace, re.findall(r"\w+", " ".join(names.prose + held)), ())
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name not in self._ignores:
                 label, holder = f"the closure variable {name}", partial(cell_contents, cell)
@@ -165,6 +185,19 @@ class Reach:
         for level, name in dict.fromkeys(names.imports):
             base = str(namespace.get("__package__")).rsplit(".", level - 1)[0] if level else ""
             self._import(function, ".".join(filter(None, (base, name))), names)
+        if any(word in IMPORTERS for word in names.words):
+            beginnings = [f"{text}*" for text in names.beginnings if "." in text]
+            for pattern in dict.fromkeys([*beginnings, *filter(is_dotted_name, held)]):
+                if sources := survey.project.sources(pattern):
+                    label = "the modules that it imports by a computed name"
+                    self._add(function, survey.fixed(label, sources, function, pattern))
+
+    def _texts_in_globals(self, function: FunctionType) -> list[str]:
+        """Returns the texts in the globals that a function names, unless steps put them there."""
+        names = names_in(function.__code__)
+        left_out = {*self._ignores, *_OF_THE_MODULE, *names.variables_set}
+        values = (function.__globals__.get(name) for name in names.globals if name not in left_out)
+        return [each for each in values if type(each) is str]
 
     def _global(
         self, user: object, namespace: Any, name: str, words: list[str], around: tuple[Any, ...]
@@ -180,7 +213,7 @@ class Reach:
         project = self.survey.project
         if type(value) is ModuleType and project.owns(vars(value)):
             if value not in around:
-                self._module(user, value, words, around)
+                self._module(user, value, words + _words_if_passed_on(user, name), around)
             return
         module = sys.modules.get(str(namespace.get("__name__")))
         owner = module if getattr(module, "__dict__", None) is namespace else user
@@ -207,7 +240,7 @@ class Reach:
             if issubclass(type(value), only) and not name.startswith("__") and type(value) is not ModuleType
         ]
         for name in dict.fromkeys(words + public):
-            if name in namespace and name != "__doc__":
+            if name in namespace:
                 self._global(user, namespace, name, words, around)
 
     def _import(self, function: FunctionType, name: str, names: Names) -> None:
@@ -217,8 +250,7 @@ class Reach:
             if top in sys.modules:
                 namespace = vars(sys.modules[top])
             elif self._may_import and (spec := find_spec(top)):
-                file = spec.origin if spec.has_location else None
-                namespace = {"__name__": top, "__file__": file, "__path__": spec.submodule_search_locations}
+                namespace = namespace_of(spec)
             else:
                 return
             if not self.survey.project.owns(namespace):
@@ -227,7 +259,7 @@ class Reach:
                 # Whether a submodule is there yet depends on who imported it, so each comes by its own name.
                 members = vars(module)
                 words = [w for w in names.words + names.texts if type(members.get(w)) is not ModuleType]
-                self._module(function, module, words, ())
+                self._module(function, module, words + _words_if_passed_on(function, name), ())
 
     def _class(self, kind: type) -> None:
         survey, members = self.survey, dict(vars(kind))
@@ -262,18 +294,30 @@ class Reach:
     def _variables(self) -> Iterator[str]:
         """Yields the names of the environment variables that the code may read."""
         named = [names_in(each.__code__) for each in self.definitions if type(each) is FunctionType]
-        if readers := [names for names in named if any(word in _ENVIRONMENT for word in names.words)]:
-            yield from (text for names in readers for text in names.texts)
-            # A name may be handed to a function that reads it, or be kept in a global.
-            values = (slot.value for slot in self.slots if type(slot.value) is str)
-            texts = (*values, *(text for names in named for text in names.texts))
-            yield from (text for text in texts if text.isupper() and text.isidentifier())
+        readers = [names for names in named if any(word in _ENVIRONMENT for word in names.words)]
+        users = [user for user, slot in self._parts if slot.value is os.environ or slot.value is os.getenv]
+        readers += [names_in(each.__code__) for each in users if type(each) is FunctionType]
+        if readers or users:
+            texts = {text for names in readers for text in names.texts if text.strip("_")}
+            endings = tuple(text for text in texts if text.startswith("_"))
+            # A name may be handed to a function that reads it, or be kept in data.
+            texts.update(text for slot in self.slots for text in slot.counted.capitals)
+            texts.update(text for names in named for text in names.texts if text.isupper())
+            yield from texts
+            # Or it is put together, as in f"RATE_{currency}".
+            beginnings = tuple(text for text in texts if text.endswith("_"))
+            present = list(os.environ)
+            yield from (each for each in present if each.startswith(beginnings) or each.endswith(endings))
+            if any("expandvars" in names.words for names in readers):
+                values = [slot.value for slot in self.slots if type(slot.value) is str]
+                prose = " ".join(values + [text for names in named for text in names.prose])
+                yield from re.findall(r"\$\{?(\w+)", prose)
         classes = (each for each in self.definitions if isinstance(each, type))
         for kind in (each for each in classes if any(_OF_SETTINGS in vars(base) for base in each.__mro__)):
             config = getattr(kind, "model_config", {})
             for name, field in getattr(kind, "model_fields", {}).items():  # of a class of pydantic-settings
-                aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-                names = [f"{config.get('env_prefix', '')}{name}", *filter(None, aliases)]
+                choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+                names = [f"{config.get('env_prefix', '')}{name}", *filter(None, choices)]
                 yield from (spelt for each in map(str, names) for spelt in (each, each.upper()))
                 if delimiter := config.get("env_nested_delimiter"):
                     nested = tuple(f"{each}{delimiter}".upper() for each in names)
@@ -313,6 +357,12 @@ class Reach:
             parts[is_code].setdefault(label, set()).add(spell(what))
         code, data = ({label: spell(texts) for label, texts in each.items()} for each in parts.values())
         return Hashed(digest(spell([lines, wiring])), code, data)
+
+
+def _words_if_passed_on(user: object, module: str) -> list[str]:
+    """Returns the word that makes all of a module count, if a function hands the module to other code."""
+    passed_on = names_in(user.__code__).passed_on if type(user) is FunctionType else ()
+    return ["getattr"] if module.rpartition(".")[2] in passed_on else []
 
 
 def _attributes_set(function: FunctionType) -> set[str]:
