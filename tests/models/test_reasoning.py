@@ -121,3 +121,19 @@ def test_a_deployment_that_does_not_reason_is_not_asked_for_its_reasoning_again(
     workflow = calling(server, "azure")
     assert [outputs(workflow.run({}))["output"] for _ in range(2)] == ["ok", "ok"]
     assert [body.get("include") for body in server.bodies] == [["reasoning.encrypted_content"], None, None]
+
+
+def test_an_id_that_another_server_used_twice_reaches_claude_once(server):
+    def round(result):
+        call = {"id": "call_0", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        return [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "call_0", "content": result},
+        ]
+
+    server.script("ok")
+    text = "nodes: [{id: say, type: generate, config: {provider: llm, model: m, messages: input.chat}}]"
+    workflow = loopledger.loads(text, providers={"llm": {"kind": "anthropic", "base_url": server.url}})
+    workflow.run({"chat": [{"role": "user", "content": "Look twice."}, *round("one"), *round("two")]})
+    _, first, one, second, two = (message["content"][0] for message in server.bodies[0]["messages"])
+    assert one["tool_use_id"] == first["id"] != second["id"] == two["tool_use_id"]

@@ -33,18 +33,21 @@ class Translator:
 
     def translate(self, messages: list[Message]) -> list[ai.ModelMessage]:
         translated: list[ai.ModelMessage] = []
-        tool_names: dict[str, str] = {}  # by the id of the call
+        calls: dict[str, ai.ToolCallPart] = {}  # the latest with each id that the messages have
         for is_reply, run in groupby(messages, lambda message: message["role"] == "assistant"):
             if not is_reply:
-                translated.append(ai.ModelRequest([self._request_part(each, tool_names) for each in run]))
+                translated.append(ai.ModelRequest([self._request_part(each, calls) for each in run]))
                 continue
             for message in run:
-                translated.append(self._response(message))
-                for call in message.get("tool_calls") or ():
-                    tool_names[call["id"]] = call["function"]["name"]
+                translated.append(response := self._response(message))
+                for call in response.tool_calls if message.get("tool_calls") else ():
+                    # Some servers number the calls of each reply anew, and others refuse an id twice.
+                    if (id := call.tool_call_id) in calls:
+                        call.tool_call_id = f"{id}_{len(translated)}"
+                    calls[id] = call
         return translated
 
-    def _request_part(self, message: Message, tool_names: Mapping[str, str]) -> ai.ModelRequestPart:
+    def _request_part(self, message: Message, calls: Mapping[str, ai.ToolCallPart]) -> ai.ModelRequestPart:
         role, content = message["role"], message["content"]
         if role in ("system", "developer"):
             return ai.SystemPromptPart(text_of(content))
@@ -53,11 +56,13 @@ class Translator:
         if role == "user":
             return ai.UserPromptPart(content)
         id = message["tool_call_id"]
-        if id not in tool_names:
+        if (call := calls.get(id)) is None:
             raise ModelError(f"`messages` has a result of the tool call `{id}`, but not that call")
         if message.get("_error"):
-            return ai.ToolReturnPart(tool_names[id], _bare_error(content), id, outcome="failed")
-        return ai.ToolReturnPart(tool_names[id], content, id)
+            return ai.ToolReturnPart(
+                call.tool_name, _bare_error(content), call.tool_call_id, outcome="failed"
+            )
+        return ai.ToolReturnPart(call.tool_name, content, call.tool_call_id)
 
     def _content(self, part: Mapping[str, Any]) -> Any:
         match part["type"]:
