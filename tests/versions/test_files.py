@@ -3,6 +3,9 @@
 import os
 import py_compile
 import shutil
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from multiprocessing import get_context
 from pathlib import Path
 
 import loopledger
@@ -104,6 +107,29 @@ def test_neither_an_updated_file_nor_a_search_for_packages_counts(project, actio
     redo(load(project(code)), workers=1)
     Path("notes").touch()
     assert redo(load(project(code)))[1] == []
+
+
+KEEPING_A_FILE = {
+    "in a cached property": "@functools.cached_property\n def rules(self): return open('rules').read()",
+    "in a method's cache": "@property\n @functools.cache\n def rules(self): return open('rules').read()",
+    "in an attribute": "text = None\n @property\n def rules(self):\n"
+    "  self.text = self.text or open('rules').read()\n  return self.text",
+}
+
+
+@pytest.mark.parametrize("in_a_process", [False, True])
+@pytest.mark.parametrize("member", KEEPING_A_FILE.values(), ids=KEEPING_A_FILE)
+def test_a_file_that_deps_keep_counts_for_the_later_calls(project, member, in_a_process):
+    def batch():
+        steps = project(f"{IMPORTS}class Shop:\n {member}\ndef step(ctx, x): return ctx.deps.rules")
+        with ProcessPoolExecutor(1, get_context("spawn")) if in_a_process else nullcontext() as pool:
+            return redo(load(steps), deps=steps.Shop(), workers=1, on=pool)
+
+    Path("rules").write_text("old")
+    assert batch() == (["old"] * 3, [1, 2, 3])
+    assert batch() == (["old"] * 3, [])
+    Path("rules").write_text("new")
+    assert batch() == (["new"] * 3, [1, 2, 3])
 
 
 ONE_EACH = {

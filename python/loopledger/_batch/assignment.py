@@ -68,6 +68,7 @@ class Assignment:
         self._changed, self._rerun = changed, rerun
         self._options = options
         self._deps_digest = deps_digest
+        self._has_begun = False
         # With the old runs' `ctx.key`s, a service would take a redo's calls for repeats of the old ones.
         self._key_scope = int.from_bytes(os.urandom(_KEY_SCOPE_BYTES))
         self._context = blocking_context()
@@ -86,6 +87,7 @@ class Assignment:
 
     def begin(self) -> Versions:
         """Looks for changes in all that the steps name, once for the whole batch."""
+        self._has_begun = True
         versions = self._compiled.versions.before_run(compares=True)
         if self._store and (deps := self._options["deps"]) is not None:
             self._deps_digest = versions.deps_digest(deps)
@@ -96,7 +98,9 @@ class Assignment:
 
     @shared_property
     def _judge(self) -> Judge:
-        self._compiled.versions.before_run()
+        versions = self._compiled.versions.before_run()
+        if not self._has_begun and (deps := self._options["deps"]) is not None:
+            versions.deps_digest(deps)  # this is another process, which must learn what caches they hold
         return Judge(self._compiled, self._rerun, self._deps_digest)
 
     def stop(self) -> None:

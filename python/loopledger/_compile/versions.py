@@ -126,7 +126,8 @@ class Versions:
 
     def deps_digest(self, deps: object) -> str:
         """Returns the version of a batch's `deps`. From now on the snapshot follows them too."""
-        self.snapshot.add(key := ("deps", id(deps)), Subject("`deps`", deps, owner=Versions))
+        owner = deps if hasattr(type(deps), "__weakref__") else Versions
+        self.snapshot.add(key := ("deps", id(deps)), Subject("`deps`", deps, owner=owner), "deps")
         salts = sorted(reader.salt for reader in self.snapshot.readers.values())
         return digest(spell([salts, self.snapshot.hashed(key).whole]))[:_VERSION_DIGITS]
 

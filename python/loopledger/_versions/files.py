@@ -24,7 +24,7 @@ from .bytecode import code_digest
 from .origins import is_installed
 from .reach import Reach
 from .spelling import is_secret_name
-from .tracking import Lock
+from .tracking import Lock, Slot
 
 Digests = dict[str, int]
 """The digests of files, by the paths that were opened."""
@@ -63,20 +63,28 @@ class Reader:
         self.reach, self.ignores = reach, ignores
         self._programs = {program for program, _ in nodes}
         self.folder = reach.survey.project.folder
-        cached = (function for slot in reach.slots for function in slot.counted.cached)
-        self.caches = {id(each.__code__): _in_caches.setdefault(each, {}) for each in cached}
-        assigned = reach.survey.assigned
-        slots = (each for each in reach.slots if each.can_change or each.name in assigned)
-        self.data = [each for each in slots if not hasattr(type(each.value), "cache_clear")]
-        self.keepers = {id(self), *self.caches, *(id(each.value) for each in self.data)}
+        self.caches: dict[int, Digests] = {}
+        self.data: list[Slot] = []
         # What any thread reads outside a call, if the executor may hand work to one.
-        self.on_threads = CallFiles(self) if reach.uses_threads else None
-        if self.on_threads:
-            _with_threads.add(self)
+        self.on_threads: CallFiles | None = None
         self._checks = 0
-        self._has_read = False
+        self.follow(reach)
         _readers.update({(id(program), node): self for program, node in nodes})
         _listen()
+
+    def follow(self, reach: Reach) -> None:
+        """Takes in the caches and the data of a reach, since they may keep a file's contents."""
+        cached = (function for slot in reach.slots for function in slot.counted.cached)
+        self.caches = self.caches | {id(each.__code__): _in_caches.setdefault(each, {}) for each in cached}
+        assigned = reach.survey.assigned
+        slots = (each for each in reach.slots if each.can_change or each.name in assigned)
+        data = [each for each in slots if not hasattr(type(each.value), "cache_clear")]
+        self.data = list(dict.fromkeys(self.data + data))
+        self.keepers = {id(self), *self.caches, *(id(each.value) for each in self.data)}
+        if reach.uses_threads and not self.on_threads:
+            self.on_threads = CallFiles(self)
+            _with_threads.add(self)
+        self._has_read = False
         if any(self._kept()):
             self.ask_about_each_call()
 

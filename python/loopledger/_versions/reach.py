@@ -323,6 +323,11 @@ class Reach:
                     nested = tuple(f"{each}{delimiter}".upper() for each in names)
                     yield from (each for each in list(os.environ) if each.upper().startswith(nested))
 
+    def mentions(self, word: str) -> bool:
+        """Returns whether any of its functions has a global or an attribute of this name."""
+        functions = (each for each in self.definitions if type(each) is FunctionType)
+        return any(word in names_in(each.__code__).words for each in functions)
+
     def statements(self) -> str:
         """Returns the hash of the top-level statements that set up its libraries and trusted objects."""
         project = self.survey.project

@@ -76,11 +76,15 @@ class Snapshot:
                 self._extend(may_import=True)
             return self.reaches[key]
 
-    def add(self, key: Hashable, subject: Subject) -> None:
-        """Takes in a subject that only some runs have, such as their `deps`."""
+    def add(self, key: Hashable, subject: Subject, attribute: str) -> None:
+        """Takes in a subject that only some runs have, and that code gets as an attribute, as `ctx.deps`."""
         with Lock.current:
-            self._subjects[key] = subject
-            self._extend(may_import=True)
+            if key not in self._subjects:
+                self._subjects[key] = subject
+                self._extend(may_import=True)
+                for reader in self.readers.values():
+                    if reader.reach.mentions(attribute):
+                        reader.follow(self.reaches[key])
 
     def value_of(self, key: Hashable) -> Any:
         return next(iter(self.reaches[key].slots)).value
