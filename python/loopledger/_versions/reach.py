@@ -300,16 +300,18 @@ class Reach:
         if readers or users:
             texts = {text for names in readers for text in names.texts if text.strip("_")}
             endings = tuple(text for text in texts if text.startswith("_"))
-            # A name may be handed to a function that reads it, or be kept in data.
-            texts.update(text for slot in self.slots for text in slot.counted.capitals)
-            texts.update(text for names in named for text in names.texts if text.isupper())
+            # A name may be handed to a function that reads it, or be kept in a global.
+            values = [slot.value for slot in self.slots if type(slot.value) is str]
+            others = (*values, *(text for names in named for text in names.texts))
+            texts.update(text for text in others if text.isupper() and text.isidentifier())
             yield from texts
+            # Each run checks each variable, so of all the codes in a table only those that are set count.
+            present = set(os.environ)
+            yield from (text for slot in self.slots for text in slot.counted.capitals & present)
             # Or it is put together, as in f"RATE_{currency}".
             beginnings = tuple(text for text in texts if text.endswith("_"))
-            present = list(os.environ)
             yield from (each for each in present if each.startswith(beginnings) or each.endswith(endings))
             if any("expandvars" in names.words for names in readers):
-                values = [slot.value for slot in self.slots if type(slot.value) is str]
                 prose = " ".join(values + [text for names in named for text in names.prose])
                 yield from re.findall(r"\$\{?(\w+)", prose)
         classes = (each for each in self.definitions if isinstance(each, type))
