@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 import loopledger
 import pytest
 from loopledger import InputError, Schedule, Store, Worker
+from loopledger._stores import Queue
 
 from .flows import counter
 from .processes import DEADLINE, wait_until
@@ -100,6 +101,25 @@ def test_a_groups_limit_holds_across_three_workers(store, where, log, children):
         assert len(changes) == 60 and max(accumulate(change for _, change in changes)) <= 4
 
 
+def test_a_worker_rests_while_more_groups_than_it_has_slots_are_at_their_limit(store, monkeypatch):
+    gate, takes, take = threading.Event(), [], Queue.take
+    workflow = loopledger.loads(
+        "name: w\nnodes: [{id: a, type: a}]", executors={"a": lambda: gate.wait(DEADLINE)}
+    )
+    for group in "gghh":
+        workflow.start(store=store, group=group)
+    monkeypatch.setattr(Queue, "take", lambda *given, **named: takes.append(1) or take(*given, **named))
+
+    began = time.monotonic()
+    with Worker(store, workflow, concurrency=3, group_limit=1) as worker:
+        wait_until(lambda: worker.stats()["running"] == 2)
+        time.sleep(0.5)
+        count, seconds = len(takes), time.monotonic() - began
+        gate.set()
+        wait_until(lambda: is_drained(store))
+    assert count < 100 * seconds
+
+
 PAYING = """
 name: pay
 nodes: [{id: s, type: start}, {id: pay, type: pay}, {id: ask, type: checkpoint}]
@@ -135,6 +155,20 @@ def test_a_worker_leaves_a_later_releases_run_until_its_own_is_promoted(store, l
         store.promote(old)
         if upgrade or "more" not in later:
             assert (store.wait(run_id, timeout=DEADLINE).status, paid) == ("Paused", [1])
+
+
+def test_a_worker_upgrades_a_run_that_has_passed_its_obstacle_since_it_was_left(store):
+    first, second = "{id: p, type: checkpoint}", "{id: q, type: checkpoint}"
+    old = loopledger.loads(f"name: w\nnodes: [{first}, {second}]\nedges: [{{from: p, to: q}}]")
+    new = loopledger.loads(f"name: w\nnodes: [{second}]")
+    old.run(store=store, run_id="r")
+    store.answer("r", {}, pause="p[0]")
+
+    with Worker(store, new, upgrade=True):
+        wait_until(lambda: "can't be upgraded" in note_of(store, "r"))
+        old.resume("r", store=store)
+        store.answer("r", {}, pause="q[0]")
+        assert store.wait("r", timeout=DEADLINE).status == "Success"
 
 
 def test_a_run_that_a_later_release_has_driven_is_not_given_back(store):
@@ -333,3 +367,16 @@ loopledger.Worker(sys.argv[1], workflow).run()
     )
 
     assert ended.stdout == "Queued\n" and "gevent has replaced them" in ended.stderr
+
+
+def test_a_worker_that_is_leaving_makes_no_more_deps(store):
+    workflow, asked = paying([]), []
+    for _ in range(5):
+        workflow.start({"sum": 0}, store=store)
+
+    worker = Worker(store, workflow, deps=lambda run: (asked.append(run), worker.stop()))
+    worker.run()
+
+    assert (len(asked), store.counts()["by_status"]["Queued"]) == (1, 5)
+    with Worker(store, workflow, deps=lambda run: None):
+        wait_until(lambda: store.counts()["by_status"]["Paused"] == 5)

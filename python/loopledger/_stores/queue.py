@@ -224,7 +224,7 @@ class Queue:
 
     def take(self, shares: Iterable[tuple[Lane, int]], but: Collection[int] = ()) -> list[Taken]:
         """Takes up to so many due runs from each lane, leaving out those whose ids are in `but`."""
-        is_due = f"due_at IS NOT NULL AND lane = ?{_none_of(but)}"
+        is_due = f"due_at IS NOT NULL AND lane = ?{_none_of('id', but)}"
         wanted = [(Condition(is_due, [lane.text()]), lane.group, count) for lane, count in shares]
         # A run that was interrupted keeps its place within the group's limit, or it might never get one.
         return self._take(wanted, (RUNNING, INTERRUPTED))
@@ -252,8 +252,8 @@ class Queue:
         ]
 
     def misfits(self, lane: Lane, but: Collection[int]) -> list[Found]:
-        """Returns some due runs of a lane, leaving out those whose ids are in `but`."""
-        condition = Condition(f"due_at IS NOT NULL AND lane = ?{_none_of(but)}", [lane.text()])
+        """Returns some due runs of a lane, leaving out those whose seals are in `but`."""
+        condition = Condition(f"due_at IS NOT NULL AND lane = ?{_none_of('seal', but)}", [lane.text()])
         return self._database.run(lambda sql: runs.select(sql, condition, runs.limited(_MISFITS_AT_ONCE)))
 
     def unnoted(self, lane: Lane) -> Found | None:
@@ -428,8 +428,8 @@ def _count_by_group(sql: Sql, statuses: Sequence[str]) -> Counter[str]:
     return Counter(str(lane).split(" ", 3)[-1] for (lane,) in sql.rows_each(statement, [*zip(statuses)]))
 
 
-def _none_of(ids: Collection[int]) -> str:
-    return f" AND id NOT IN ({', '.join(map(str, ids))})" if ids else ""
+def _none_of(column: str, numbers: Collection[int]) -> str:
+    return f" AND {column} NOT IN ({', '.join(map(str, numbers))})" if numbers else ""
 
 
 def _postpone(id: int, setbacks: str, seconds: float, note: str, sql: Sql) -> None:

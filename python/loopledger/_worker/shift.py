@@ -87,10 +87,11 @@ class Shift:
         self._wakes: SimpleQueue[None] = SimpleQueue()
         self._is_leaving = False
         self._turns = Turns()
+        self._has_round_given_runs = False
         self._places: Mapping[int, int] = {}
         self._strays: list[_Stray] = []
         self._suspects: dict[Job, int] = {}  # each with the number of runs that the worker may have meanwhile
-        self._passed_over: set[tuple[int, int]] = set()  # the ids and seals of runs that it can't take
+        self._passed_over: set[int] = set()  # the seals of runs that it can't take as they are
         self._resting: dict[int, float] = {}
         self._recent: dict[int, Result] = {}
         self._next_sweep = self._next_heartbeat = self._next_suspect = 0.0
@@ -192,8 +193,8 @@ class Shift:
         """Takes runs from the lanes. Returns whether there may be more to take at once."""
         if (room := min(capacity - len(self.jobs), _RUNS_AT_ONCE)) <= 0:
             return False
-        is_new_round = self._turns.is_round_over()
-        if is_new_round:
+        if self._turns.is_round_over():
+            self._has_round_given_runs = False
             self._turns.begin_round(
                 lane for lane in self._due_lanes() if self._workflows.for_lane(lane, self._places)
             )
@@ -205,7 +206,8 @@ class Shift:
         taken = self._queue.take(shares, but=list(self._resting))
         if taken and not self._begin(taken):
             time.sleep(FIRST_WAIT)  # whatever stopped them all is likely to stop the next
-        return bool(taken) or not (is_new_round and self._turns.is_round_over())
+        self._has_round_given_runs |= bool(taken)
+        return self._has_round_given_runs or not self._turns.is_round_over()
 
     def _due_lanes(self) -> list[Lane]:
         lanes = self._queue.due_lanes()
@@ -245,15 +247,13 @@ class Shift:
         self.last_contact = time.monotonic()
         if interrupted:
             self._read_releases()
-        candidates, passed = list(interrupted), [id for id, _ in self._passed_over]
+        candidates = list(interrupted)
         for lane in misfits:
             if workflows.could_upgrade(lane, self._places):
-                candidates += [(found, 0) for found in self._queue.misfits(lane, passed)]
+                candidates += [(found, 0) for found in self._queue.misfits(lane, self._passed_over)]
             elif found := self._queue.unnoted(lane):
                 self._stray(found, 0, lane)
-        strays = [
-            self._stray(*each) for each in candidates if (each[0].id, each[0].seal) not in self._passed_over
-        ]
+        strays = [self._stray(*each) for each in candidates if each[0].seal not in self._passed_over]
         self._strays = sorted(filter(None, strays), key=lambda stray: stray.ready_at)
         self._last_sweep = self.last_contact
 
@@ -281,7 +281,7 @@ class Shift:
             raise
         except Exception as error:
             self._queue.leave(lane or found, f"a worker left it: {error}")
-            self._passed_over.add((found.id, found.seal))
+            self._passed_over.add(found.seal)
             _log.warning(
                 "a worker left run `%s`%s: %s", found.row.run_id, " and its like" * bool(lane), error
             )
@@ -303,6 +303,9 @@ class Shift:
         """Makes jobs of runs that were taken, and sends them to the loop. Returns False if it made none."""
         jobs = []
         for writer, stored in taken:
+            if self._is_leaving:  # `deps` may be slow, and `grace` does not cover it
+                writer.release(True)
+                continue
             setbacks = Setbacks.from_json(stored.found.setbacks)
             try:
                 job = self._job_for(writer, stored, setbacks, workflow)
