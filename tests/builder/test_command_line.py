@@ -81,7 +81,7 @@ def test_a_run_is_queued_and_another_name_takes_it_up(cli):
     ("target", "message"),
     [
         ("shop.flow:grahp", "shop.flow has no `grahp`; did you mean `graph`?"),
-        ("shop.flow:Order", "not a `Graph` or a `Workflow`"),
+        ("shop.flow:Order", "not a `Graph`, a flow or a `Workflow`"),
         ("shop.flow:double", "it failed when it was called"),
         ("shop.gone:graph", "there is no such module"),
         ("shop/flow.py", "as in shop/flow.py:graph"),

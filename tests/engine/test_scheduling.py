@@ -207,11 +207,11 @@ def test_cycles_within_cycles_have_a_limit():
 
 
 def test_every_public_name_is_there_and_every_error_pickles():
-    errors = []
+    errors, more = [], {RunFailed: [None], loopledger.StepFailed: ["pay", "builtins:OSError"]}
     for name in loopledger.__all__:
         value = getattr(loopledger, name)
         if isinstance(value, type) and issubclass(value, Exception):
-            errors.append(value("cause", None) if value is RunFailed else value("cause"))
+            errors.append(value("cause", *more.get(value, ())))
     assert len(errors) >= 9
     for error in errors:
         assert isinstance(error, loopledger.LoopledgerError)

@@ -105,7 +105,8 @@ def test_a_value_that_is_passed_on_is_kept_once(value, tmp_path):
 
 def test_a_chat_that_grows_is_kept_once(tmp_path):
     workflow = looping(lambda chat: [*chat, {"role": "user", "content": f"{len(chat):0500}"}], 700)
-    assert stored_bytes(workflow, [], tmp_path) < 2 * 700 * 500
+    empty_tables = stored_bytes(looping(list, 2), [], tmp_path)
+    assert stored_bytes(workflow, [], tmp_path) - empty_tables < 1.6 * 700 * 500
     result = workflow.resume(through_json(workflow.run({"value": []}).checkpoint), {})
     assert [len(chat) for chat in result.read("step[*].value")] == list(range(1, 701))
 

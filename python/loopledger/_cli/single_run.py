@@ -29,7 +29,7 @@ from .output import (
 from .progress import EVENT_KINDS, RunDisplay
 
 _PLACEHOLDERS = {"boolean": "true", "string": "TEXT", "number": "NUMBER", "integer": "NUMBER"}
-_RESUMABLE = ("Error", "Timeout", "Cancelled")
+_RESUMABLE = ("Error", "Timeout", "Cancelled", "Interrupted")
 _SHOWN_PAUSES = 10
 
 

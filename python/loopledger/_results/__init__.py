@@ -33,6 +33,7 @@ from .shape import (
     digest_of,
     graph_changes,
     is_flow,
+    shortened,
     skeleton,
 )
 from .stages import Secrets, before_upgrades, hashes_of, layout_of, whole_lineages
@@ -46,7 +47,6 @@ from .starts import (
     is_about_service,
     read_noted,
     record_number,
-    shortened,
     text_at,
     what_changed,
     with_start,

@@ -3,7 +3,7 @@
 It is enough to rebuild a result without the workflow, and to tell whether a run can go on in another.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -119,13 +119,13 @@ def digest_of(graphs: Shapes) -> int:
 
 def graph_changes(then: Shapes, now: Shapes) -> str:
     """Says how the graphs differ. The text is empty if a run can go on without an upgrade."""
-    return "" if then == now else shortened(list(_differences(then, now)))
+    return "" if then == now else "; ".join(shortened(_differences(then, now)))
 
 
-def shortened(reasons: list[str]) -> str:
-    """Joins the first few reasons for a message, and counts the rest."""
-    more = [f"and {len(reasons) - _SHOWN} more"] if len(reasons) > _SHOWN else []
-    return "; ".join(reasons[:_SHOWN] + more)
+def shortened(reasons: Iterable[str]) -> list[str]:
+    """Returns the first few reasons for a message, and a count of the rest."""
+    found = list(dict.fromkeys(reasons))
+    return found if len(found) <= _SHOWN + 1 else [*found[:_SHOWN], f"and {len(found) - _SHOWN:,} more"]
 
 
 def _differences(then: Shapes, now: Shapes) -> Iterator[str]:

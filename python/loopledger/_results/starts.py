@@ -4,18 +4,17 @@ A record needs no version of its own: its number says which start it came after.
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NotRequired, TypedDict, cast
 
 from .._core import load_json
-from .shape import ROOT
+from .shape import ROOT, shortened
 
 Starts = Sequence[Sequence[Any]]
 """Pairs of the number of the run's next record, and a `Noted` as JSON. Format 1 has none."""
 
 _DIGITS = "abcdefghijklmnopqrstuvwxyz0123456789"
-_SHOWN = 10
 
 SCHEME = 2
 """Numbers the rules by which code is hashed. The versions that release 0.2.0 noted have no such number."""
@@ -114,11 +113,6 @@ def what_changed(
     """Lists changes such as `price: the global RATES`. With `nodes`, only of these nodes of the `graph`."""
     is_known = graph in then["graphs"] and graph in now["graphs"]
     return shortened(_graph_changes(then, now, graph, nodes)) if is_known else ["it was removed"]
-
-
-def shortened(changes: Iterable[str]) -> list[str]:
-    found = list(dict.fromkeys(changes))
-    return found if len(found) <= _SHOWN + 1 else [*found[:_SHOWN], f"and {len(found) - _SHOWN:,} more"]
 
 
 def _graph_changes(then: Noted, now: Noted, name: str, nodes: Collection[str] | None) -> Iterator[str]:

@@ -145,7 +145,7 @@ def upgrades_after_resume(
     obstacles, undecided = Position(compiled, past).survey(restart)
     if obstacles or not may_upgrade:
         verdict = (
-            f"It can't be upgraded: {shortened(obstacles)}. Resume"
+            f"It can't be upgraded: {'; '.join(shortened(obstacles))}. Resume"
             if obstacles
             else "Pass upgrade=True to go on in the new graph, or resume"
         )

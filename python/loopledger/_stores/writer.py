@@ -404,7 +404,7 @@ class Keeper(news.Service[Collection[int]]):
     def work(self, items: list[Collection[int]]) -> float | None:
         now, database = time.monotonic(), self.database
         news.subscribe(database.where, self._hear)
-        if now >= self._next_tick:
+        if self.writers and now >= self._next_tick:  # without any, it would open a closed store again
             self._next_tick = now + SYNC_SECONDS
             items.append(self._tick())
         if mail := {id for ids in items for id in ids}:
