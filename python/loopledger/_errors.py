@@ -1,5 +1,6 @@
 """The errors that need nothing else. Each error keeps all its state in `args`, so it can be pickled."""
 
+from types import UnionType
 from typing import NamedTuple
 
 
@@ -56,12 +57,21 @@ class StepFailed(LoopledgerError):
         self.step = step
         self.classes = classes  # the cause's class and its bases, as `module:name`, with spaces between them
 
-    def matches(self, *classes: type[BaseException]) -> bool:
-        """Returns whether the step's exception was an instance of one of these classes."""
+    def matches(self, *classes: type[BaseException] | tuple[type[BaseException], ...] | UnionType) -> bool:
+        """Returns whether the step's exception was an instance of one of these, as `isinstance` would."""
         # A worker process knows the main module by another name.
         names = self.classes.replace("__mp_main__:", "__main__:").split()
-        wanted = (f"{each.__module__}:{each.__qualname__}" for each in classes)
+        wanted = [f"{each.__module__}:{each.__qualname__}" for each in _classes_in(classes)]
         return any(name.replace("__mp_main__:", "__main__:") in names for name in wanted)
+
+
+def _classes_in(given: object) -> list[type]:
+    if isinstance(given, type):
+        return [given]
+    if not isinstance(given, tuple | UnionType):
+        raise TypeError(f"`matches` takes classes of exceptions, not {given!r}")
+    members = given if isinstance(given, tuple) else given.__args__
+    return [each for member in members for each in _classes_in(member)]
 
 
 class ToolError(LoopledgerError):
