@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -193,9 +193,7 @@ class Resumption:
                     compiled.pause_fields.get(node, pause.fields),
                     compiled.answer_schemas.get(node),
                 )
-                answers.append(
-                    (pause.id, checked_answer(fields, pause.output, answer, compiled.classes, schema))
-                )
+                answers.append((pause.id, checked_answer(fields, pause, answer, compiled.classes, schema)))
         if resume.upgrade:
             # A worker upgrades every run, and so must not pass over a flow that has only read the clock.
             until = self._counter
@@ -268,7 +266,7 @@ def _chosen(pending: Mapping[str, SavedPause], wanted: str | None) -> SavedPause
 
 def checked_answer(
     fields: Sequence[Field],
-    question: Container[str],
+    pause: SavedPause,
     answer: Any,
     classes: _core.Classes | None = None,
     schema: Mapping[str, Any] | None = None,
@@ -282,7 +280,9 @@ def checked_answer(
         present = {name: value for name, value in _core.strict(given.plain()).items() if value is not None}
         if problem := schema_checker(schema, broken=InputError)(present):
             raise InputError(f"the answer is refused: {problem}")
+    if pause.graph == f"step `{pause.node}`":
+        return given.updated(changes)  # a flow has its question already, and gets the answer alone
     # A field that was left out must not blank the question's output of the same name.
     return given.updated(
-        {name: value for name, value in changes.items() if value is not None or name not in question}
+        {name: value for name, value in changes.items() if value is not None or name not in pause.output}
     )

@@ -98,7 +98,7 @@ def answer(sql: Sql, run: int, run_id: str, pause: str, given: Any, token: int) 
     saved = question(sql.database, run_id, *asked)
     # No workflow is at hand, so the pause has noted which codecs its own has.
     classes = Classes(borrowed(saved.codecs)) if saved.codecs else None
-    checked = checked_answer(saved.fields, saved.output, given, classes, saved.schema)
+    checked = checked_answer(saved.fields, saved, given, classes, saved.schema)
     _claim(sql, run, run_id, pause, token, encode(dump_json(checked)))
 
 
