@@ -399,9 +399,10 @@ def test_a_tool_of_an_mcp_server_is_a_step():
 
     @flow
     async def main():
-        return [(await count())["count"] for _ in range(2)]
+        made_here = step.mcp("again", "tools", "count")
+        return [(await each())["count"] for each in (count, count, made_here)]
 
-    assert main.build(mcp_servers={"tools": server}).run().output == {"result": [1, 2]}
+    assert main.build(mcp_servers={"tools": server}).run().output == {"result": [1, 2, 3]}
 
 
 def test_a_stored_flow_streams_pauses_and_resumes_on_an_event_loop(tmp_path):

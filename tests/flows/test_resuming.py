@@ -3,11 +3,23 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import random
 import time
 
 import pytest
-from loopledger import Checkpoint, InputError, ResumeError, RunFailed, StepFailed, Store, flow, step
+from loopledger import (
+    Checkpoint,
+    Graph,
+    InputError,
+    ResumeError,
+    RunFailed,
+    StepFailed,
+    Store,
+    flow,
+    shareable,
+    step,
+)
 from loopledger.testing import Scripted
 
 
@@ -449,3 +461,189 @@ def test_a_resume_allows_other_retries_and_another_model_that_the_flow_did_not_c
         return main.build(providers={"llm": Scripted([model])})
 
     assert workflow("new", 2).resume(workflow("old", 1).run(), YES).output == {"result": "old"}
+
+
+@step
+def configured(ctx):
+    return ctx.config["word"]
+
+
+@dataclasses.dataclass
+class Page:
+    text: str
+
+
+class Sayer:
+    def __init__(self, word):
+        self.word = word
+
+    def __call__(self):
+        return self.word
+
+
+def echo(word):
+    return word
+
+
+def in_a_dataclass(word):
+    page = Page(word)
+    return step(lambda: page.text, name="say")
+
+
+def in_an_async_step(word):
+    async def say(ctx, suffix=""):
+        return word + suffix
+
+    return step(say)
+
+
+def in_an_inner_flow(word):
+    say = step(lambda: word, name="say")
+    return flow(lambda: say(), name="inner")
+
+
+COPIES = {word: configured.options(config={"word": word}) for word in "ab"}
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda word: step(lambda: word, name="say"),
+        lambda word: step(lambda word=word: word, name="say").options(retry=1),
+        lambda word: step(functools.partial(echo, word), name="say"),
+        lambda word: step(shareable(Sayer(word)), name="say"),
+        lambda word: step(configured.fn, name="say", config={"word": word}),
+        lambda word: configured.options(config={"word": word}),
+        lambda word: COPIES[word],
+        in_a_dataclass,
+        in_an_async_step,
+        in_an_inner_flow,
+    ],
+)
+def test_a_result_never_serves_a_step_that_holds_other_data(holding, keeper):
+    words = ["b"]
+
+    @flow
+    def main():
+        said = {word: holding(word).call() for word in words}
+        approve.call()
+        return said
+
+    assert keeper.resume(main, keeper.run(main), YES).output == {"b": "b"}
+    paused = keeper.run(main)
+    words.insert(0, "a")
+    with pytest.raises(ResumeError, match="does not repeat what it did before"):
+        keeper.resume(main, paused, YES)
+    assert keeper.resume(main, paused, YES, upgrade=True).output == {"a": "a", "b": "b"}
+
+
+def test_a_closure_counts_as_it_is_at_each_call_but_for_what_the_flow_has_from_outside(keeper):
+    words, calls = ["b"], []
+
+    @flow
+    async def main(ctx):
+        word, said = None, {}
+
+        @step
+        async def say(suffix):
+            calls.append((word, ctx.attempt))
+            return word + suffix
+
+        for word in words:
+            said[word] = await say("!")
+        await approve()
+        return said
+
+    paused = keeper.run(main)
+    words.insert(0, "a")
+    assert keeper.resume(main, paused, YES, upgrade=True).output == {"a": "a!", "b": "b!"}
+    assert [word for word, _ in calls] == ["b", "a"]
+
+
+def test_a_graph_from_outside_can_be_made_a_step_in_the_flow(keeper):
+    graph = Graph("echoing")
+    graph.response("echo").takes(result="echoed")
+    main = flow(lambda: [step(graph).call(), approve.call()][0], name="main")
+    assert keeper.resume(main, keeper.run(main), YES).output == {"result": "echoed"}
+
+
+def test_a_reply_never_serves_a_tool_that_holds_other_data():
+    words = ["b"]
+
+    def ask(word):
+        def look_up() -> str:
+            """Returns the word."""
+            return word
+
+        return write.options(tools=[look_up]).call()
+
+    main = flow(lambda: [{word: ask(word) for word in words}, approve.call()][0], name="main")
+    workflow = main.build(providers={"llm": Scripted(["for b", "for a"])})
+    paused = workflow.run().checkpoint
+    words.insert(0, "a")
+    assert workflow.resume(paused, YES, upgrade=True).output == {"a": "for a", "b": "for b"}
+
+
+def test_a_closure_that_cannot_be_compared_is_refused():
+    @flow
+    def main():
+        client = object()
+        step(lambda: str(client), name="use")()
+
+    with pytest.raises(RunFailed, match=r"test_resuming.py:\d+.*`client` holds an object of type object"):
+        main.build().run()
+
+
+def test_steps_of_one_name_that_a_loop_made_outside_the_flow_are_refused():
+    steps = [step(lambda word=word: word, name="say") for word in "ab"]
+    main = flow(lambda ctx: [each() for each in ctx.deps], name="main")
+    with pytest.raises(RunFailed, match="two steps are called `say`"):
+        main.build().run(deps=steps)
+
+
+def test_a_stateful_step_is_refused_a_second_config():
+    class Counter:
+        def __call__(self, ctx):
+            return ctx.config["by"]
+
+    count = step(Counter, name="count", config={"by": 1})
+    main = flow(lambda by: count.options(config={"by": by})(), name="main").build()
+    assert main.run({"by": 1}).output == {"result": 1}
+    with pytest.raises(RunFailed, match="all its calls must have one `config`"):
+        main.run({"by": 2})
+
+
+@dataclasses.dataclass
+class Grant:
+    approved: bool
+    amount: int | None = None
+    message: str | None = None
+
+
+def test_a_field_that_an_answer_leaves_out_has_its_default_and_not_the_questions_value(keeper):
+    grant = step.checkpoint("grant", answer=Grant, message="How much?")
+    main = flow(lambda: grant.call(amount=500), name="main")
+    expected = {"approved": True, "amount": None, "message": None}
+    assert keeper.resume(main, keeper.run(main), YES).output == expected
+    assert keeper.resume(main, keeper.run(main), YES | {"amount": 5}).output == expected | {"amount": 5}
+    if keeper.store:
+        paused = keeper.run(main)
+        keeper.store.answer(paused.run_id, YES, pause="grant[0]")
+        assert keeper.resume(main, paused).output == expected
+
+
+def test_matches_takes_classes_as_isinstance_does(shop):
+    shop.broken = {"pay"}
+
+    @flow
+    def main():
+        try:
+            shop.pay.call()
+        except StepFailed as error:
+            with pytest.raises(TypeError, match="takes classes of exceptions, not 'OSError'"):
+                error.matches("OSError")
+            return [
+                error.matches(each) for each in [(KeyError, OSError), KeyError | OSError, (KeyError,), ()]
+            ]
+
+    assert main.build().run().output == {"result": [True, True, False, False]}

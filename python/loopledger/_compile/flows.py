@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import copy
 from functools import partial
 from typing import Any
@@ -61,11 +61,18 @@ def _beneath(load: Load, name: str) -> Iterator[str]:
 
 
 def compile_step(
-    load: Load, name: str, source: Source, options: Mapping[str, Any], kind: str, shared: object
+    load: Load,
+    name: str,
+    source: Source,
+    options: Mapping[str, Any],
+    kind: str,
+    shared: object,
+    hidden: Collection[str],
 ) -> tuple[Part, dict[str, Any]]:
     """Compiles a graph of one node into a program that takes its variables from its input.
 
     `options` has the graph's `executors` and `schemas`, and `shared` replaces its executor if given.
+    The variables in `hidden` only tell calls apart, and are kept from the executor.
     Also returns the node's fixed variables that no executor is given, such as a question's `message`.
     """
     for type, executor in options["executors"].items():
@@ -87,8 +94,16 @@ def compile_step(
             key: _core.keep(fixed[key], key, load.classes) for key, _ in executor.converters if key in fixed
         }
         executor, fixed = executor._replace(function=partial(executor.function, **fixed | kept)), {}
+    if isinstance(executor, Callee) and hidden:
+        executor = executor._replace(function=partial(_call_without, hidden, executor.function))
     spec = spec._replace(kind=kind, bindings=None, executor=executor)
     program = _core.Program(name, [spec], [], 0, False, load.classes)
     # Not among the parts, whose shapes a resume compares: a flow's journal says whether it still fits.
     load.tools[name] = load.parts.pop(name)._replace(program=program, nodes=[spec])
     return load.tools[name], fixed
+
+
+def _call_without(
+    hidden: Collection[str], function: Callable[..., Any], /, *args: Any, **variables: Any
+) -> Any:
+    return function(*args, **{name: value for name, value in variables.items() if name not in hidden})

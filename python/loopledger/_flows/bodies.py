@@ -37,8 +37,9 @@ def line_of(code: CodeType | None, offset: int) -> str:
 class Body(_core.Body):
     """What blocking and async bodies share."""
 
-    def prepare(self, name: str, targets: Targets) -> None:
+    def prepare(self, name: str, function: object, targets: Targets) -> None:
         self.name = name
+        self.function = function
         self._targets = targets
         self._own_steps: dict[str, Any] = {}  # those that were made while it ran, by name
         self.enter()

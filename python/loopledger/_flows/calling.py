@@ -96,9 +96,14 @@ def _signature_of(shape: Shape) -> Signature:
 
 
 def target_of(
-    step: Step[..., Any], shape: Shape | None, part: Part, fixed: Mapping[str, Any], variant: int
+    step: Step[..., Any],
+    shape: Shape | None,
+    part: Part,
+    fixed: Mapping[str, Any],
+    variant: int,
+    held: Callable[[], Mapping[str, str]] | None,
 ) -> _core.Target:
-    """Returns how the extension calls a step. `fixed` are variables that go with each call."""
+    """Returns how the extension calls a step. `fixed`, and what `held` gives then, go with each call."""
     _, kind, subject, options, written = step.recipe
     signature, finish = Signature(), _exactly(shape.returns if shape else None)
     awaits: bool | None = True
@@ -128,9 +133,9 @@ def target_of(
             variables["@messages"] = (
                 variables["messages"] if "messages" in names else variables.pop("messages")
             )
-        return {**fixed, **variables}
+        return {**fixed, **variables, **(held() if held else {})}
 
-    is_direct = kind in ("executor", "flow", "sleep")
+    is_direct = kind in ("executor", "flow", "sleep") and not held
     return _core.Target(
         part.program,
         variant=variant,

@@ -12,11 +12,12 @@ from .. import _core
 from .._builder import Site, refusal
 from .._compile import Child, Load, Part, compile_body, compile_step, link_flow, load_apart
 from .._errors import ChildFailed, DefinitionError
-from .._executors import shape_behind, takes
+from .._executors import Callee, shape_behind, takes
 from .._per_run import Belongings
 from .bodies import BlockingBody, line_of
 from .calling import FlowParameters, is_async, target_of
 from .discovery import steps_named_by
+from .holdings import hashed, holdings_of
 from .steps import SLEEP, Step
 from .writing import source_of
 
@@ -76,7 +77,7 @@ class Catalog:
         def run_body(ctx: _core.Context, /, **input: _core.Kept) -> Any:
             arguments = parameters.own_arguments(input, ctx)
             body = kind(ctx, max_steps, kind is not BlockingBody)
-            body.prepare(flow.name, self)
+            body.prepare(flow.name, flow.fn, self)
             return body.run(partial(flow.fn, **arguments))
 
         return run_body
@@ -108,7 +109,8 @@ class Catalog:
         found = self._found.get(step.name)
         known = found or own.setdefault(step.name, step)
         # A flow may make the same step anew in each round.
-        if _original(known) is not _original(step) and (found or _site(known) != _site(step)):
+        is_made_anew = not found and _original(step).recipe.written.is_by_flow and _site(known) == _site(step)
+        if _original(known) is not _original(step) and not is_made_anew:
             raise _two_steps(step, known)
         with self._lock:
             load = load_apart(self._load)
@@ -132,8 +134,18 @@ class Catalog:
         # A copy has the executor of the step that the load found, with its instance and its seat.
         shared = found.nodes[0].executor if found and kind == "executor" else None
         name = f"step `{step.name}`"
-        part, fixed = compile_step(load, name, source, options, _NODE_KINDS.get(kind, "tool"), shared)
-        return part, target_of(step, shape, part, fixed, variant)
+        holdings = holdings_of(step)
+        hidden = () if kind == "generate" else tuple(holdings)  # a model step passes over them itself
+        part, fixed = compile_step(load, name, source, options, _NODE_KINDS.get(kind, "tool"), shared, hidden)
+        if holdings and not isinstance(part.nodes[0].executor, Callee):
+            config = step.recipe.options.get("config")
+            if found and config != self._found[step.name].recipe.options.get("config"):
+                raise DefinitionError(
+                    "It holds state, so all its calls must have one `config`. Pass the data as an argument"
+                )
+            holdings = {}
+        held = partial(hashed, holdings, load.classes) if holdings else None
+        return part, target_of(step, shape, part, fixed, variant, held)
 
 
 def opener_of(child: Child) -> Callable[..., Any]:

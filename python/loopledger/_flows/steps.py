@@ -45,9 +45,10 @@ class Written:
         while frame and frame.f_code is not self.site.code:
             frame = frame.f_back
         self.module = str(frame and frame.f_globals.get("__name__"))
-        # Options that a running flow chose. A module that it imports chooses the same for every run.
+        # A module that a running flow imports writes the same for every run.
         is_of_module = frame and frame.f_code.co_name == "<module>"
-        self.by_flow = options if options and _core.Body.current() and not is_of_module else {}
+        self.is_by_flow = _core.Body.current() is not None and not is_of_module
+        self.by_flow = options if options and self.is_by_flow else {}  # the options that a flow chose
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Written, ()
