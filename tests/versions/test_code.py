@@ -296,6 +296,12 @@ COUNTING = {
         "= 2",
         "Fee.n",
     ),
+    "a member with a dunder name": (
+        "N = 1\nclass K: __cfg__ = {'n': N}\ndef get(): return K.__cfg__\ndef step(x): return K and get()",
+        "= 1",
+        "= 2",
+        "K.__cfg__",
+    ),
     "no source": ("exec('def step(x): return 1')", "n 1", "n 2", "the function step"),
 }
 
@@ -340,6 +346,7 @@ WRITING = {
     "a private attribute": (
         "import pydantic\nclass M(pydantic.BaseModel): _n: int = 0\nS = M()\ndef step(x): S._n += 1"
     ),
+    "a dunder member": "class K: __seen__ = []\ndef step(x): K.__seen__.append(len(K().__dict__))",
     "counter": "n = 0\ndef step(x):\n global n\n n += 1",
     "calls": "calls = []\ndef step(x): calls.append(x)",
     "cache": "C = {}\ndef f(k):\n if k not in C: C[k if k else 0] = k\n return C[k]\nstep = lambda x: f(x)",

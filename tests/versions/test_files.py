@@ -61,6 +61,8 @@ READING = {
     "k = K()\ndef step(x): return k.r",
     "into a library's cache": "import jinja2\nE = jinja2.Environment(loader=jinja2.FileSystemLoader('.'))\n"
     "def step(x): return E.get_template('rules').render()",
+    "through linecache": "import linecache\nlinecache.clearcache()\n"
+    "def step(x): return linecache.getline('rules', 1).strip()",
     "before a failure": "import loopledger\ndef step(ctx, x):\n if ctx.attempt == 1:\n"
     "  ctx.remember('r', open('rules').read())\n  raise OSError\n return ctx.recall('r')",
 }
@@ -166,6 +168,50 @@ def test_a_document_counts_only_for_the_call_that_had_it(project, code, given):
     redo(load(project(IMPORTS + code)), xs)
     Path("a.txt").write_text("A")
     assert redo(load(project(IMPORTS + code)), xs) == (["A", "b", "c"], xs[:1])
+
+
+POLARS = IMPORTS + "import polars as pl, types\nP = pathlib.Path('data/rules.csv')\n"
+NATIVE = {
+    "in a global": "def step(x): return pl.read_csv(P, separator=',').item()",
+    "as text": "def step(x): return pl.scan_csv(str(P)).collect().item()",
+    "in a dict": "C = {'rules': P}\ndef step(x): return pl.read_csv(C['rules']).item()",
+    "in an object": "C = types.SimpleNamespace(p=P)\ndef step(x): return pl.read_csv(C.p).item()",
+    "in a default": "def step(x, p=P): return pl.read_csv(p).item()",
+    "in deps": "def step(ctx, x): return pl.read_csv(ctx.deps['rules']).item()",
+    "below a folder": "D = pathlib.Path()\ndef step(x): return pl.read_csv(D / 'data' / 'rules.csv').item()",
+    "a folder": "D = P.parent\ndef step(x): return pl.scan_csv(D).collect().item()",
+}
+
+
+@pytest.mark.parametrize("code", NATIVE.values(), ids=NATIVE)
+def test_a_path_that_the_code_hands_to_a_native_reader_counts(project, code):
+    pytest.importorskip("polars")
+    deps = {"rules": Path("data/rules.csv"), "report": Path("report")}
+    os.mkdir("data")
+    for number, (text, called) in enumerate([("old", [1, 2, 3]), ("old", []), ("new", [1, 2, 3])]):
+        deps["rules"].write_text(f"rule\n{text}")
+        deps["report"].write_text(str(number))
+        assert redo(load(project(POLARS + code)), deps=deps) == ([text] * 3, called)
+
+
+OUTPUTS = {
+    "that some calls write": "def step(x):\n if x == 3: pl.DataFrame({'a': [x]}).write_csv(P)",
+    "that is read and written": "def step(x): pl.concat([pl.read_csv(P)] * 2).write_csv(P)",
+    "beside the input": "D = P.parent\ndef step(x):\n name = 'input.csv'\n"
+    " pl.read_csv(D / name).write_csv(f'data/{x}')",
+    "in the project's folder": "D = pathlib.Path()\ndef read_input(d): open(d / 'data/input.csv').read()\n"
+    "def step(x): read_input(D)",
+}
+
+
+@pytest.mark.parametrize("code", OUTPUTS.values(), ids=OUTPUTS)
+def test_the_path_of_an_output_does_not_count(project, code):
+    pytest.importorskip("polars")
+    os.mkdir("data")
+    for name in ("rules", "input"):
+        Path(f"data/{name}.csv").write_text("rule\nold")
+    assert redo(load(project(POLARS + code)), workers=1) == ([None] * 3, [1, 2, 3])
+    assert redo(load(project(POLARS + code)))[1] == []
 
 
 NOT_COUNTING = {

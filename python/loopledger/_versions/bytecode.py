@@ -5,9 +5,10 @@ on a worker, or one from `exec`, has none.
 """
 
 import dis
+import os
 import re
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -24,6 +25,12 @@ _KEEPING = {"JUMP_IF_FALSE_OR_POP": "FALSE", "JUMP_IF_TRUE_OR_POP": "TRUE"}
 IMPORTERS = ("import_module", "__import__")
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _LOADS = {*_GLOBAL_LOADS, "LOAD_FAST", "LOAD_DEREF", "LOAD_ATTR"}
+# How the functions of Polars, Arrow, DuckDB and the like begin. They open files unseen by the audit hook.
+_READERS = ("read_", "scan_", "ParquetFile")
+_WRITERS = ("write", "sink_", "to_", "save")
+_STATEMENT_ENDS = ("POP_", "STORE_", "RETURN_")
+_DIVISION = ("BINARY_OP", 11)
+_SUBSCRIPTS = (("BINARY_SUBSCR", None), ("BINARY_OP", 26))
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _CALLING_FLAGS = 0x2AC  # *args, **kwargs, generator, coroutine, async generator
 
@@ -33,6 +40,15 @@ class Operation(NamedTuple):
     argument: Any
     target: int | None  # where it may jump to
     handler: int | None
+
+
+class PathRead(NamedTuple):
+    """The first argument of a reader, as in `read_csv(settings.data / "rates.csv")`."""
+
+    reader: str
+    name: str  # of the variable, attribute or key
+    below: str  # the constants that are joined to it
+    is_alone: bool  # nothing follows that could pick a file from a folder
 
 
 class Names(NamedTuple):
@@ -47,11 +63,13 @@ class Names(NamedTuple):
     passed_on: set[str]  # the names that it uses otherwise than to get at an attribute
     beginnings: list[str]  # of the names that it computes for `import_module`
     prose: list[str]  # all its text constants
+    paths_read: set[PathRead]
+    written: set[str]  # the names and texts in the arguments of writers
 
 
 @lru_cache(maxsize=4096)
 def names_in(function: CodeType) -> Names:
-    found, codes = Names([], [], [], [], set(), set(), set(), [], []), [function]
+    found, codes = Names([], [], [], [], set(), set(), set(), [], [], set(), set()), [function]
     renamed = []  # by `import ... as`
     asked_for = []  # the constant that each call of `import_module` begins with, or None
     for code in codes:
@@ -73,6 +91,11 @@ def names_in(function: CodeType) -> Names:
                 asked_for.append(text := following.argument if following.name == "LOAD_CONST" else None)
                 if type(text) is str and not steps[at + 2].name.startswith(("CALL", "LOAD_CONST")):
                     found.beginnings.append(text)
+            if action in _LOADS and name.startswith(_READERS) and following.name in _LOADS:
+                found.paths_read.add(_path_read(steps, at))
+            if action in _LOADS and name.startswith(_WRITERS):
+                rest = takewhile(lambda step: not step.name.startswith(_STATEMENT_ENDS), steps[at + 1 :])
+                found.written.update(step.argument for step in rest if type(step.argument) is str)
             if action in _GLOBAL_LOADS:
                 found.globals.append(name)
             elif action == "STORE_GLOBAL" or (action == "STORE_DEREF" and name in function.co_freevars):
@@ -91,6 +114,20 @@ def names_in(function: CodeType) -> Names:
     if not {"query", "eval"}.isdisjoint(found.words):  # pandas looks up `@name` among its caller's globals
         found.globals.extend(re.findall(r"(?<!\w)@(\w+)", " ".join(found.prose)))
     return found
+
+
+def _path_read(steps: list[Operation], at: int) -> PathRead:
+    reader = steps[at].argument
+    at += 2 if steps[at + 1].argument == "str" else 1
+    name, below = steps[at].argument, ""
+    for step, following in pairwise(steps[at + 1 :]):
+        if step.name == "LOAD_ATTR" or (step.name == "LOAD_CONST" and following[:2] in _SUBSCRIPTS):
+            name = step.argument
+        elif step.name == "LOAD_CONST" and following[:2] == _DIVISION:
+            below = os.path.join(below, str(step.argument))
+        elif step[:2] not in (_DIVISION, *_SUBSCRIPTS):
+            return PathRead(reader, str(name), below, step.name == "CALL")
+    return PathRead(reader, str(name), below, False)
 
 
 def is_dotted_name(text: str) -> bool:

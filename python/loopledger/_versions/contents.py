@@ -54,6 +54,7 @@ class Reading(NamedTuple):
     trusted: list[str]  # the classes of the objects that can't be looked into
     capitals: set[str]  # its texts that look like the names of environment variables
     cost: int  # roughly, in microseconds
+    paths: set[tuple[str, str]]  # each `Path` with its key or attribute, or with "" if it is the value
 
 
 class _Node:
@@ -75,7 +76,7 @@ class _Reader:
         self._project, self._secrets = project, list(secrets)
         self._folders = [project.folder] if os.path.dirname(project.folder) != project.folder else []
         self._nodes: dict[int, tuple[_Node, object]] = {}  # with the value, so that its id stays its own
-        self._found = Reading(0, frozenset(), [], [], set(), [], set(), 0)
+        self._found = Reading(0, frozenset(), [], [], set(), [], set(), 0, set())
         self._varying: set[int] = set()  # the ids of its objects and the hashes of its texts
         self._found_secrets: set[str] = set()
         self._usual: set[type] = set()  # the classes whose instances need no special care
@@ -97,6 +98,11 @@ class _Reader:
                 parts.sort(key=lambda part: marshal.dumps(part, 2))
             digest = node.digest = buffer_digest(marshal.dumps([node.kind, *parts], 2))
         self._found.capitals.update(text for text in self._texts if text.isupper() and text.isidentifier())
+        if any(node.kind == "path" for node in nodes):
+            entries = (pairwise(["", *node.parts]) for node in nodes if node.kind in ("dict", "value"))
+            for key, part in chain.from_iterable(entries):
+                if type(key) is str and type(part) is _Node and part.kind == "path":
+                    self._found.paths.add((key, part.parts[0]))
         cost = 10 * len(self._nodes) + self._bytes // 1000
         return self._found._replace(digest=digest, pieces=frozenset(pieces), cost=cost)
 

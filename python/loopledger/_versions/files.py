@@ -6,6 +6,7 @@ salted with the executor's code, which no store has, so that a short secret in a
 
 from __future__ import annotations
 
+import linecache
 import os
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,13 +15,13 @@ from fnmatch import fnmatch
 from functools import cache, cached_property
 from importlib.util import source_from_cache
 from inspect import currentframe
-from itertools import takewhile
+from itertools import islice, takewhile
 from types import FrameType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from .._core import Program, buffer_digest, current_calls, file_digest, listen_for_files
-from .bytecode import code_digest
+from .bytecode import code_digest, names_in
 from .origins import is_installed
 from .reach import Reach
 from .spelling import is_secret_name
@@ -43,8 +44,8 @@ _OF_THE_SYSTEM = (
 _OF_LIBRARIES = ("/etc/", os.path.expanduser("~/."))
 _OPENING_FOR_THEIR_CALLER = ("pathlib", "configparser", "codecs", "os", "glob")
 _IMPORTING = ("importlib._bootstrap", "_frozen_importlib")
-# These show tracebacks, or search `sys.path`, and so the project's folder, for modules and packages.
-_READING_CODE = ("zipimport", "linecache", "importlib.metadata", "importlib_metadata", "pkg_resources")
+# These search `sys.path`, and so the project's folder, for modules and packages.
+_READING_CODE = ("zipimport", "importlib.metadata", "importlib_metadata", "pkg_resources")
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 # Beyond this many files in one cache, their folders stand for them.
 _MOST_KEPT = 256
@@ -67,6 +68,7 @@ class Reader:
         self.data: list[Slot] = []
         # What any thread reads outside a call, if the executor may hand work to one.
         self.on_threads: CallFiles | None = None
+        self.named: set[str] = set()  # the paths in its data that its code hands to a reader
         self._checks = 0
         self.follow(reach)
         _readers.update({(id(program), node): self for program, node in nodes})
@@ -74,7 +76,8 @@ class Reader:
 
     def follow(self, reach: Reach) -> None:
         """Takes in the caches and the data of a reach, since they may keep a file's contents."""
-        cached = (function for slot in reach.slots for function in slot.counted.cached)
+        cached: list[Any] = [function for slot in reach.slots for function in slot.counted.cached]
+        cached += [linecache.updatecache] if reach.mentions("getline") or reach.mentions("linecache") else []
         self.caches = self.caches | {id(each.__code__): _in_caches.setdefault(each, {}) for each in cached}
         assigned = reach.survey.assigned
         slots = (each for each in reach.slots if each.can_change or each.name in assigned)
@@ -85,8 +88,24 @@ class Reader:
             self.on_threads = CallFiles(self)
             _with_threads.add(self)
         self._has_read = False
-        if any(self._kept()):
+        self.named = self.named.union(self._named_paths(reach))
+        if self.named or any(self._kept()):
             self.ask_about_each_call()
+
+    def _named_paths(self, reach: Reach) -> Iterator[str]:
+        """Yields the paths that go to a library's reader and to no writer. Others may be outputs."""
+        definitions = self.reach.definitions + reach.definitions
+        functions = [each for each in definitions if type(each) is FunctionType]
+        code, own = [names_in(each.__code__) for each in functions], {each.__name__ for each in functions}
+        written = {name for names in code for name in names.written}
+        read = {each for names in code for each in names.paths_read if each.name not in written}
+        read = {each for each in read if each.reader not in own}
+        held = ((key or slot.name, path) for slot in reach.slots for key, path in slot.first.paths)
+        for name, path in held:
+            for each in (each for each in read if name in (each.name, f"<default {each.name}>")):
+                whole = os.path.join(path, each.below) if each.below else path
+                if os.path.isfile(whole) or each.is_alone:
+                    yield os.path.join(whole, "*") if os.path.isdir(whole) else whole
 
     def ask_about_each_call(self) -> None:
         for program in self._programs:
@@ -176,7 +195,9 @@ class CallFiles:
     def close(self) -> list[tuple[str, str]]:
         """Returns the path and the salted digest of each file that the call's outcome rests on."""
         reader, found = self.reader, self.found()
-        given = (path for path in self._given if self._counts(path) and not os.path.isdir(path))
+        given = (
+            path for path in self._given | reader.named if self._counts(path) and not os.path.isdir(path)
+        )
         files = {path: self._read.get(path) or file_digest(path) for path in given}
         with Lock.current:
             _unfinished.discard(self)
@@ -277,6 +298,9 @@ def _is_for_a_library(path: str, frames: list[FrameType]) -> bool:
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
     if any(name.startswith(_READING_CODE) for name in modules[:3]):
         return True
+    if "linecache" in modules[:3]:  # libraries use it to show source, and the user's code for data
+        outer = (f for f, name in zip(frames, modules, strict=True) if name not in ("tokenize", "linecache"))
+        return all(is_installed(str(each.f_globals.get("__file__"))) for each in islice(outer, 1))
     # A loader also reads data and modules that are asked for by their paths, which no import finds.
     loading = [frame.f_code.co_name for frame in takewhile(_is_importing, frames)]
     if loading and (loading[0] != "get_data" or "_find_and_load" in loading):

@@ -28,11 +28,13 @@ STATEMENTS = "the statements that set up its libraries"
 
 _OF_THE_MODULE = ("__name__", "__file__", "__package__", "__spec__", "__loader__", "__builtins__", "__path__")
 _OF_THE_INTERPRETER = ("__module__", "__firstlineno__", "__doc__", "__static_attributes__", "__annotate")
-# The members with such names that say what a class is. Libraries keep their caches in the others.
+# The members with such names that say what a class is. Libraries keep their caches in the others,
+# so those count only if the user's code names them.
 _DECLARATIONS = (
     *("__dataclass_fields__", "__table__", "__pydantic_fields__", "__pydantic_decorators__"),
     *("__private_attributes__", "__pydantic_config__"),
 )
+_OF_EVERY_CLASS = ("__dict__", "__weakref__", "__annotations__")
 _METHODS = (FunctionType, classmethod, staticmethod, property)
 _OF_THREADS = {
     "Thread",
@@ -119,6 +121,7 @@ class Reach:
         self._numbers: dict[int, int] = {}
         self._parts: list[tuple[object, Slot]] = []  # each with the definition that names it
         self._setups: dict[int, tuple[Mapping[str, Any], Source, set[str], set[str]]] = {}
+        self._unnamed: dict[str, list[type]] = {}  # the classes with a `__member__` that does not count yet
         self._add(None, root)
         for definition in self._each_definition():
             if type(definition) is FunctionType:
@@ -133,14 +136,18 @@ class Reach:
 
     def _each_definition(self) -> Iterator[Any]:
         """Yields the definitions, also those that are found meanwhile. Subclasses count if code lists any."""
-        lists_subclasses, classes = False, []
+        classes = []
+        words: set[str] = set()
         for definition in self.definitions:
             yield definition
             if type(definition) is FunctionType:
-                lists_subclasses |= "__subclasses__" in names_in(definition.__code__).words
+                words.update(names_in(definition.__code__).words, names_in(definition.__code__).texts)
             elif isinstance(definition, type):
                 classes.append(definition)
-            while lists_subclasses and classes:
+            for name in sorted(self._unnamed.keys() & words):
+                for kind in self._unnamed.pop(name):
+                    self._add(kind, self._member(kind, name))
+            while "__subclasses__" in words and classes:
                 kind = classes.pop()
                 # A class that was defined anew stays in the list until the collector finds it.
                 found: list[type] = type.__subclasses__(kind)
@@ -271,14 +278,20 @@ class Reach:
                 continue
             is_plain = type(members.get(name)) in (*ATOMS, *_METHODS, tuple)
             if is_plain or name in _DECLARATIONS or not name.startswith("_" if is_enum else "__"):
-                slot = survey.slot(f"{kind.__name__}.{name}", vars(kind).get, name, kind, kind)
-                slot.is_watched = False
+                slot = self._member(kind, name)
                 if slot.counted.digest != survey.none or name not in set_later:
                     self._add(kind, slot)
                 self.slots[slot] = None
+            elif name.startswith("__") and name not in _OF_EVERY_CLASS:
+                self._unnamed.setdefault(name, []).append(kind)
         described = kind.__bases__, type(kind), list(members.get("_member_map_", ()))
         self._add(kind, survey.fixed(_label(kind), described, kind, "bases"))
         self._annotations(kind, getattr(module_of(kind), "__dict__", {}))
+
+    def _member(self, kind: type, name: str) -> Slot:
+        slot = self.survey.slot(f"{kind.__name__}.{name}", vars(kind).get, name, kind, kind)
+        slot.is_watched = False
+        return slot
 
     def _annotations(self, definition: Any, namespace: dict[str, Any]) -> None:
         """Adds annotations, which decide what a parameter gets. One that is text brings what it names."""
