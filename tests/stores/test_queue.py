@@ -272,7 +272,7 @@ def fired(schedule, start, hours):
     """The times at which workers that look every seven minutes would start it."""
     done_until, times = start.timestamp(), []
     for minute in range(0, 60 * hours, 7):
-        if due := schedule._around(done_until, start.timestamp() + 60 * minute)[0]:
+        if due := schedule._timetable._around(done_until, start.timestamp() + 60 * minute)[0]:
             done_until = due
             times.append(f"{datetime.fromtimestamp(due, start.tzinfo):%d %H:%M%z}")
     return times

@@ -388,6 +388,9 @@ class Sqlite(Database):
     def _explain(self, error: Exception) -> StoreError:
         if _code(error) == sqlite3.SQLITE_TOOBIG:
             return self.error("can't hold a step of 1 GB or more", TooLarge)
+        with self._syncing:  # a log that was cut short looks like damage to SQLite
+            if _code(error) == sqlite3.SQLITE_CORRUPT and self._sql and self._notice_loss():
+                return self.error(_REPLACED)
         return self.error(_PROBLEMS.get(_code(error), "can't be used: {}").format(error))
 
 

@@ -196,8 +196,8 @@ class Writer:
                 self._let_go()
             elif commit.is_new and commit.row.status == RUNNING:
                 self._keeper.add(self)
-            elif mark and self.listener:
-                self.listener.committed(mark)
+            elif mark and (listener := self.listener):  # read once: the run's thread may clear it
+                listener.committed(mark)
             self._under_way = None
             for promise in promises:
                 promise.keep(None)
@@ -289,8 +289,8 @@ class Writer:
     def _fail(self, error: Exception, promises: Sequence[Promise], was_ending: bool) -> None:
         self.failure = self.failure or error
         try:
-            if self.listener:
-                self.listener.stop(self.failure)
+            if listener := self.listener:
+                listener.stop(self.failure)
         finally:
             if was_ending:
                 self._release(None, Promise())
