@@ -170,7 +170,7 @@ def test_two_workers_beside_the_plain_jobs_of_awa(report, postgres):
     async def enqueue():
         client = awa.AsyncClient(postgres.url)
         await client.migrate()
-        await client.enqueue_many_copy([Plain(n) for n in range(jobs)], queue="plain")
+        await client.insert_many_copy([Plain(n) for n in range(jobs)], queue="plain")
         await client.close()
 
     ours = 1 / measured(sys.executable, "backlog_for_two_workers", postgres.new_store())

@@ -1,6 +1,6 @@
 """Carries a run's facts to its store, and the store's news to the run.
 
-A blocking run commits on the thread that made the step, if the store is idle, since that is quickest. A run
+A blocking run commits on the thread that made the step, if the store has room, since that is quickest. A run
 that has an event loop or a timeout must not wait for its store, and so leaves it to the store's thread.
 """
 

@@ -85,8 +85,9 @@ class Committer(Service[Source | Callable[[], object]]):
         self._releases: set[int] = set()  # those that the store is known to have
         super().__init__()
 
-    def is_idle(self) -> bool:
-        return self._inbox.empty() and not self._database.is_busy()
+    def lets_caller_commit(self) -> bool:
+        """Tells whether a blocking caller should commit on its own thread, which spares two switches."""
+        return self._inbox.empty() and self._database.has_room()
 
     def work(self, items: list[Source | Callable[[], object]]) -> None:
         group = []

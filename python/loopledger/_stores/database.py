@@ -28,6 +28,9 @@ from .schema import FORMAT, TABLES
 T = TypeVar("T")
 Rows = Sequence[Sequence[Any]]
 
+# With more threads than this, a commit that they share is quicker than one for each.
+_FEW_THREADS = 8
+
 GIVEN = re.compile(r"GIVEN\(([\w, ]+)\)")
 
 
@@ -135,7 +138,7 @@ class Database(ABC):
 
     @abstractmethod
     def try_append(self, position: int, row: bytearray, previous: bytes) -> bool:
-        """Makes one attempt to add one journal row, in a commit of its own. Call it only if not busy."""
+        """Makes one attempt to add one journal row, in a commit of its own. Call it only if there is room."""
 
     @abstractmethod
     def migrate(self) -> bool:
@@ -172,9 +175,10 @@ class Database(ABC):
         """Tells whether `where` now leads to another database than the one that was opened."""
         return False
 
-    def is_busy(self) -> bool:
-        """Tells whether any thread of this process is in the middle of some work here."""
-        return bool(self._users)
+    def has_room(self) -> bool:
+        """Tells whether few threads are at work here, and this one is not among them."""
+        users = self._users
+        return not users or (len(users) <= _FEW_THREADS and get_ident() not in users)
 
     def is_reentered(self) -> bool:
         """Tells whether the caller has interrupted this thread's own work here, as a signal handler can."""

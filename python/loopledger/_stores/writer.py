@@ -129,7 +129,10 @@ class Writer:
             return False
         data, last_commit = pack_row(self.last_commit, facts)
         position = (self.id << SEQUENCE_BITS) + self._length
-        if not (keeper.committer.is_idle() and keeper.database.try_append(position, data, self.last_commit)):
+        if not (
+            keeper.committer.lets_caller_commit()
+            and keeper.database.try_append(position, data, self.last_commit)
+        ):
             return False
         self._length, self.last_commit, self._mark = self._length + 1, last_commit, mark
         return True
@@ -231,7 +234,7 @@ class Writer:
         committer = self._keeper.committer
         try:
             self._under_way, self.last = (commit, mark, [promise]), promise
-            if here and committer.is_idle():
+            if here and committer.lets_caller_commit():
                 committer.commit([(self, commit)])
         finally:
             # That includes a commit which Ctrl-C has struck. It is safe to make again.
