@@ -54,11 +54,6 @@ _BEGIN = (
 )
 _NOW = "(SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint)"
 _TYPES = {int: "bigint", str: "text", bytes: "bytea", bytearray: "bytea"}
-# `append_rows` for a lone step, in the form that is quickest to send and to run.
-_APPEND = (
-    "INSERT INTO loopledger3_journal SELECT position + 1, ? FROM loopledger3_journal "
-    f"WHERE position = ? AND substr(data, 1, {CHECKSUM_BYTES}) = ? ON CONFLICT DO NOTHING"
-)
 # As a query does, this finds a table in any schema of the `search_path`.
 _SCHEMA_OF = (
     "SELECT schemaname FROM pg_catalog.pg_tables WHERE tablename = ? "
@@ -183,7 +178,8 @@ class Postgres(Database):
 
     def try_append(self, position: int, row: bytearray, previous: bytes) -> bool:
         try:
-            return self.run(lambda sql: sql.change(_APPEND, row, position - 1, previous), patience=0) == 1
+            rows = [(position, row, previous)]
+            return self.run(lambda sql: sql.change_each(self.append_rows, rows), patience=0) == 1
         except StoreError:
             return False
 
