@@ -38,7 +38,8 @@ def test_no_worker_takes_a_run_before_its_time(store, at):
 
 
 @pytest.mark.parametrize(
-    "options", [{"at": 5}, {"at": "noon"}, {"group": ""}, {"group": 7}, {"group": "a\n"}]
+    "options",
+    [{"at": 5}, {"at": "noon"}, {"at": datetime.min}, {"group": ""}, {"group": 7}, {"group": "a\n"}],
 )
 def test_a_wrong_time_or_group_is_refused(tmp_path, options):
     with pytest.raises(InputError, match=f"`{next(iter(options))}` is"):

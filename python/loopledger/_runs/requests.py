@@ -121,7 +121,10 @@ def start_request(input: Any, options: Mapping[str, Any], **own: Any) -> RunRequ
     if (at := options.get("at")) is not None:
         if not isinstance(at, datetime | timedelta):
             raise InputError(f"`at` is a datetime, or a timedelta from now, not {at!r:.80}")
-        seconds = at.total_seconds() if isinstance(at, timedelta) else at.timestamp() - time.time()
+        try:
+            seconds = at.total_seconds() if isinstance(at, timedelta) else at.timestamp() - time.time()
+        except (OSError, OverflowError, ValueError) as error:
+            raise InputError(f"`at` is too far from now for this system's clock: {at!r}") from error
         own["due_in"] = ceil(seconds * 1000)
     if (group := options.get("group")) is not None:
         if not _is_label(group):
