@@ -88,7 +88,12 @@ def _array(column: Sequence[Any]) -> object:
 class _Session(Sql):
     def __init__(self, database: Postgres, conninfo: str) -> None:
         super().__init__(database)
-        self.raw = psycopg.connect(conninfo, autocommit=True, client_encoding="utf8", prepare_threshold=None)
+        try:
+            self.raw = psycopg.connect(
+                conninfo, autocommit=True, client_encoding="utf8", prepare_threshold=None
+            )
+        except OSError as error:  # psycopg needs a second descriptor, to wait for the socket
+            raise psycopg.OperationalError(str(error)) from error
         # With one type for all whole numbers, a statement is prepared once, whatever their sizes.
         self.raw.adapters.register_dumper(int, Int8BinaryDumper)
         self.raw.adapters.register_dumper(list, ListBinaryDumper)

@@ -199,8 +199,8 @@ impl Run {
     }
 
     fn wait_for_reader(&self, py: Python<'_>) -> PyResult<()> {
-        self.service(py, |services| &services.channel)?
-            .call_method(pyo3::intern!(py, "wait_for_room"), &[])
-            .map(drop)
+        let channel = self.services.lock(py)?.channel.clone();
+        channel
+            .map_or(Ok(()), |channel| channel.call_method(pyo3::intern!(py, "wait_for_room"), &[]).map(drop))
     }
 }

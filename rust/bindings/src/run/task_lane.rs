@@ -221,8 +221,10 @@ impl Stepper {
         service: fn(&Services) -> &Option<Obj>,
         method: &Bound<'_, PyString>,
     ) -> PyResult<CallState> {
-        let wait = self.run.get().service(method.py(), service)?.call_method(method, &[])?;
-        state.wait = Some(wait).filter(|wait| !matches!(wait.exact(), Exact::None));
+        // Another thread may have closed the run since it told us to wait.
+        let service = service(&*self.run.get().services.lock(method.py())?).clone();
+        let wait = service.map(|service| service.call_method(method, &[])).transpose()?;
+        state.wait = wait.filter(|wait| !matches!(wait.exact(), Exact::None));
         self.drive(method.py(), state, None)
     }
 
