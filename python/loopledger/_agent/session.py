@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Collection, Mapping
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from .._chats import Chat, Said, from_json, is_for_user, reply_in, to_json, user_message
-from .._driving import asyncio_part, blocking_context
+from .._driving import asyncio_part, blocking_context, loop_of_this_thread
 from .._errors import DefinitionError, InputError
 from .._results import Result, Status, contents_of, output_of, raise_if_failed, usage_of
 from .._runs import (
@@ -70,7 +69,7 @@ class Agent:
             raise InputError(f"a stored chat sets the tag `{CHAT_TAG}` to its id; give yours another name")
         stored = InStore(repository_of(store), id, self.workflow.name, checked_tags({**tags, CHAT_TAG: id}))
         # An event loop must not wait for the store. There, a wrong tag is refused at the first use.
-        if tags and not _is_on_event_loop():
+        if tags and not loop_of_this_thread():
             stored.read(len)
         return Session(self.workflow, stored)
 
@@ -250,13 +249,6 @@ class _LastTurn(Hook):
 
     def reply_in(self, chat: Chat) -> str | None:
         return chat.reply() if self._run_id in (None, chat.last_run) else self._reply
-
-
-def _is_on_event_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
 
 
 def _driven(turn: Job | Result, check: bool) -> Result:

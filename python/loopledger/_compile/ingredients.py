@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._definition import Location, Node
-from .._executors import NodeType, PerRun, Pool, Roster, Shareable, Wrapper
+from .._executors import Roster, bare_executor
 from .._versions import Probe, Project, Subject, files_digest, is_secret_name, package_version
 from .part import Part
 
@@ -46,7 +46,7 @@ class Ingredients:
         folder: str,
     ) -> None:
         """`folder` is the one in which the patterns of `depends_on` are looked up."""
-        self._executors = {name: _inside(roster.registered[name]) for name in sorted(hashed_executors)}
+        self._executors = {name: bare_executor(roster.registered[name]) for name in sorted(hashed_executors)}
         self._codecs, self._folder = codecs, folder
         self.project = Project.of(map(_without_arguments, self._executors.values()))
         self.subjects: dict[Hashable, Subject] = {}
@@ -90,14 +90,6 @@ def _declared(node: Node, folder: str) -> Iterator[tuple[str, Probe]]:
             yield f"the variable {name}", Probe(os.environ.get, name)
     for name in node.depends_on.get("packages", ()):
         yield f"the package {name}", Probe(package_version, name, is_watched=False)
-
-
-def _inside(executor: Any) -> Any:
-    if isinstance(executor, Wrapper):
-        return _inside(executor.fn)
-    if isinstance(executor, PerRun | Shareable | NodeType):
-        return executor[0]
-    return executor.factory if isinstance(executor, Pool) else executor
 
 
 def _without_arguments(executor: Any) -> Any:

@@ -221,7 +221,7 @@ def qualified_name(executor: Any) -> str:
 
 
 def name_of_executor(executor: Any) -> str | None:
-    inner = _inside(executor)
+    inner = bare_executor(executor)
     while isinstance(inner, partial):
         inner = inner.func
     name = getattr(inner, "__name__", type(inner).__name__ if callable(inner) else "")
@@ -230,7 +230,7 @@ def name_of_executor(executor: Any) -> str | None:
 
 def shape_behind(executor: Any) -> Shape | None:
     """Returns the shape of an executor's calls, if it can be told without calling any factory."""
-    inner = _inside(executor)
+    inner = bare_executor(executor)
     if isinstance(executor, NodeType) or not callable(inner):
         return None
     kind = product_of(inner)
@@ -242,9 +242,10 @@ def shape_behind(executor: Any) -> Shape | None:
     return Shape(kind, of_instances=True) if _has_call(kind) else None
 
 
-def _inside(executor: Any) -> Any:
+def bare_executor(executor: Any) -> Any:
+    """Returns the user's own function, class or instance inside a step or a declaration."""
     if isinstance(executor, Wrapper):
-        return _inside(executor.fn)
+        return bare_executor(executor.fn)
     inner = executor[0] if isinstance(executor, PerRun | Shareable | NodeType) else executor
     return inner.factory if isinstance(inner, Pool) else inner
 
@@ -260,7 +261,7 @@ def _by_name(executors: Executors | None) -> dict[str, Any]:
         raise DefinitionError("`executors` must be a mapping of names to callables, or a list of callables")
     named: dict[str, Any] = {}
     for executor in executors or ():
-        name = getattr(inner := _inside(executor), "__name__", "<none>")
+        name = getattr(inner := bare_executor(executor), "__name__", "<none>")
         if not name.isidentifier() or name in named:
             problem = f"two executors are called `{name}`" if name in named else f"{inner!r} has no name"
             raise DefinitionError(f'{problem}; pass `executors` as a mapping: {{"type": executor}}')

@@ -49,14 +49,14 @@ class Catalog:
 
     def child_of(self, flow: AnyStep, load: Load) -> Child:
         """Returns a flow as the child of a node, of a model or of another flow."""
-        flow = _original(flow)
+        flow = flow.original
         return self._children.get(flow) or Child(self.add_flow(flow, load, f"flow `{flow.name}()`"), flow.fn)
 
     def add_flow(self, flow: AnyStep, load: Load, name: str) -> Part:
         """Compiles a flow's body as the graph with this name, and with it the steps that it names."""
         id = f"{flow.name}()"
         load.roster.adopt(id, flow)
-        if (other := _original(load.roster.registered[id])) is not flow:
+        if (other := load.roster.registered[id].original) is not flow:
             raise _two_steps(flow, other)
         part = compile_body(load, name, id, self._executor(flow), is_async(flow.fn))
         if load.roster is self._load.roster:
@@ -90,7 +90,7 @@ class Catalog:
                 self._named[each] = [SLEEP, *steps_named_by(each.fn)]
                 for step in self._named[each]:
                     self._add(step)
-            inner = dict.fromkeys(_original(step) for step in self._named[each] if step.recipe.kind == "flow")
+            inner = dict.fromkeys(step.original for step in self._named[each] if step.recipe.kind == "flow")
             flows += [other for other in inner if other not in flows]
         names = {step.name for each in flows for step in self._named[each]}
         return [self._parts[name] for name in sorted(names) if name in self._parts]
@@ -99,7 +99,7 @@ class Catalog:
         if (known := self._found.get(step.name)) is None:
             self._found[step.name] = step
             self._parts[step.name], self._targets[step] = self._compile(step, self._load, 0, None)
-        elif _original(known) is not _original(step):
+        elif known.original is not step.original:
             raise _two_steps(step, known)
 
     def target(self, step: AnyStep, own: dict[str, Any]) -> _core.Target:
@@ -109,8 +109,8 @@ class Catalog:
         found = self._found.get(step.name)
         known = found or own.setdefault(step.name, step)
         # A flow may make the same step anew in each round.
-        is_made_anew = not found and _original(step).recipe.written.is_by_flow and _site(known) == _site(step)
-        if _original(known) is not _original(step) and not is_made_anew:
+        is_made_anew = not found and step.original.recipe.written.is_by_flow and _site(known) == _site(step)
+        if known.original is not step.original and not is_made_anew:
             raise _two_steps(step, known)
         with self._lock:
             load = load_apart(self._load)
@@ -161,12 +161,8 @@ def opener_of(child: Child) -> Callable[..., Any]:
     return open_flow
 
 
-def _original(step: AnyStep) -> AnyStep:
-    return step.copy_of or step
-
-
 def _site(step: AnyStep) -> Site:
-    return _original(step).recipe.written.site
+    return step.original.recipe.written.site
 
 
 def _two_steps(step: AnyStep, other: AnyStep) -> DefinitionError:

@@ -37,7 +37,7 @@ class Flow(Step[P, R], SelfCompiling):
 
     def loadable(self) -> tuple[Source, dict[str, Any]]:
         """Returns the flow's definition, and the options of `load` that go with it."""
-        return workflow_of(self), {"executors": {f"{self.name}()": self.copy_of or self}}
+        return workflow_of(self), {"executors": {f"{self.name}()": self.original}}
 
     def compile_as_workflow(self, load: Load) -> None:
         if load.options.history != "all":

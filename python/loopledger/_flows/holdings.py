@@ -19,7 +19,7 @@ _ATOMS = (type(None), bool, int, float, str, bytes)
 def holdings_of(step: Step[..., Any]) -> dict[str, Any]:
     """Returns what may differ between this step and another of its name, apart from a model's options."""
     _, kind, subject, options, written = step.recipe
-    original, held = (step.copy_of or step).recipe, {}
+    original, held = step.original.recipe, {}
     if original.written.is_by_flow and kind in ("executor", "flow", "graph", "mcp"):
         held["@closure"] = subject
     if "config" in options and (held or options["config"] is not original.options.get("config")):

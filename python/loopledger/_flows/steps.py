@@ -37,8 +37,6 @@ _OPTIONS = {"executor": ExecutorOptions, "generate": _ModelOptions, "checkpoint"
 class Written:
     """Where a step was written. That is no part of a version, and is not pickled."""
 
-    counts_toward_versions = False
-
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.site: Site = here()
         frame = inspect.currentframe()
@@ -92,6 +90,11 @@ class Step(_core.Step, Wrapper, Generic[P, R]):
             if isinstance(value := getattr(self.fn, name, None), str):
                 setattr(self, name, value)
         self.__module__ = recipe.written.module
+
+    @property
+    def original(self) -> Step[..., Any]:
+        """The step as its author made it, before any `options`."""
+        return self.copy_of or self
 
     if TYPE_CHECKING:
 
@@ -174,7 +177,7 @@ class Step(_core.Step, Wrapper, Generic[P, R]):
 def _copy(step: Any, changes: tuple[tuple[str, Any], ...]) -> Any:
     written = Written({**step.recipe.written.by_flow, **dict(changes)})
     recipe = step.recipe._replace(options={**step.recipe.options, **dict(changes)}, written=written)
-    return type(step)(recipe, step.copy_of or step)
+    return type(step)(recipe, step.original)
 
 
 # So that a copy which a flow makes in each round is compiled once.

@@ -7,11 +7,9 @@ that has an event loop or a timeout must not wait for its store, and so leaves i
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -26,6 +24,7 @@ from .._driving import (
     Waiting,
     asyncio_part,
     block,
+    loop_of_this_thread,
     start_daemon,
 )
 from .._errors import AnswerAtStake, AnswerRefused, InputError, RunCalledOff
@@ -230,9 +229,8 @@ class Recorder:
         return [*self.dropped_states, *((name, dump_json(state)) for name, state in states.items())]
 
     def _is_on_own_loop(self) -> bool:
-        with suppress(KeyError, RuntimeError):  # asyncio is not even imported, or no loop runs here
-            return sys.modules["asyncio"].get_running_loop() is self._run.driver.loop()
-        return False
+        loop = loop_of_this_thread()
+        return loop is not None and loop is self._run.driver.loop()
 
     def _patience(self) -> float | None:
         """Returns how long to wait for the store. It has a moment beyond the timeout, to record that too."""
