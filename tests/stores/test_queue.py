@@ -158,6 +158,38 @@ def test_a_worker_leaves_a_later_releases_run_until_its_own_is_promoted(store, l
             assert (store.wait(run_id, timeout=DEADLINE).status, paid) == ("Paused", [1])
 
 
+def test_an_interrupted_run_of_a_later_release_is_taken_after_a_promotion(store):
+    old = paying(paid := [])
+    old.run({"sum": 0}, store=store)
+    new = loopledger.loads(PAYING.replace("> 0", "> 1"), executors={"pay": lambda: sys.exit()})
+    with Worker(store, new, max_recoveries=100):
+        run_id = new.start({"sum": 5}, store=store)
+        wait_until(lambda: status_of(store, run_id) == "Interrupted")
+
+    with Worker(store, old):
+        wait_until(lambda: "a later release" in note_of(store, run_id))
+        store.promote(old)
+        wait_until(lambda: status_of(store, run_id) == "Paused")
+    assert paid == [1]
+
+
+def test_an_interrupted_run_that_a_leaving_worker_had_taken_does_not_wait_for_a_lease(where):
+    store, takes, tries = Store(where, lease=10 * DEADLINE), [], []
+    workflow = one_step(lambda: tries.append(1) or len(tries) > 1 or sys.exit())
+
+    def deps(run):
+        takes.append(run)
+        if len(takes) == 2:
+            worker.stop()
+
+    run_id = workflow.start(store=store)
+    (worker := Worker(store, workflow, deps=deps)).run()
+    assert (status_of(store, run_id), len(tries)) == ("Interrupted", 1)
+
+    with Worker(store, workflow, deps=deps):
+        wait_until(lambda: status_of(store, run_id) == "Success")
+
+
 def test_a_worker_upgrades_a_run_that_has_passed_its_obstacle_since_it_was_left(store):
     first, second = "{id: p, type: checkpoint}", "{id: q, type: checkpoint}"
     old = loopledger.loads(f"name: w\nnodes: [{first}, {second}]\nedges: [{{from: p, to: q}}]")

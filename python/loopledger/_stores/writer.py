@@ -314,6 +314,8 @@ class Writer:
                 )
                 if row.status == PAUSED:
                     pauses.alert_workers(sql, [self.id])
+                elif row.status == INTERRUPTED:  # workers take its lease for the time until the next try
+                    sql.change("UPDATE loopledger3_runs SET lease_until = NOW WHERE id = ?", self.id)
                 if also:
                     also(sql)
                 if row.chat:
