@@ -1,6 +1,6 @@
 """Works out what a step's result depends on: its code, its data, its environment and its files.
 
-Everything that a step can reach counts. `docs/versions.md` has the rules and their few exceptions.
+Everything that a step can reach counts. `docs/reference/versions.md` has the rules and their few exceptions.
 """
 
 from .bytecode import names_in

@@ -2,7 +2,7 @@
 //!
 //! A fact is one list on a tape, `[kind, number, key, ...]`. `number` is the record counter when it
 //! happened; `key` names a frame ("" is the run itself, `each[0]/3` a child) or an execution
-//! (`each[0]/3/record[1]`). Both formats are described in `docs/formats.md`.
+//! (`each[0]/3/record[1]`). Both formats are described in `docs/reference/formats.md`.
 
 mod checkpoint;
 mod events;

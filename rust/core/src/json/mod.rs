@@ -4,7 +4,7 @@
 //! and rounds integers past 64 bits. The writer escapes a surrogate only where the text held one, so
 //! the reader never joins two escapes into one character.
 //!
-//! *Exact* JSON writes what JSON lacks as `{"$": [tag, ...]}`. `docs/formats.md` lists the tags.
+//! *Exact* JSON writes what JSON lacks as `{"$": [tag, ...]}`. `docs/reference/formats.md` lists the tags.
 
 mod read;
 mod text;

@@ -1,0 +1,46 @@
+site_name: loopledger
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy, search.highlight]
+markdown_extensions:
+  - toc: {permalink: true}
+  - pymdownx.superfences
+plugins:
+  - search
+nav:
+  - Tutorials:
+      - tutorials/first-workflow.md
+  - How-to guides:
+      - Coming from another library:
+          - how-to/from-langgraph.md
+          - how-to/from-agent-framework.md
+          - how-to/from-rp-engine.md
+  - Reference:
+      - Defining a workflow:
+          - reference/flows.md
+          - reference/graphs.md
+          - reference/file.md
+          - reference/nodes.md
+          - reference/executors.md
+          - reference/paths.md
+          - reference/scheduling.md
+          - reference/values.md
+      - Models:
+          - reference/models.md
+          - reference/providers.md
+          - reference/chats.md
+      - Running:
+          - reference/running.md
+          - reference/pauses.md
+          - reference/stores.md
+          - reference/workers.md
+          - reference/batches.md
+      - Changing a workflow:
+          - reference/changes.md
+          - reference/versions.md
+      - reference/cli.md
+      - reference/formats.md
+      - reference/limits.md
+  - benchmarks.md
+  - architecture.md
