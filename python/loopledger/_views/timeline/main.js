@@ -1,7 +1,9 @@
-// Opens the page's run, or its two.
+// Opens the file's run, or its two.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const values = new Values(data.pageStarts);
+const data = pageData();
+const values = new Values(data.starts);
 const runs = data.runs.map((run) => new Run(run, values));
+const host = element("main", { className: runs.length > 1 ? "pair" : "pane" });
+document.body.prepend(host);
 document.title = runs.map((run) => `${run.title} · ${run.status}`).join(" | ");
-addEventListener("keydown", (runs.length > 1 ? openPair(runs, data.differences) : openPane(document, runs[0])).onKey);
+addEventListener("keydown", (runs.length > 1 ? openPair(host, runs, data.differences) : openPane(host, runs[0])).onKey);

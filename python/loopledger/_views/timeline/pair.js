@@ -2,22 +2,20 @@
 
 const CAUSES = { version: "its version changed", variables: "its variables changed" };
 
-function openPair(runs, differences) {
-  const parts = [document.querySelector("header"), document.querySelector("main")];
-  parts.forEach((part) => part.remove());
+function openPair(host, runs, differences) {
   const hosts = runs.map(() => element("div", { className: "pane" }));
   const place = element("span", { id: "difference" });
   const button = (text, ariaLabel, step) =>
     element("button", { ariaLabel, disabled: differences.length < 2, onclick: () => goTo(current + step) }, text);
   const stepper = element("div", { className: "group" },
     button("‹", "Previous difference", -1), button("›", "Next difference", 1));
-  document.body.prepend(element("nav", { className: "headline" }, stepper, place), element("div", { id: "pair" }, hosts));
+  host.append(element("nav", { className: "headline" }, stepper, place), element("div", { id: "pair" }, hosts));
 
   let [current, active] = [0, 0];
   const panes = runs.map((run, side) => {
     const root = hosts[side].attachShadow({ mode: "open" });
-    root.append(...[document.querySelector("style"), ...parts].map((part) => part.cloneNode(true)));
-    hosts[side].onpointerdown = () => (active = side);
+    root.append(document.querySelector("style").cloneNode(true));
+    for (const type of ["pointerdown", "focusin"]) hosts[side].addEventListener(type, () => (active = side));
     run.other = runs[1 - side];
     run.isFirst = side === 0;
     run.differences = new Map(differences.map(([key, kind]) => [key, kind]));

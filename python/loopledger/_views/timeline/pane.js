@@ -1,11 +1,11 @@
 // One run: fills in its header and connects its controls.
 
 const SHOWN_NOTICES = 100;
-const STATUS_TONES = { Success: "good", Paused: "paused", Partial: "limit", Running: "changed" };
 
-/** `root` holds the run's elements: the document, or a shadow root when there are two. */
+/** Draws a run in `root`, which is in the document: an element, or a shadow root when there are two. */
 function openPane(root, run, onSelect = () => {}) {
-  const byId = (id) => root.getElementById(id);
+  root.append(document.getElementById("pane").content.cloneNode(true));
+  const byId = (id) => root.querySelector(`#${id}`);
   const chart = new Chart(run, select, byId);
   const details = new Details(run, select, byId("details"));
 
@@ -21,8 +21,7 @@ function openPane(root, run, onSelect = () => {}) {
 
   function showHeader() {
     byId("title").textContent = run.title;
-    byId("status").textContent = run.status;
-    byId("status").classList.add(STATUS_TONES[run.status] ?? "failed");
+    byId("status").replaceChildren(statusBadge(run.status));
     const facts = [
       run.runId && `Run ${run.runId}`,
       run.origin && new Date(run.origin).toLocaleString(),

@@ -1,12 +1,13 @@
-// Unpacks the pages that values.py wrote, each when one of its values is first wanted.
+// Unpacks the pages of a `ValuePages`, each when one of its values is first wanted, and formats values.
 
 class Values {
-  // The pages follow the script, so the chart is drawn without waiting for them.
-  #parsed = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
   #pages = new Map();
 
-  constructor(pageStarts) {
+  /** Without `texts`, the pages are in the document. They follow the script, which so need not wait for them. */
+  constructor(pageStarts, texts) {
     this.pageStarts = pageStarts;
+    this.texts = texts ?? new Promise((resolve) => addEventListener("DOMContentLoaded", resolve))
+      .then(() => Array.from(document.getElementsByClassName("values"), (page) => page.textContent));
   }
 
   async get(number) {
@@ -17,9 +18,7 @@ class Values {
   }
 
   async #unpack(page) {
-    await this.#parsed;
-    const { textContent } = document.getElementsByClassName("values")[page];
-    const bytes = Uint8Array.from(atob(textContent), (letter) => letter.charCodeAt(0));
+    const bytes = Uint8Array.from(atob((await this.texts)[page]), (letter) => letter.charCodeAt(0));
     const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
     return (await new Response(stream).text()).split("\n");
   }

@@ -1,4 +1,6 @@
-// The scripts are joined into one block, in the order that __init__.py gives.
+// Makes elements and formats numbers. `documents.py` joins all scripts into one block, with this one first.
+
+const pageData = () => JSON.parse(document.getElementById("data").textContent);
 
 /** The only way anything enters the page: children that are strings become text, never markup. */
 function element(tag, properties, ...children) {
@@ -8,6 +10,8 @@ function element(tag, properties, ...children) {
 }
 
 const badge = (tone, text = tone) => element("span", { className: `badge ${tone}` }, text);
+const STATUS_TONES = { Success: "good", Paused: "paused", Partial: "limit", Running: "changed", Queued: "dead", Cancelled: "dead" };
+const statusBadge = (status) => badge(STATUS_TONES[status] ?? "failed", status);
 const note = (text) => element("p", { className: "note" }, text);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const grouped = (number) => number.toLocaleString("en-US");
