@@ -6,13 +6,13 @@ Spans say where and how a step ended. They never hold inputs or outputs.
 from __future__ import annotations
 
 import inspect
-import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from typing import Any
 
 from ._core import Context, frame_of
+from ._driving import RLock
 from ._errors import DefinitionError
 from ._executors import Callee
 from ._per_run import Belongings, run_local
@@ -46,7 +46,7 @@ class FrameSpan:
     def __init__(self, tracer: trace.Tracer, name: str, attributes: dict[str, Any]) -> None:
         self._start = partial(tracer.start_span, name, otel_context.get_current(), attributes=attributes)
         self._span: trace.Span | None = None
-        self._lock = threading.Lock()
+        self._lock = RLock()
 
     def started(self) -> trace.Span:
         with self._lock:

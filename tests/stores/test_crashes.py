@@ -9,7 +9,7 @@ import loopledger
 import pytest
 from loopledger import Store
 
-from .flows import Log, counter, trail
+from .flows import Log, counter, trail, with_step
 from .processes import wait_until
 
 KILLS = int(os.environ.get("LOOPLEDGER_KILLS", 12))
@@ -169,3 +169,23 @@ def test_ctrl_c_in_a_tight_loop_leaves_a_whole_journal(where, children):
         assert store.runs()[0].status == "Cancelled"
         to = len(store.result(run_id).executions["step"]) + 5
         assert counter().resume(run_id, store=store, input={"to": to}).output == trail(to)
+
+
+def interrupt_many_runs(where, rounds):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    chance, store = random.Random(3), Store(where)
+
+    def set_alarm(n):
+        if n == 1:
+            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 1e-3))
+
+    workflow = with_step(set_alarm)
+    for _ in range(rounds):
+        with pytest.raises(KeyboardInterrupt):
+            workflow.run({"to": 10**6}, store=store)
+    return counter().run({"to": 3}, store=store).output
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_no_interrupt_leaves_the_store_locked(tmp_path, children):
+    assert children.start(interrupt_many_runs, tmp_path / "runs.db", 500).answer() == trail(3)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from .._chats import FAILED, OPEN, PAUSED, Arrival, Chat, Standing, Turn
+from .._driving import RLock
 from .._errors import AnswerAtStake, InputError, WorkflowBusy
 from .._results import Journals, LiveContents, Result, Status, contents_of, pause_of, stored_result
 from .._runs import Hook, Job, Origin, store_at
@@ -54,7 +54,7 @@ class InMemory(Hook):
     """A chat that only its session has. As a hook, it takes in each turn when that ends."""
 
     def __init__(self, chat: Chat) -> None:
-        self._chat, self._lock = chat, threading.RLock()
+        self._chat, self._lock = chat, RLock()
         self._job: Job | None = None
         self._is_called_off = False
         self._results: dict[str, Result] = {}

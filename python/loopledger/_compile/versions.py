@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping
-from threading import RLock
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._definition import Binding, Graph, Location, Node
+from .._driving import RLock
 from .._executors import Roster
 from .._once import shared_property
 from .._results import SCHEME, NodeVersion, Noted, NotedGraph, bindings_of, is_about_service, layout_of

@@ -14,7 +14,7 @@ from .nesting import (
     functions_under_way,
     need_thread,
 )
-from .threads import MAX_THREADS, after_fork, executor_threads, start_daemon
+from .threads import MAX_THREADS, RLock, after_fork, executor_threads, start_daemon
 from .waits import (
     GRACE_SECONDS,
     Blocking,
@@ -37,6 +37,7 @@ __all__ = [
     "Blocking",
     "BlockingDriver",
     "Promise",
+    "RLock",
     "Reader",
     "Soon",
     "StopSignal",

@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Iterator
 from contextvars import Context, ContextVar, copy_context
-from threading import RLock, get_ident
+from threading import get_ident
 from types import CodeType, FrameType
 from typing import NamedTuple, Self
 
-from .threads import after_fork
+from .threads import RLock, after_fork
 
 
 class Reader(NamedTuple):

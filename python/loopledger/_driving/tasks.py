@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
@@ -17,21 +16,21 @@ from .._core import Children, Run
 from .._errors import LoopledgerError
 from .driver import Driver
 from .nesting import background_number, background_threads, need_thread, worker_depth
-from .threads import ThreadPool, after_fork, service_threads, start_daemon, store_threads
+from .threads import RLock, ThreadPool, after_fork, service_threads, start_daemon, store_threads
 from .waits import GRACE_SECONDS, Blocking, Promise, Soon, Until, Wait, loop_of_this_thread
 
 T = TypeVar("T")
 
 _loops: list[asyncio.AbstractEventLoop] = []
 _inherited: list[asyncio.AbstractEventLoop] = []
-_lock = threading.Lock()
+_lock = RLock()
 # An event loop holds its tasks only weakly.
 _tasks: set[asyncio.Future[Any]] = set()
 
 
 def _forget() -> None:
     global _lock
-    _lock = threading.Lock()
+    _lock = RLock()
     # Closing them would take descriptors out of a selector that the parent still uses.
     _inherited.extend(_loops)
     _loops.clear()

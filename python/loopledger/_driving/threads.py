@@ -19,6 +19,23 @@ from .._errors import LoopledgerError
 
 MAX_THREADS = 256
 
+RLock = threading.RLock
+if sys.version_info[:2] == (3, 14):
+
+    class RLock(type(threading.RLock())):
+        """A reentrant lock that `with` always releases.
+
+        On Python 3.14 alone, Ctrl-C can strike between a built-in `__enter__` and the block (gh-148874).
+        """
+
+        def __enter__(self) -> None:
+            try:
+                self.acquire()
+            except BaseException:
+                with suppress(RuntimeError):  # it struck while this thread was still waiting
+                    self.release()
+                raise
+
 
 def after_fork(forget: Callable[[], object]) -> None:
     """Has `forget` called in each forked process, which has none of its parent's threads."""
@@ -49,7 +66,7 @@ class ThreadPool:
 
     def _start_empty(self) -> None:
         # Reentrant, since a signal handler or a finaliser that ends a run may strike while it is held.
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._idle: list[SimpleQueue[tuple[Task, Hashable]]] = []
         self._queues: dict[Hashable, deque[Task]] = {}
         self._busy: dict[Hashable, int] = {}

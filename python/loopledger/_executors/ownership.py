@@ -7,7 +7,6 @@ holders of the instance are held up for good. One lock guards all of this.
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,6 +15,7 @@ from typing import Any, Generic
 
 from .._driving import (
     Reader,
+    RLock,
     after_fork,
     background_number,
     background_threads,
@@ -116,13 +116,13 @@ def _holding_up(stuck: set[Party]) -> Callable[[Party], str | None]:
 
 
 # Reentrant, since a finaliser that ends a run may strike while it is held.
-_lock = threading.RLock()
+_lock = RLock()
 _resources: weakref.WeakSet[Resource] = weakref.WeakSet()
 
 
 def _forget_parents_runs() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = RLock()
     for resource in _resources:
         resource.forget_parents_runs()
 

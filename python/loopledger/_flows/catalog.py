@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from functools import partial
-from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from .. import _core
 from .._builder import Site, refusal
 from .._compile import Child, Load, Part, compile_body, compile_step, link_flow, load_apart
+from .._driving import RLock
 from .._errors import ChildFailed, DefinitionError
 from .._executors import Callee, shape_behind, takes
 from .._per_run import Belongings

@@ -7,7 +7,6 @@ that has an event loop or a timeout must not wait for its store, and so leaves i
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Awaitable, Generator, Iterable, Iterator, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from .._driving import (
     GRACE_SECONDS,
     Blocking,
     Promise,
+    RLock,
     Soon,
     Until,
     Waiting,
@@ -90,7 +90,7 @@ class Recorder:
             header,
             terms,
         )
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._unsaved: list[Unsaved] = []
         # Each step reads these, and would find a default of the class more slowly.
         self.dropped_states: Sequence[tuple[str, str]] = ()  # put aside by `fresh`, to be stored as null
@@ -138,7 +138,9 @@ class Recorder:
     def begin(self) -> Waiting[None]:
         """Enters a new run in the store, and listens for news. The wait ends early if the run does."""
         if (writer := self._writer) is None:
-            self._attach(writer := self._store.begin(self.new_run(), self._commits_here))
+            # It is kept before the next call, where Ctrl-C could strike and leave the run owned.
+            writer = self._writer = self._store.begin(self.new_run(), self._commits_here)
+            self._attach(writer)
             entered = writer.last
             if not entered.is_kept:
                 entered.then(self._run.driver.wake)

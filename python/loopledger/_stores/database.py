@@ -17,7 +17,6 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
 from threading import get_ident
 from typing import Any, ClassVar, Protocol, TypeVar, cast
 
@@ -133,8 +132,11 @@ class Database(ABC):
         self._users: set[int] = set()  # the threads that are in the middle of some work
 
     @abstractmethod
-    def connection(self, writing: bool) -> AbstractContextManager[Sql]:
-        """Lends a connection in autocommit mode, and rolls back what the borrower leaves open."""
+    def lend(self, work: Callable[[Sql], T], writing: bool) -> T:
+        """Calls `work` with a connection in autocommit mode, and rolls back what it leaves open.
+
+        It is no context manager, since Ctrl-C could strike between that one's entry and its block.
+        """
 
     @abstractmethod
     def try_append(self, position: int, row: bytearray, previous: bytes) -> bool:
@@ -196,8 +198,7 @@ class Database(ABC):
         while True:
             try:
                 self._users.add(thread)
-                with self.connection(writing) as sql:
-                    return work(sql)
+                return self.lend(work, writing)
             except self.driver_errors as error:
                 if not self._will_pass(error):
                     raise self._explain(error) from error

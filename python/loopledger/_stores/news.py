@@ -7,7 +7,6 @@ of its id if its owner has mail.
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -15,7 +14,7 @@ from collections.abc import Callable, Collection
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-from .._driving import after_fork, start_daemon
+from .._driving import RLock, after_fork, start_daemon
 
 T = TypeVar("T")
 Subscriber = Callable[[Collection[int]], None]
@@ -62,7 +61,7 @@ class Service(ABC, Generic[T]):
         """Sets up its state, at first and again in a forked process, which has none of the threads."""
         # Both of these allow a signal handler to post while it has interrupted a `post`.
         self._inbox: SimpleQueue[T] = SimpleQueue()
-        self._starting = threading.RLock()
+        self._starting = RLock()
         self._is_awake = False
 
     def post(self, item: T) -> None:

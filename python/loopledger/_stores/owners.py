@@ -14,14 +14,13 @@ from __future__ import annotations
 import os
 import socket
 import sys
-import threading
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from .._driving import after_fork
+from .._driving import RLock, after_fork
 from .database import Database
 
 if sys.platform == "win32":
@@ -84,7 +83,7 @@ class Presence:
         _presences.add(self)
 
     def start_empty(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._tokens: set[int] = set()
         self._close()
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from queue import SimpleQueue
@@ -26,7 +26,7 @@ from psycopg.types.numeric import Int8BinaryDumper
 from .._driving import after_fork
 from .._errors import LoopledgerError, StoreError
 from . import news
-from .database import GIVEN, Cursor, Database, Migration, Rows, Sql, TooLarge, transact
+from .database import GIVEN, Cursor, Database, Migration, Rows, Sql, T, TooLarge, transact
 from .schema import CHECKSUM_BYTES, FORMAT
 
 MAX_CONNECTIONS = 8
@@ -161,13 +161,12 @@ class Postgres(Database):
         if not is_finalizing():  # modules are gone by then
             self.close()
 
-    @contextmanager
-    def connection(self, writing: bool) -> Iterator[Sql]:
+    def lend(self, work: Callable[[Sql], T], writing: bool) -> T:
         self._permits.get()
         try:
             session = self._take_session()
             try:
-                yield session
+                outcome = work(session)
             except BaseException as error:
                 # A refusal, such as that of a second answer, says nothing against the connection.
                 if isinstance(error, LoopledgerError) and session.rolls_back():
@@ -178,6 +177,7 @@ class Postgres(Database):
                 session.raw.close()
                 raise
             self._idle.append(session)
+            return outcome
         finally:
             self._permits.put(None)
 

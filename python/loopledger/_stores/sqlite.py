@@ -17,18 +17,18 @@ import os
 import sqlite3
 import stat
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 from threading import get_ident
 from typing import Any, ClassVar
 
+from .._driving import RLock
 from .._errors import StoreError
-from .database import GIVEN, Database, Migration, Rows, Sql, SyncFailed, TooLarge, Unavailable, transact
+from .database import GIVEN, Database, Migration, Rows, Sql, SyncFailed, T, TooLarge, Unavailable, transact
 from .owners import END_TURN, TAKE_TURN, lock_file
 from .schema import FORMAT
 from .sqlite_files import Files, blank_gaps
@@ -66,7 +66,7 @@ _CACHED_STATEMENTS = 0 if "free-threading" in sys.version else 512
 _databases: weakref.WeakSet[Sqlite] = weakref.WeakSet()
 _closed_for_fork: list[Sqlite] = []
 # Closing any descriptor of a file drops the process's locks on it, so none may connect during creation.
-_opening = threading.Lock()
+_opening = RLock()
 
 
 @lru_cache(maxsize=1024)
@@ -140,7 +140,7 @@ class Sqlite(Database):
     _files: Files  # while there is a connection
 
     def __init__(self, path: str, lease: float, migration: Migration) -> None:
-        self._lock, self._syncing = threading.Lock(), threading.RLock()
+        self._lock, self._syncing = RLock(), RLock()
         self._sql: _Connection | None = None
         self._cursor: sqlite3.Cursor | None = None  # once the store is known to have the current format
         self._copy: tuple[int, _Connection] | None = None  # of an older store, with its `data_version`
@@ -159,8 +159,7 @@ class Sqlite(Database):
         if not is_finalizing():  # modules are gone by then
             self._disconnect()
 
-    @contextmanager
-    def connection(self, writing: bool) -> Iterator[Sql]:
+    def lend(self, work: Callable[[Sql], T], writing: bool) -> T:
         with self._lock:
             # A write that somebody relies on is followed by a sync, which looks at the files.
             if self._notice_loss() if self._sql is None or not writing else self._is_lost:
@@ -171,7 +170,7 @@ class Sqlite(Database):
                     self._take_turn()
                 if self._cursor is None:
                     sql = self._migrated(sql) if writing else self._readable(sql)
-                yield sql
+                return work(sql)
             finally:
                 if sql.raw.in_transaction:
                     sql.raw.rollback()

@@ -11,11 +11,11 @@ import os
 import sqlite3
 import struct
 import sys
-import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
+from .._driving import RLock
 from .owners import DROP, SHARE, lock_bytes
 
 # By the file's ending: the bytes on which each connection holds a shared lock for as long as it is open.
@@ -47,7 +47,7 @@ class _InUse:
 
 
 _in_use: dict[tuple[int, int], _InUse] = {}
-_mutex = threading.RLock()  # a store may be collected, and so closed, while another is opened
+_mutex = RLock()  # a store may be collected, and so closed, while another is opened
 
 
 class Files:

@@ -7,12 +7,12 @@ Any other change is an edit.
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 
+from .._driving import RLock
 from .contents import ATOMS, Reading
 
 Holder = dict[str, Any] | Callable[[str], Any]
@@ -22,11 +22,11 @@ Holder = dict[str, Any] | Callable[[str], Any]
 class Lock:
     """Guards all tracking. A forked process gets a new one, since its holder may not have come along."""
 
-    current = threading.RLock()
+    current = RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(Lock, "current", threading.RLock()))
+    os.register_at_fork(after_in_child=lambda: setattr(Lock, "current", RLock()))
 
 
 class Written:
