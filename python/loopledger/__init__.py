@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from ._flows import flow, step
     from ._providers import ModelError, ModelReply, ModelRequest
     from ._runs import AsyncStream, Stream
-    from ._stores import ChatInfo, PendingPause, RunInfo, Store, StoredEvent
+    from ._stores import BacktestInfo, ChatInfo, PendingPause, RunInfo, RunSet, Store, StoredEvent
     from ._worker import Schedule, Worker
 
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "Agent",
     "AnyEvent",
     "AsyncStream",
+    "BacktestInfo",
     "Batch",
     "ChatInfo",
     "Checkpoint",
@@ -83,6 +84,7 @@ __all__ = [
     "ResumeError",
     "RunFailed",
     "RunInfo",
+    "RunSet",
     "Schedule",
     "Session",
     "Status",
@@ -125,7 +127,7 @@ _find = imported_on_use(
     _flows="flow step",
     _providers="ModelError ModelReply ModelRequest",
     _runs="AsyncStream Stream",
-    _stores="ChatInfo PendingPause RunInfo Store StoredEvent",
+    _stores="BacktestInfo ChatInfo PendingPause RunInfo RunSet Store StoredEvent",
     _worker="Schedule Worker",
 )
 

@@ -67,13 +67,14 @@ if TYPE_CHECKING:
         NewRun,
         PauseChange,
         Terms,
+        Trial,
         Verdict,
     )
 else:
     __getattr__ = imported_on_use(
         globals(),
         journals="Change Ending Fit History JournaledRun Journals JournalWriter Listener NewRun "
-        "PauseChange Terms Verdict",
+        "PauseChange Terms Trial Verdict",
     )
 
 __all__ = [
@@ -121,6 +122,7 @@ __all__ = [
     "Steps",
     "StoredContents",
     "Terms",
+    "Trial",
     "Upgrade",
     "Verdict",
     "bare_plan",

@@ -14,6 +14,13 @@ class Fit(NamedTuple):
     release: int  # a digest of the whole definition
 
 
+class Trial(NamedTuple):
+    """Marks a run as a backtest's."""
+
+    backtest: str  # its name
+    original: int  # the store's own id for the run that this one is compared with
+
+
 class Terms(NamedTuple):
     """What a start or a resume says of a run. What a resume leaves out stays as it was."""
 
@@ -22,6 +29,7 @@ class Terms(NamedTuple):
     token_budget: int | None = None
     tags: Mapping[str, str] | None = None
     group: str | None = None
+    trial: Trial | None = None
 
 
 class Verdict(NamedTuple):
@@ -149,7 +157,7 @@ class Journals(Protocol):
         """Enters a run. It is stored when the writer's `last` promise is kept."""
 
     def take_over(
-        self, run_id: str, *, revives: bool, patience: float | None
+        self, run_id: str, *, revives: bool, patience: float | None, trial: Trial | None
     ) -> tuple[JournalWriter, JournaledRun]: ...
     def find(self, run_id: str) -> JournaledRun | None: ...
     def status_of(self, run_id: str, workflow: str) -> str | None: ...

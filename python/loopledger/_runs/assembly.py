@@ -75,7 +75,9 @@ def make_job(compiled: Compiled, request: RunRequest) -> Job:
         return _armed(assemble(compiled, request, recent or checkpoint_contents(resume.origin)), request)
     assert request.store
     patience = None if request.timeout is None else request.timeout + GRACE_SECONDS / 2
-    writer, stored = request.store.take_over(run_id, revives=resume.revives, patience=patience)
+    writer, stored = request.store.take_over(
+        run_id, revives=resume.revives, patience=patience, trial=request.trial
+    )
     try:
         past = stored_contents(stored, writer, recent, resume.origin)
         return _armed(assemble(compiled, request, past, writer), request)
@@ -102,7 +104,9 @@ def queued_run(compiled: Compiled, request: RunRequest) -> NewRun:
 def terms_of(compiled: Compiled, request: RunRequest) -> Terms:
     """Returns what a store notes of a request, so that a worker can go on with the run."""
     fit = compiled.fits[request.deps is not None]
-    return Terms(fit, request.timeout, request.token_budget, request.tags, request.group)
+    if request.trial:  # what is only tried out is no release
+        fit = Fit(fit.graph, 0)
+    return Terms(fit, request.timeout, request.token_budget, request.tags, request.group, request.trial)
 
 
 def fit_of(compiled: Compiled, has_deps: bool = False) -> Fit:

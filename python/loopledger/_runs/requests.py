@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, 
 
 from .._definition import whole_number
 from .._errors import InputError
-from .._results import Checkpoint, History, JournaledRun, Journals, JournalWriter, Pause, Result
+from .._results import Checkpoint, History, JournaledRun, Journals, JournalWriter, Pause, Result, Trial
 from .._types import Deps
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ class RunRequest(NamedTuple):
     is_patient: bool = False  # the run queues for shared executors instead of failing
     due_in: int = 0  # for a queued run: the ms until a worker may take it
     group: str | None = None  # likewise: whose turns it takes
+    trial: Trial | None = None  # makes it a backtest's run in its store. Only such a request resumes one
 
 
 def run_request(context: Context, input: Any, options: Mapping[str, Any], **own: Any) -> RunRequest:

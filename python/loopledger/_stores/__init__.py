@@ -1,6 +1,7 @@
 """Stores keep the journals of runs in SQLite or PostgreSQL. What a journal means is the engine's business."""
 
 from . import news
+from .backtests import BacktestInfo, Finding
 from .chats import CHAT_TAG, ChatInfo
 from .commits import RunTaken
 from .database import Damaged, Unavailable
@@ -11,6 +12,8 @@ from .queue import Queue, RunMissing, Taken, is_later
 from .reading import StoredRun
 from .repository import Repository
 from .runs import Found, Lane, RunInfo, name_digest
+from .runset import RunSet, selection_of
+from .selection import Selection
 from .store import STATUSES, Store, repository_of
 from .stored_chat import StoredChat
 from .writer import Writer
@@ -18,8 +21,10 @@ from .writer import Writer
 __all__ = [
     "CHAT_TAG",
     "STATUSES",
+    "BacktestInfo",
     "ChatInfo",
     "Damaged",
+    "Finding",
     "Found",
     "KeyRuns",
     "Lane",
@@ -28,7 +33,9 @@ __all__ = [
     "Repository",
     "RunInfo",
     "RunMissing",
+    "RunSet",
     "RunTaken",
+    "Selection",
     "Store",
     "StoredChat",
     "StoredEvent",
@@ -40,4 +47,5 @@ __all__ = [
     "name_digest",
     "news",
     "repository_of",
+    "selection_of",
 ]

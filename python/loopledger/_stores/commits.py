@@ -154,6 +154,8 @@ class Committer(Service[Source | Callable[[], object]]):
             commit.id = id
             if commit.replaces:
                 commit.replaces.move_aside(sql)
+            if commit.row.original and not runs.get(sql, commit.row.original, check=False):
+                raise sql.database.error(f"no longer has the original of run `{commit.row.run_id}`")
             if commit.row.status == QUEUED:
                 sql.news.add(WORK)
             elif not commit.row.owner:

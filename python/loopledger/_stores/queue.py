@@ -14,7 +14,7 @@ from typing import NamedTuple, TypedDict
 
 from .._core import unpack_rows
 from .._errors import ResumeError, RunCalledOff
-from .._results import Fit, Status
+from .._results import Fit, Status, Trial
 from . import chats, pauses, runs
 from .commits import RunTaken, note_releases
 from .database import Damaged, Database, Sql
@@ -22,7 +22,7 @@ from .news import WORK
 from .owners import new_token, process_of
 from .reading import StoredRun
 from .runs import INTERRUPTED, NEVER, QUEUED, RUNNING, Condition, Found, Lane, Start
-from .schema import CHECKSUM_BYTES, SEQUENCE_BITS, encode, indexable, positions, seal
+from .schema import CHECKSUM_BYTES, IS_REAL, SEQUENCE_BITS, encode, indexable, positions, seal
 from .writer import Keeper, Writer, fence
 
 _MISFITS_AT_ONCE = 100
@@ -151,7 +151,9 @@ def last_event(sql: Sql, run: int) -> int:
     return int(last - positions(run)[0]) if last else 0
 
 
-def take_over(keeper: Keeper, run_id: str, revives: bool, patience: float | None) -> Taken:
+def take_over(
+    keeper: Keeper, run_id: str, revives: bool, patience: float | None, trial: Trial | None
+) -> Taken:
     """Makes this process the owner of a run that nobody drives."""
     database, taking = keeper.database, _Taking(keeper, {})
 
@@ -159,6 +161,8 @@ def take_over(keeper: Keeper, run_id: str, revives: bool, patience: float | None
         taking.forget()
         if (found := runs.find(sql, run_id, lock=True)) is None:
             raise RunMissing(f"the store {database.name} has no run `{run_id}`")
+        if trial != (found.row.backtest, found.row.original):
+            runs.refuse_if_of_backtest(found)
         if found.row.is_cancelled and not revives:
             raise RunCalledOff(f"run `{run_id}` was cancelled. Only `resume` takes it up again")
         runs.refuse_if_driven(database, found, RunTaken)
@@ -240,7 +244,7 @@ class Queue:
         Each comes with the number of runs that its process had when it ended.
         """
         # Not by workflow, whose index would lead through all its runs.
-        unended = Condition(f"status IN {RUNNING, INTERRUPTED}")
+        unended = Condition(f"status IN {RUNNING, INTERRUPTED} AND {IS_REAL}")
         rows = self._database.run(lambda sql: runs.select(sql, unended))
         gone = runs.ownerless(self._database, rows)
         rows = [found for found in rows if found.id in gone or found.row.status == INTERRUPTED]
@@ -424,7 +428,7 @@ def _count_by_group(sql: Sql, statuses: Sequence[str]) -> Counter[str]:
     """Counts the runs that have these statuses, but for those that workers have left with a note."""
     sql.execute(sql.database.lock_queue)
     statement = f"SELECT lane FROM GIVEN(status) CROSS JOIN {runs.RUNS} "
-    statement += "WHERE r.status = v.status AND note IS NULL"
+    statement += f"WHERE r.status = v.status AND note IS NULL AND {IS_REAL}"
     return Counter(str(lane).split(" ", 3)[-1] for (lane,) in sql.rows_each(statement, [*zip(statuses)]))
 
 

@@ -5,18 +5,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from .._core import is_progress, unpack_rows
 from .._once import shared_property
 from .._results import FINISHED, Terms
 from . import histories, loans, runs
-from .database import Sql, TooLarge
+from .database import Damaged, Sql, TooLarge
 from .runs import INTERRUPTED, RUNNING, Found, RunInfo, Start
-from .schema import CHECKSUM_BYTES, decode, positions, seal, sum_of
+from .schema import CHECKSUM_BYTES, SEQUENCE_BITS, decode, positions, seal, sum_of
 
 T = TypeVar("T")
 
@@ -24,6 +26,11 @@ JOURNAL = "FROM loopledger3_journal WHERE position BETWEEN ? AND ?"
 
 # A larger output is not fetched with the summary, so that a run's status is cheap to read.
 _SMALL_OUTPUT = 64 * 1024
+_ENDING = f"summary, CASE WHEN length(output) <= {_SMALL_OUTPUT} THEN output END"
+_OF_GIVEN = (
+    "FROM GIVEN(id) CROSS JOIN loopledger3_journal "
+    f"WHERE position BETWEEN v.id << {SEQUENCE_BITS} AND ((v.id + 1) << {SEQUENCE_BITS}) - 1"
+)
 
 
 def journal_length(sql: Sql, run: int) -> int:
@@ -53,8 +60,15 @@ class StoredRun:
 
     summary: str | None = None
 
-    def __init__(self, sql: Sql, found: Found, commits: int = 0, last_start: Start | None = None) -> None:
-        """`sql` is in the transaction in which `found` was read. A new owner also gives what it knows."""
+    def __init__(
+        self,
+        sql: Sql,
+        found: Found,
+        commits: int = 0,
+        last_start: Start | None = None,
+        ending: Sequence[object] = (),
+    ) -> None:
+        """`sql` is in the transaction in which `found` was read. What the caller gives is not read again."""
         self._database = sql.database
         self.found, row = found, found.row
         self.run_id, self.workflow, self.status = row.run_id, row.workflow, row.status
@@ -65,7 +79,7 @@ class StoredRun:
         self.last_start = last_start or runs.read_start(sql, row.start, row.run_id)[0]
         self.header = self.last_start.header
         if row.summary_sum:
-            self._read_ending(sql)
+            self._read_ending(sql, ending)
         if not row.states_sum:
             self.states = {}
         elif commits or row.status not in FINISHED:  # a run that goes on replaces its snapshots
@@ -93,22 +107,22 @@ class StoredRun:
         if (sql.value(f"SELECT sum(length(data)) {JOURNAL}", *positions(self.found.id)) or 0) < _SMALL_OUTPUT:
             self.journal = self.journal_in(sql)
 
-    def journal_in(self, sql: Sql) -> bytes:
-        """Reads the journal within a transaction."""
-        if (facts := self._read_journal(sql)) is None:
+    def journal_in(self, sql: Sql, rows: Sequence[object] = ()) -> bytes:
+        """Reads the journal within a transaction, unless its `rows` are given, and checks it."""
+        if (facts := self._read_journal(sql, chunks=rows)) is None:
             raise self._damaged("steps")
         return facts
 
-    def _read_journal(self, sql: Sql, joins: bool = False) -> bytes | None:
+    def _read_journal(self, sql: Sql, joins: bool = False, chunks: Sequence[object] = ()) -> bytes | None:
         """Returns the facts, or None if their rows are not all there and whole."""
         row, first = self.found.row, positions(self.found.id)[0]
         statement = (
             sql.database.join_rows.format(JOURNAL) if joins else f"SELECT data {JOURNAL} ORDER BY position"
         )
-        chunks = sql.rows(statement, first, first + self._commits - 1)
-        facts = unpack_rows(row.seed, [data for (data,) in chunks if isinstance(data, bytes)], self._commits)
+        chunks = chunks or [data for (data,) in sql.rows(statement, first, first + self._commits - 1)]
+        facts = unpack_rows(row.seed, [data for data in chunks if isinstance(data, bytes)], self._commits)
         if facts is None and not joins and (whole := loans.whole_rows(sql, first, first + self._commits - 1)):
-            rows = [whole.get(position, data) for position, (data,) in enumerate(chunks, first)]
+            rows = [whole.get(position, data) for position, data in enumerate(chunks, first)]
             facts = unpack_rows(row.seed, [data for data in rows if isinstance(data, bytes)], self._commits)
         if facts is None or not row.history:
             return facts
@@ -177,12 +191,9 @@ class StoredRun:
         row = self.found.row
         return bool(row.output_sum) and not row.is_cancelled and row.status not in (RUNNING, INTERRUPTED)
 
-    def _read_ending(self, sql: Sql) -> None:
-        statement = (
-            f"SELECT summary, CASE WHEN length(output) <= {_SMALL_OUTPUT} THEN output END "
-            "FROM loopledger3_endings WHERE run = ?"
-        )
-        [(summary, output)] = sql.rows(statement, self.found.id) or [(None, None)]
+    def _read_ending(self, sql: Sql, known: Sequence[Any]) -> None:
+        statement = f"SELECT {_ENDING} FROM loopledger3_endings WHERE run = ?"
+        [(summary, output)] = [known] if known else sql.rows(statement, self.found.id) or [(None, None)]
         if sum_of(summary) != self.found.row.summary_sum:
             raise self._damaged("the results")
         self.summary = decode(summary)
@@ -210,3 +221,32 @@ class StoredRun:
 
     def _damaged(self, part: str) -> Exception:
         return self._database.damaged(self.run_id, part)
+
+
+def read_each(sql: Sql, chosen: Sequence[Found], journals: bool) -> list[StoredRun | Damaged]:
+    """Reads many runs with a few statements. With `journals`, the small journals are read too."""
+    ids = [(found.id,) for found in chosen]
+    statement = f"SELECT run, {_ENDING} FROM GIVEN(id) CROSS JOIN loopledger3_endings WHERE run = v.id"
+    endings = {row[0]: row[1:] for row in sql.rows_each(statement, ids)}
+    spans = sql.rows_each(f"SELECT v.id, max(position), sum(length(data)) {_OF_GIVEN} GROUP BY v.id", ids)
+    lengths = {id: last - positions(id)[0] + 1 for id, last, _ in spans}
+    rows = defaultdict(list)
+    small = [(id,) for id, _, size in spans if journals and (size or 0) < _SMALL_OUTPUT]
+    for position, data in sorted(
+        sql.rows_each(f"SELECT position, data {_OF_GIVEN}", small), key=itemgetter(0)
+    ):
+        rows[position >> SEQUENCE_BITS].append(data)
+    starts: dict[str, Start] = {}
+
+    def read(found: Found) -> StoredRun | Damaged:
+        try:
+            id, start = found.checked(sql.database).id, found.row.start
+            stored = StoredRun(sql, found, lengths.get(id, 0), starts.get(start), endings.get(id, ()))
+            starts[start] = stored.last_start
+            if id in rows:
+                stored.journal = stored.journal_in(sql, rows.pop(id))
+        except Damaged as damage:
+            return damage
+        return stored
+
+    return [*map(read, chosen)]

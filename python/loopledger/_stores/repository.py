@@ -11,22 +11,24 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._errors import LoopledgerError, ResumeError, StoreError
-from .._results import Fit, NewRun, pause_of
-from . import chats, pauses, queue, runs, steering
+from .._results import Fit, NewRun, Trial, pause_of
+from . import chats, listing, pauses, queue, runs, steering
+from .backtests import Backtests
 from .chats import ChatInfo
-from .database import Database, Sql
+from .database import Damaged, Database, Sql
 from .following import Watcher
 from .keys import KeyRuns, earlier_ids
+from .listing import Filter
 from .migration import migrate
 from .owners import new_token
 from .pauses import PendingPause
 from .queue import Queue, RunCounts, Taken
-from .reading import StoredRun
-from .runs import INTERRUPTED, PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
-from .schema import decode, indexable, is_run_id
+from .reading import StoredRun, read_each
+from .runs import PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found
+from .schema import IS_REAL, decode, indexable, is_run_id
 from .sqlite import Sqlite
 from .writer import Keeper, Writer
 
@@ -44,37 +46,6 @@ _POSTGRES = ("postgresql://", "postgres://")
 _URL_OR_CONNINFO = re.compile(r"\s*[A-Za-z][\w+.-]+:/|(.*\s)?(password|dbname|host)\s*=[^/\\]*(\s|$)")
 
 
-class Filter(NamedTuple):
-    """Chooses the runs that match all that is given. Times are in ms since the epoch."""
-
-    statuses: Collection[str] | None = None
-    workflow: str | None = None
-    tags: Mapping[str, str] = {}
-    since: int | None = None  # these two are compared with a run's start
-    until: int | None = None
-    changed_before: int | None = None
-
-    def condition(self) -> Condition:
-        condition = Condition()
-        if self.statuses is not None:
-            # Which of these two a run is depends on its owner, whom the database can't see.
-            stored = sorted(
-                {*map(str, self.statuses), *((RUNNING, INTERRUPTED) if self.is_undecided() else ())}
-            )
-            condition = condition.also(f"status IN ({', '.join('?' * len(stored))})", *stored)
-        for text, value in (
-            ("workflow = ?", None if self.workflow is None else indexable(self.workflow)),
-            ("started_at >= ?", self.since),
-            ("started_at < ?", self.until),
-            ("updated_at < ?", self.changed_before),
-        ):
-            condition = condition if value is None else condition.also(text, value)
-        return condition
-
-    def is_undecided(self) -> bool:
-        return any(status in (RUNNING, INTERRUPTED) for status in self.statuses or ())
-
-
 class Repository:
     """The runs in one database. Making one waits for nothing; a fault shows when it is first used."""
 
@@ -82,6 +53,7 @@ class Repository:
         self.database = _database_at(location, lease)
         self.keeper = Keeper(self.database)
         self.watcher = Watcher(self.database)
+        self.backtests = Backtests(self.database)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return shared_repository, (self.database.where, self.database.lease)
@@ -93,9 +65,11 @@ class Repository:
         """Enters a run. It is stored when the writer's `last` promise is kept."""
         return Writer.beginning(self.keeper, run, here)
 
-    def take_over(self, run_id: str, *, revives: bool = True, patience: float | None = None) -> Taken:
+    def take_over(
+        self, run_id: str, *, revives: bool = True, patience: float | None = None, trial: Trial | None = None
+    ) -> Taken:
         """Makes this process a run's owner. Without `revives`, a run that was cancelled is refused."""
-        return queue.take_over(self.keeper, run_id, revives, patience)
+        return queue.take_over(self.keeper, run_id, revives, patience, trial)
 
     def find(self, run_id: str, workflow: str | None = None) -> StoredRun | None:
         """Returns a run as it is now, or None. Raises if it does not belong to `workflow`."""
@@ -114,6 +88,30 @@ class Repository:
             raise self.database.error(f"has no run `{run_id}`")
         return stored
 
+    def read_each(self, ids: Sequence[int], journals: bool = True) -> list[StoredRun | Damaged]:
+        """Reads the runs that have these row ids, as of one moment. Those that were deleted are left out."""
+
+        def read(sql: Sql) -> list[tuple[Found, StoredRun | Damaged]]:
+            found = runs.get_each(sql, ids)
+            return [*zip(found, read_each(sql, found, journals), strict=True)]
+
+        seen = runs.observe(self.database, lambda: self.database.read(read))
+        for status, _, stored in seen:
+            if isinstance(stored, StoredRun):
+                stored.status = status
+        return [stored for _, _, stored in seen]
+
+    def workflow_names(self) -> list[str]:
+        """Returns the names of the workflows that have runs, in order."""
+        # This steps from name to name through the index, however many runs each has.
+        following = f"SELECT min(workflow) FROM loopledger3_runs WHERE {IS_REAL}"
+        statement = (
+            f"WITH RECURSIVE names (name) AS ({following} UNION ALL "
+            f"SELECT ({following} AND workflow > name) FROM names WHERE name IS NOT NULL) "
+            "SELECT name FROM names WHERE name IS NOT NULL"
+        )
+        return [name for (name,) in self.database.query(statement)]
+
     def status_of(self, run_id: str, workflow: str) -> str | None:
         """Returns a run's status, or None if there is no such run. Raises if it is another workflow's."""
 
@@ -122,16 +120,12 @@ class Repository:
 
         return next((seen[0] for seen in runs.observe(self.database, lambda: self.database.run(read))), None)
 
-    def ids_from(self, start: str, limit: int) -> list[str]:
+    def ids_from(self, start: str, limit: int, backtest: str = "") -> list[str]:
         """Returns the first run ids that are `start` or sort after it."""
-        condition, order = Condition("run_id >= ?", [indexable(start)]), f"ORDER BY run_id LIMIT {limit}"
+        condition = Condition("run_id >= ? AND backtest = ?", [indexable(start), backtest])
+        order = f"ORDER BY run_id LIMIT {limit}"
         found = self.database.run(lambda sql: runs.select(sql, condition, order))
         return [each.checked(self.database).row.run_id for each in found]
-
-    def list_runs(self, wanted: Filter, limit: int | None = None, after: str | None = None) -> list[RunInfo]:
-        """Returns runs, newest first, beginning behind the run `after`."""
-        listed = self._listed(wanted, limit, after)
-        return [found.checked(self.database).info(status) for status, found in listed]
 
     def list_pauses(self, run_id: str | None, wanted: Filter, limit: int | None) -> list[PendingPause]:
         """Returns the pauses that can be answered now, oldest first."""
@@ -258,12 +252,12 @@ class Repository:
 
         # A chat waits for its next message, as a paused run does for its answer.
         count = self._remove_chats(wanted, is_idle) if PAUSED in (wanted.statuses or ()) else 0
-        return count + self._remove_each([found for _, found in self._listed(wanted)], may_go)
+        return count + self._remove_each(self._chosen(wanted), may_go)
 
     def erase(self, tags: Mapping[str, str]) -> int:
         """Cancels and removes the runs and chats with these tags, and returns how many."""
-        wanted = Filter(tags=tags)
-        chosen = [found for _, found in self._listed(wanted._replace(statuses=UNDER_WAY))]
+        wanted = Filter(tags=tags, backtest=None)
+        chosen = self._chosen(wanted._replace(statuses=UNDER_WAY))
         # An owner stops its calls when it reads its mail, which goes with the run's row.
         running = [found for found in chosen if found.row.status == RUNNING]
         # A chat's next turn would begin when the one before it is cancelled.
@@ -277,7 +271,16 @@ class Repository:
             ):
                 time.sleep(0.01)
         count = self._remove_chats(wanted, lambda sql, chat: True)
-        return count + self._remove_each([found for _, found in self._listed(wanted)], lambda then, now: True)
+        return count + self._remove_each(self._chosen(wanted), lambda then, now: True)
+
+    def remove_backtest(self, name: str) -> int:
+        """Removes a backtest, and returns how many runs it had. Its name is free again."""
+        chosen = self._chosen(Filter(backtest=name))
+        for found in chosen:
+            runs.refuse_if_driven(self.database, found, StoreError)
+        count = self._remove_each(chosen, lambda then, now: True)
+        self.backtests.drop(name)
+        return count
 
     def _remove_chats(self, wanted: Filter, may_go: Callable[[Sql, ChatInfo], bool]) -> int:
         """Removes each chat with its runs in one transaction. Returns how many chats and runs went."""
@@ -307,25 +310,8 @@ class Repository:
             self.database.erase_deleted()
         return len(removed)
 
-    def _listed(
-        self, wanted: Filter, limit: int | None = None, after: str | None = None
-    ) -> list[tuple[str, Found]]:
-        def read(sql: Sql) -> list[tuple[Found, None]]:
-            tables, condition = runs.with_tags(
-                sql, wanted.tags, runs.RUNS, wanted.condition(), prefers_tags=True
-            )
-            age, id = ("started_at", "r.id") if tables == runs.RUNS else ("t.since", "t.run")
-            if after is not None:
-                if (last := runs.find(sql, after, check=False)) is None:
-                    raise self.database.error(f"has no run `{after}`, which `after` names")
-                condition = condition.also(f"({age}, {id}) < (?, ?)", last.started_at, last.id)
-            order = f"ORDER BY {age} DESC, {id} DESC {runs.limited(None if wanted.is_undecided() else limit)}"
-            return [(found, None) for found in runs.select(sql, condition, order, tables)]
-
-        seen = runs.observe(self.database, lambda: self.database.read(read))
-        return [(status, f) for status, f, _ in seen if not wanted.statuses or status in wanted.statuses][
-            :limit
-        ]
+    def _chosen(self, wanted: Filter) -> list[Found]:
+        return [found for _, found, _ in listing.listed(self.database, wanted)]
 
     def _find_own(self, sql: Sql, run_id: str, workflow: str | None) -> Found | None:
         found = runs.find(sql, run_id)

@@ -16,6 +16,7 @@ from operator import ne
 from typing import Any, NamedTuple, TypeVar
 
 from .._core import checksum
+from .._errors import ResumeError
 from .._results import Fit, Terms
 from .database import Database, Sql
 from .owners import gone_among
@@ -93,6 +94,8 @@ class Row(NamedTuple):
     history: str = ""  # the key of its last link, in hex
     history_digest: str = ""  # by which the journal refers to that
     chat: str = ""  # the id of the chat whose turn it is
+    backtest: str = ""  # the name of the backtest that made it
+    original: int = 0  # in a backtest, the id of the row of the run that it is compared with
 
     @property
     def seed(self) -> bytes:
@@ -182,14 +185,18 @@ _DUE_AT, _WAKE_AT = (
 
 def select(sql: Sql, condition: Condition, order: str = "", tables: str = RUNS) -> list[Found]:
     """Returns the rows that meet a condition, without checking their seals."""
+    return _found(sql.rows(f"{_SELECT} FROM {tables} WHERE {condition.text} {order}", *condition.values))
+
+
+def _found(rows: Iterable[Sequence[Any]]) -> list[Found]:
     found = []
-    statement = f"{_SELECT} FROM {tables} WHERE {condition.text} {order}"
-    for id, sealed, left, started, updated, mail_at, setbacks, note, *row in sql.rows(
-        statement, *condition.values
-    ):
+    for row in rows:
+        id, sealed, left, started, updated, mail_at, setbacks, note = row[:8]
         note = note.decode(errors="replace") if isinstance(note, bytes) else None
         has_mail = mail_at is not None
-        found.append(Found(id, Row._make(row), sealed, left or 0, started, updated, has_mail, setbacks, note))
+        found.append(
+            Found(id, Row._make(row[8:]), sealed, left or 0, started, updated, has_mail, setbacks, note)
+        )
     return found
 
 
@@ -201,6 +208,13 @@ def find(sql: Sql, run_id: str, *, lock: bool = False, check: bool = True) -> Fo
 def get(sql: Sql, id: int, *, lock: bool = False, check: bool = True) -> Found | None:
     """Finds a run by the id of its row, which it keeps if its run id changes."""
     return _one(sql, "r.id = ?", id, lock, check)
+
+
+def get_each(sql: Sql, ids: Sequence[int]) -> list[Found]:
+    """Returns the rows with these ids that the store has, in that order, without checking their seals."""
+    statement = f"{_SELECT} FROM GIVEN(wanted) CROSS JOIN {RUNS} WHERE r.id = v.wanted"
+    found = {each.id: each for each in _found(sql.rows_each(statement, [*zip(ids)]))}
+    return [found[id] for id in ids if id in found]
 
 
 def _one(sql: Sql, condition: str, value: object, lock: bool, check: bool) -> Found | None:
@@ -283,6 +297,14 @@ def refuse_if_driven(database: Database, found: Found, kind: type[Exception]) ->
         raise kind(
             f"run `{found.row.run_id}` is being driven by {who}. Wait for it to end; "
             f"if that process is gone, its lease runs out in {-(-found.lease_left // 1000)} s"
+        )
+
+
+def refuse_if_of_backtest(found: Found) -> None:
+    if found.row.backtest:
+        raise ResumeError(
+            f"run `{found.row.run_id}` belongs to the backtest `{found.row.backtest}`, so it can't be "
+            "resumed or answered. To finish that backtest, start it again under its name"
         )
 
 

@@ -10,6 +10,8 @@ SEQUENCE_BITS = 32
 CHECKSUM_BYTES = 8
 # PostgreSQL can't index a text of more than about 2,700 bytes.
 MAX_NAME_LENGTH = 500
+# A backtest's runs have indexes of their own. A search uses one only if it has its condition word for word.
+IS_REAL, IS_TRIAL = "original = 0", "original <> 0"
 
 TABLES = (
     # Nothing here is large, so that listing runs and renewing leases stay cheap.
@@ -34,6 +36,8 @@ TABLES = (
         history {name} NOT NULL,
         history_digest TEXT NOT NULL,
         chat {name} NOT NULL,
+        backtest {name} NOT NULL,
+        original BIGINT NOT NULL,
         taken_at BIGINT NOT NULL,
         seal BIGINT NOT NULL,
         started_at BIGINT NOT NULL,
@@ -44,9 +48,13 @@ TABLES = (
         mail_at BIGINT,
         setbacks TEXT,
         note {bytes})""",
-    "CREATE INDEX loopledger3_runs_by_age ON loopledger3_runs (started_at, id)",
-    "CREATE INDEX loopledger3_runs_by_status ON loopledger3_runs (status, started_at, id)",
-    "CREATE INDEX loopledger3_runs_by_workflow ON loopledger3_runs (workflow, started_at, id)",
+    f"CREATE INDEX loopledger3_runs_by_age ON loopledger3_runs (started_at, id) WHERE {IS_REAL}",
+    f"CREATE INDEX loopledger3_runs_by_status ON loopledger3_runs (status, started_at, id) WHERE {IS_REAL}",
+    "CREATE INDEX loopledger3_runs_by_workflow ON loopledger3_runs (workflow, started_at, id) "
+    f"WHERE {IS_REAL}",
+    "CREATE INDEX loopledger3_runs_by_backtest ON loopledger3_runs (backtest, started_at, id) "
+    f"WHERE {IS_TRIAL}",
+    f"CREATE INDEX loopledger3_runs_by_original ON loopledger3_runs (original) WHERE {IS_TRIAL}",
     "CREATE INDEX loopledger3_runs_by_start ON loopledger3_runs (start)",
     "CREATE INDEX loopledger3_runs_by_history ON loopledger3_runs (history) WHERE history <> ''",
     # These three hold only the runs that a worker or an owner must look at, so polling them is cheap.
@@ -144,6 +152,17 @@ TABLES = (
         message_id {name} NOT NULL,
         run_id {name} NOT NULL,
         PRIMARY KEY (chat, message_id))""",
+    """CREATE TABLE loopledger3_backtests (
+        name {name} PRIMARY KEY,
+        workflow {name} NOT NULL,
+        identity TEXT NOT NULL,
+        started_at BIGINT NOT NULL)""",
+    """CREATE TABLE loopledger3_findings (
+        backtest {name} NOT NULL,
+        run BIGINT NOT NULL,
+        data {bytes} NOT NULL,
+        PRIMARY KEY (backtest, run))""",
+    "CREATE INDEX loopledger3_findings_by_run ON loopledger3_findings (run)",
     "CREATE TABLE loopledger3_releases (place {serial}, digest BIGINT NOT NULL UNIQUE)",
     """CREATE TABLE loopledger3_workers (
         worker BIGINT NOT NULL,

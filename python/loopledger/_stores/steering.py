@@ -10,7 +10,7 @@ from .database import Database, Sql
 from .owners import gone_among
 from .reading import JOURNAL, journal_length
 from .runs import PAUSED, RUNNING, UNDER_WAY, Found
-from .schema import positions
+from .schema import IS_TRIAL, positions
 from .writer import fence
 
 CANCELLABLE = (*UNDER_WAY, PAUSED)
@@ -35,6 +35,7 @@ def locked(sql: Sql, run_id: str) -> Found:
 
 def answer(sql: Sql, found: Found, pause: str, given: Any, token: int) -> None:
     """Keeps an answer for a run that is locked, and tells its owner or the workers."""
+    runs.refuse_if_of_backtest(found)
     pauses.answer(sql, found.id, found.row.run_id, pause, given, token)
     if found.row.status == RUNNING:
         pauses.alert_owner(sql, found.id)
@@ -61,6 +62,7 @@ def cancel(sql: Sql, found: Found, token: int) -> Found:
 
 def remove(sql: Sql, going: Sequence[Found]) -> None:
     """Deletes runs that are locked, with all that only they need. The transaction must be exclusive."""
+    going = _with_trials(sql, going)
     loans.settle(sql, [found.id for found in going])
     spans = []
     for found in going:
@@ -77,7 +79,7 @@ def remove(sql: Sql, going: Sequence[Found]) -> None:
         sql.change(f"DELETE {JOURNAL}", *span)
         sql.change("DELETE FROM loopledger3_events WHERE position BETWEEN ? AND ?", *positions(found.id))
     ids = [(found.id,) for found in going]
-    for table in ("states", "endings", "pauses", "tags"):
+    for table in ("states", "endings", "pauses", "tags", "findings"):
         sql.change_each(f"DELETE FROM loopledger3_{table} WHERE run IN (SELECT id FROM GIVEN(id))", ids)
     sql.change_each("DELETE FROM loopledger3_runs WHERE id IN (SELECT id FROM GIVEN(id))", ids)
     runs.drop_unused_links(sql, {found.row.start for found in going})
@@ -90,6 +92,16 @@ def remove_chat(sql: Sql, id: str) -> int:
     chats.drop(sql, id)
     remove(sql, going := chats.runs_of(sql, id, lock=True))
     return len(going)
+
+
+def _with_trials(sql: Sql, going: Sequence[Found]) -> list[Found]:
+    """Adds the runs that backtests have made of these, and of those in turn."""
+    statement = f"SELECT r.id FROM GIVEN(id) CROSS JOIN {runs.RUNS} WHERE original = v.id AND {IS_TRIAL}"
+    by_id = {found.id: found for found in going}
+    while ids := [id for (id,) in sql.rows_each(statement, [(found.id,) for found in going])]:
+        going = runs.get_each(sql, ids)
+        by_id.update((found.id, found) for found in going)
+    return [*by_id.values()]
 
 
 def _may_still_write(database: Database, found: Found) -> bool:

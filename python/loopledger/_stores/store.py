@@ -16,13 +16,17 @@ from .._errors import InputError
 from .._results import Result, Status, StoredContents, record_number, stored_result
 from .._runs import checked_tags
 from .._workflow import Workflow, compiled_of
+from .backtests import BacktestInfo
 from .chats import ChatInfo
 from .following import is_at_rest
+from .listing import Filter
 from .pauses import PendingPause
 from .queue import RunCounts
-from .repository import DEFAULT_LEASE, Filter, Repository, locate, shared_repository
+from .repository import DEFAULT_LEASE, Repository, locate, shared_repository
 from .runs import PAUSED, RUNNING, UNDER_WAY, RunInfo
+from .runset import RunSet
 from .schema import is_run_id
+from .selection import Selection
 
 if TYPE_CHECKING:
     from .events import AnyStoredEvent
@@ -47,6 +51,7 @@ class _RunsOptions(TypedDict, total=False):
     until: Time
     after: str | None
     limit: int | None
+    backtest: str | None
 
 
 class Store:
@@ -90,15 +95,50 @@ class Store:
         until: Time = None,
         after: str | None = None,
         limit: int | None = None,
+        backtest: str | None = None,
     ) -> list[RunInfo]:
         """Lists the runs that match all that is given, newest first.
 
-        `since` and `until` are times or ages, and are compared with a run's start. To get the next page,
-        pass the last run's id as `after`.
+        Args:
+            status: A status, such as `"Error"`.
+            workflow: A workflow's name.
+            tags: Tags that a run must all have.
+            since: The earliest start, as a `datetime`, an age or ms since the epoch.
+            until: A time that a run must have started before, in the same forms.
+            after: The last run id of the previous page, to get the next one.
+            limit: The most runs to give.
+            backtest: A backtest's name, to get its runs in place of the real ones.
+
+        Raises:
+            InputError: A filter is of the wrong kind.
+            StoreError: A run is damaged, or there is no run `after`.
         """
-        wanted = _filter(None if status is None else [status], workflow, tags)
-        wanted = wanted._replace(since=_in_ms(since, "since"), until=_in_ms(until, "until"))
-        return self._repository.list_runs(wanted, _checked_limit(limit), _checked_id(after, "after"))
+        return self._selection(status, workflow, tags, since, until, after, limit, backtest).infos()
+
+    def select(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        tags: Tags = None,
+        since: Time = None,
+        until: Time = None,
+        after: str | None = None,
+        limit: int | None = None,
+        backtest: str | None = None,
+    ) -> RunSet:
+        """Chooses runs to ask questions of, or to backtest. Nothing is read yet.
+
+        It takes the filters of `runs`. An age counts from this call.
+
+        Raises:
+            InputError: A filter is of the wrong kind.
+        """
+        return RunSet(self._selection(status, workflow, tags, since, until, after, limit, backtest))
+
+    def backtests(self) -> list[BacktestInfo]:
+        """Lists the stored backtests, newest first."""
+        return self._repository.backtests.listed()
 
     async def aruns(self, **options: Unpack[_RunsOptions]) -> list[RunInfo]:
         return await self._later(partial(self.runs, **options))
@@ -110,13 +150,15 @@ class Store:
     async def achats(self, *, tags: Tags = None, limit: int | None = None) -> list[ChatInfo]:
         return await self._later(partial(self.chats, tags=tags, limit=limit))
 
-    def counts(self, *, workflow: str | None = None, tags: Tags = None) -> RunCounts:
+    def counts(
+        self, *, workflow: str | None = None, tags: Tags = None, backtest: str | None = None
+    ) -> RunCounts:
         """Counts runs, for a health check or metrics.
 
         It gives the runs `by_status`; `oldest_queued_seconds`, which is how long the oldest queued run has
         been due, or None; and how many waiting runs are `without_worker`, since no live worker may take them.
         """
-        return self._repository.count_runs(_filter(None, workflow, tags))
+        return self._repository.count_runs(_filter(None, workflow, tags, backtest))
 
     def pending(
         self,
@@ -173,16 +215,17 @@ class Store:
     def aevents(self, run_id: str, *, after: int | str | None = None) -> AsyncIterator[AnyStoredEvent]:
         return self._repository.watcher.aevents(run_id, after)
 
-    def find(self, prefix: str | None = None) -> str:
+    def find(self, prefix: str | None = None, *, backtest: str | None = None) -> str:
         """Returns the id of the run that `prefix` is or begins; with no prefix, that of the newest run."""
         error = self._repository.database.error
         if prefix is None:
-            for run in self.runs(limit=1):
+            for run in self.runs(limit=1, backtest=backtest):
                 return run.run_id
             raise error("has no runs")
         if not isinstance(prefix, str) or not prefix:
             raise InputError(f"a run is found by its id or the start of it, not by {prefix!r}")
-        matches = [run_id for run_id in self._repository.ids_from(prefix, 5) if run_id.startswith(prefix)]
+        ids = self._repository.ids_from(prefix, 5, _checked_backtest(backtest))
+        matches = [run_id for run_id in ids if run_id.startswith(prefix)]
         if not matches:
             raise error(f"has no run whose id starts with `{prefix}`")
         if len(matches) > 1 and matches[0] != prefix:
@@ -236,13 +279,20 @@ class Store:
         status: str | Collection[str] | None = None,
         workflow: str | None = None,
         tags: Tags = None,
+        backtest: str | None = None,
     ) -> int:
         """Deletes the runs that match all that is given, and returns how many.
 
         `before` is a time or an age, of a run's last change. Without `status`, only runs that have ended go.
         If `status` has `Paused`, the chats that match go too, each with all its turns.
+        `backtest` stands alone: it deletes that backtest whole, and frees its name.
         """
-        if before is None and status is None and workflow is None and not tags:
+        is_filtered = not (before is None and status is None and workflow is None and not tags)
+        if backtest is not None:
+            if is_filtered:
+                raise InputError("a backtest is deleted whole, so `backtest` goes with no other filter")
+            return self._repository.remove_backtest(_checked_backtest(backtest))
+        if not is_filtered:
             raise InputError("say which runs to delete: give `before`, `status`, `workflow` or `tags`")
         statuses = _ENDED if status is None else [status] if isinstance(status, str) else status
         if not isinstance(statuses, Collection) or not statuses or RUNNING in statuses:
@@ -255,6 +305,21 @@ class Store:
         if not (checked := checked_tags(tags)):
             raise InputError('`erase` needs at least one tag, such as `tags={"user": "7"}`')
         return self._repository.erase(checked)
+
+    def _selection(
+        self,
+        status: str | None,
+        workflow: str | None,
+        tags: Tags,
+        since: Time,
+        until: Time,
+        after: str | None,
+        limit: int | None,
+        backtest: str | None,
+    ) -> Selection:
+        wanted = _filter(None if status is None else [status], workflow, tags, backtest)
+        wanted = wanted._replace(since=_in_ms(since, "since"), until=_in_ms(until, "until"))
+        return Selection(self._repository, wanted, _checked_limit(limit), _checked_id(after, "after"))
 
     def _result_at_rest(self, run_id: str) -> Result | None:
         stored = self._repository.load(run_id)
@@ -273,13 +338,21 @@ def repository_of(where: Store | Repository | str | os.PathLike[str]) -> Reposit
     return where if isinstance(where, Repository) else shared_repository(locate(where))
 
 
-def _filter(statuses: Collection[str] | None, workflow: str | None, tags: Tags) -> Filter:
+def _filter(
+    statuses: Collection[str] | None, workflow: str | None, tags: Tags, backtest: str | None = None
+) -> Filter:
     for status in statuses or ():
         if status not in STATUSES:
             raise InputError(f"{status!r} is not a status. There are: {', '.join(STATUSES)}")
     if not isinstance(workflow, str | None):
         raise InputError(f"`workflow` is a workflow's name, not {type(workflow).__name__}")
-    return Filter(statuses, workflow, checked_tags(tags))
+    return Filter(statuses, workflow, checked_tags(tags), backtest=_checked_backtest(backtest))
+
+
+def _checked_backtest(name: str | None) -> str:
+    if name is not None and not is_run_id(name):
+        raise InputError(f"`backtest` is a backtest's name, not {name!r:.80}")
+    return str.__str__(name or "")
 
 
 def _checked_limit(limit: int | None) -> int | None:

@@ -11,10 +11,11 @@ from .._results import Checkpoint, Terms
 from . import chats, pauses, runs, steering
 from .chats import CHAT_TAG, ChatRows
 from .database import Sql
+from .listing import Filter
 from .news import WORK
 from .owners import new_token
 from .pauses import PendingPause
-from .repository import Filter, Repository
+from .repository import Repository
 from .runs import INTERRUPTED, QUEUED, RUNNING, Condition, Found
 from .schema import indexable, seal
 

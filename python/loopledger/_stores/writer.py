@@ -22,7 +22,7 @@ from .database import Database, Sql, Unavailable
 from .histories import Addition
 from .owners import Presence, new_token
 from .reading import JOURNAL, StoredRun, journal_length, state_sum, states_total
-from .runs import INTERRUPTED, NEVER, PAUSED, QUEUED, RUNNING, Row, Start
+from .runs import INTERRUPTED, NEVER, PAUSED, QUEUED, RUNNING, Lane, Row, Start
 from .schema import (
     CHECKSUM_BYTES,
     MAX_NAME_LENGTH,
@@ -83,6 +83,8 @@ class Writer:
             row = Row(run_id, name, RUNNING, lane, link.digest, 0, "", text, 0, 1)
         else:
             row = Row(run_id, name, QUEUED, lane, link.digest, new_token(), "", text, 1, 0)
+        if trial := terms.trial:  # no worker looks at this lane
+            row = row._replace(lane=Lane(0, fit, "").text(), backtest=trial.backtest, original=trial.original)
         if new.arrival:
             row = row._replace(chat=new.arrival.chat, keeps_events=1)
         data, _ = pack_row(encode(run_id), new.facts)

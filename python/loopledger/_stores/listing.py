@@ -1,0 +1,86 @@
+"""Finds the runs that match a filter, a page at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from . import runs
+from .database import Database, Sql
+from .runs import INTERRUPTED, RUNNING, Condition, Found
+from .schema import IS_REAL, IS_TRIAL, indexable
+
+PAGE = 512
+
+Details = Callable[[Sql, Sequence[Found]], Sequence[Any]]
+"""Reads something for each run of a page, in the transaction in which the page was found."""
+Seen = tuple[str, Found, Any]
+"""A run's status, its row with the seal unchecked, and its details."""
+
+
+class Filter(NamedTuple):
+    """Chooses the runs that match all that is given. Times are in ms since the epoch."""
+
+    statuses: Collection[str] | None = None
+    workflow: str | None = None
+    tags: Mapping[str, str] = {}
+    since: int | None = None  # these two are compared with a run's start
+    until: int | None = None
+    changed_before: int | None = None
+    backtest: str | None = ""  # empty for the real runs; None for those and all backtests' too
+
+    def condition(self) -> Condition:
+        condition = Condition("TRUE" if self.backtest is None else IS_TRIAL if self.backtest else IS_REAL)
+        if self.statuses is not None:
+            # Which of these two a run is depends on its owner, whom the database can't see.
+            either = {RUNNING, INTERRUPTED}
+            stored = sorted({*map(str, self.statuses), *(either if either & {*self.statuses} else ())})
+            condition = condition.also(f"status IN ({', '.join('?' * len(stored))})", *stored)
+        for text, value in (
+            ("backtest = ?", self.backtest or None),
+            ("workflow = ?", None if self.workflow is None else indexable(self.workflow)),
+            ("started_at >= ?", self.since),
+            ("started_at < ?", self.until),
+            ("updated_at < ?", self.changed_before),
+        ):
+            condition = condition if value is None else condition.also(text, value)
+        return condition
+
+
+def listed(
+    database: Database,
+    wanted: Filter,
+    limit: int | None = None,
+    after: str | None = None,
+    details: Details | None = None,
+) -> Iterator[Seen]:
+    """Yields the runs that match, newest first, beginning behind the run `after`."""
+    last = None
+    if after is not None and not (last := database.run(lambda sql: runs.find(sql, after, check=False))):
+        raise database.error(f"has no run `{after}`, which `after` names")
+    while size := PAGE if limit is None else min(limit, PAGE):
+        seen = page(database, partial(_next_page, wanted, last, size), details)
+        matches = [each for each in seen if not wanted.statuses or each[0] in wanted.statuses]
+        yield from matches
+        if len(seen) < size:
+            return
+        last, limit = seen[-1][1], limit and limit - len(matches)
+
+
+def page(database: Database, find: Callable[[Sql], Sequence[Found]], details: Details | None) -> list[Seen]:
+    """Returns the runs that `find` gives, with their details, as of one moment."""
+
+    def read(sql: Sql) -> list[tuple[Found, Any]]:
+        found = find(sql)
+        return [*zip(found, details(sql, found) if details else [None] * len(found), strict=True)]
+
+    return runs.observe(database, lambda: database.read(read))
+
+
+def _next_page(wanted: Filter, last: Found | None, size: int, sql: Sql) -> list[Found]:
+    tables, condition = runs.with_tags(sql, wanted.tags, runs.RUNS, wanted.condition(), prefers_tags=True)
+    age, id = ("started_at", "r.id") if tables == runs.RUNS else ("t.since", "t.run")
+    if last:
+        condition = condition.also(f"({age}, {id}) < (?, ?)", last.started_at, last.id)
+    return runs.select(sql, condition, f"ORDER BY {age} DESC, {id} DESC {runs.limited(size)}", tables)

@@ -1,0 +1,41 @@
+"""Some of a store's runs, as the rest of the package reads them. Users get a `RunSet`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from . import listing, runs
+from .listing import PAGE, Details, Filter, Seen
+from .repository import Repository
+from .runs import Found, RunInfo
+
+
+class Selection(NamedTuple):
+    """The runs that match a filter, newest first; or those with the given row `ids`, in that order."""
+
+    repository: Repository
+    wanted: Filter = Filter()
+    limit: int | None = None
+    after: str | None = None
+    ids: Sequence[int] | None = None
+
+    def seen(self, details: Details | None = None) -> Iterator[Seen]:
+        """Yields each run with its details. Only one page is in memory at a time."""
+        database, ids = self.repository.database, self.ids
+        if ids is None:
+            return listing.listed(database, self.wanted, self.limit, self.after, details)
+        finds = (partial(runs.get_each, ids=ids[at : at + PAGE]) for at in range(0, len(ids), PAGE))
+        return (seen for find in finds for seen in listing.page(database, find, details))
+
+    def listed(self) -> Iterator[Found]:
+        """Yields each run's row, without checking its seal."""
+        return (found for _, found, _ in self.seen())
+
+    def infos(self) -> list[RunInfo]:
+        return [found.checked(self.repository.database).info(status) for status, found, _ in self.seen()]
+
+    def size(self) -> int:
+        """Returns how many runs there are now."""
+        return sum(1 for _ in self.seen())
