@@ -334,6 +334,35 @@ def test_a_timeout_around_a_question_pauses_the_run_and_keeps_its_deadline(keepe
     assert keeper.resume(main, paused).output == {"result": "too late"}
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("is_in_time", [True, False])
+def test_a_late_resume_goes_by_when_a_stored_answer_came(tmp_path, nested, is_in_time):
+    @flow
+    async def ask():
+        return await approve()
+
+    @flow
+    async def main():
+        try:
+            async with asyncio.timeout(seconds):
+                return (await (ask() if nested else approve())).approved
+        except TimeoutError:
+            return "too late"
+
+    store = Store(tmp_path / "runs.db")
+    for seconds in 0.3, 3, 30:  # a slow machine may need longer to answer
+        workflow, began = main.build(), time.monotonic()
+        paused = workflow.run(store=store)
+        if paused.status == "Paused":
+            time.sleep(0 if is_in_time else seconds + 0.01)
+            store.answer(paused.run_id, YES, pause=paused.pending[0].id)
+            if not is_in_time or time.monotonic() < began + seconds - 0.01:
+                break
+    time.sleep(seconds if is_in_time else 0)
+
+    assert workflow.resume(paused.run_id, store=store).output == {"result": is_in_time or "too late"}
+
+
 def test_timers_that_passed_during_a_pause_fire_in_their_order(keeper):
     @flow
     async def main():

@@ -103,6 +103,31 @@ def test_a_call_that_remembers_is_held_at_its_next_await(path, other, is_streame
     assert order == ["freed", "went on"]
 
 
+@pytest.mark.parametrize("in_own_task", [False, True])
+def test_to_await_remember_waits_until_the_value_is_stored(path, other, in_own_task):
+    order = []
+
+    async def pay(ctx):
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.2, lambda: (order.append("freed"), other.rollback()))
+        await ctx.remember("paid", True)
+        order.append("went on")
+
+    async def step(ctx):
+        await (asyncio.create_task(pay(ctx)) if in_own_task else pay(ctx))
+
+    asyncio.run(flow(step).arun(store=path))
+    assert order == ["freed", "went on"]
+
+
+def test_remember_can_be_awaited_without_a_store():
+    async def step(ctx):
+        await ctx.remember("paid", True)
+        return {"paid": ctx.recall("paid")}
+
+    assert flow(step).run().output == {"paid": True}
+
+
 def test_a_call_goes_on_only_when_its_children_are_stored(path, other):
     order = []
 

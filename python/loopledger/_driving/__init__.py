@@ -17,6 +17,7 @@ from .nesting import (
 from .threads import MAX_THREADS, RLock, after_fork, executor_threads, start_daemon
 from .waits import (
     GRACE_SECONDS,
+    KEPT,
     Blocking,
     Promise,
     Soon,
@@ -33,6 +34,7 @@ from .waits import (
 
 __all__ = [
     "GRACE_SECONDS",
+    "KEPT",
     "MAX_THREADS",
     "Blocking",
     "BlockingDriver",

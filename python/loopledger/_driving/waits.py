@@ -87,6 +87,19 @@ class Soon(NamedTuple):
     promise: Promise
     patience: float | None
 
+    def __await__(self) -> Generator[Any, None, None]:
+        if not self.promise.is_kept:
+            yield from asyncio_part().until_kept(*self)
+
+
+@cache
+def no_wait() -> Soon:
+    """Returns something that may be awaited, and is over at once."""
+    return Soon(KEPT, None)
+
+
+KEPT = Promise()
+KEPT.keep(None)
 
 Wait: TypeAlias = "Awaitable[Any] | Blocking | Until | Soon"
 Waiting: TypeAlias = "Generator[Wait, Any, T]"

@@ -38,6 +38,7 @@ class Verdict(NamedTuple):
     pause: str
     token: int  # tells it from other verdicts on the same pause
     answer: str | None
+    given_at: int = 0
 
 
 class PauseChange(NamedTuple):

@@ -181,13 +181,16 @@ class Recorder:
             self._has_events = False
             self._flush(False)
 
-    def commit(self) -> None:
+    def commit(self) -> Soon | None:
         """Returns when all facts so far are stored. If that fails, the run is stopped.
 
-        On the run's event loop it does not wait: the call that asked is held back when it next awaits.
+        On the run's event loop it returns the wait, and the call that asked is held back when it next awaits.
         """
-        if (last := self._flush(self._commits_here)) and not self._is_on_own_loop():
+        if last := self._flush(self._commits_here):
+            if self._is_on_own_loop():
+                return Soon(last, self._patience())
             block(Soon(last, self._patience()))
+        return None
 
     def acommit(self) -> Awaitable[None] | None:
         """`commit` for a task. Returns what the task must await, if anything."""
@@ -350,9 +353,8 @@ class StoredPauses:
             # answer when that is committed.
             if self._verdicts.get(verdict.pause) != verdict and verdict.pause not in self._claims:
                 self._verdicts[verdict.pause] = verdict
-                self._run.settle_pause(
-                    verdict.pause, Kept.from_json(verdict.answer) if verdict.answer else None
-                )
+                answer = Kept.from_json(verdict.answer) if verdict.answer else None
+                self._run.settle_pause(verdict.pause, answer, verdict.given_at)
 
     def claim(self, pause: str) -> None:
         """Notes that an answer comes with the resume, or raises if the store has a verdict already."""

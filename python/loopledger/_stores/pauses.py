@@ -135,15 +135,15 @@ def verdicts(sql: Sql, run: int, run_id: str) -> list[Verdict]:
         run,
     )
     statement = (
-        f"SELECT {ASKED}, token, state, answer, answer_sum FROM loopledger3_pauses p "
+        f"SELECT {ASKED}, token, state, answer, answer_sum, due_at FROM loopledger3_pauses p "
         "WHERE run = ? AND due_at IS NOT NULL AND state <> 'open' ORDER BY due_at"
     )
     found = []
-    for asked, sealed, token, state, given, answer_sum in sql.rows(statement, run):
+    for asked, sealed, token, state, given, answer_sum, given_at in sql.rows(statement, run):
         if state != "expired" and (given is None or sum_of(given) != answer_sum):
             raise sql.database.damaged(run_id, "the answers")
         text = None if state == "expired" else decode(given)
-        found.append(Verdict(question(sql.database, run_id, asked, sealed).id, token, text))
+        found.append(Verdict(question(sql.database, run_id, asked, sealed).id, token, text, given_at))
     sql.change(
         f"UPDATE loopledger3_runs SET mail_at = ({_FIRST_DUE} AND state = 'open') WHERE id = ?", run, run
     )

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 from .._core import checksum, pack_row
-from .._driving import Promise
+from .._driving import KEPT, Promise
 from .._errors import InputError, StoreError
 from .._results import Change, Fit, Listener, NewRun, Terms, Verdict
 from . import chats, loans, news, pauses, runs
@@ -37,9 +37,6 @@ from .schema import (
 # With the sync itself, this keeps what a power cut can lose to about 50 ms.
 SYNC_SECONDS = 0.04
 
-_DONE = Promise()
-_DONE.keep(None)
-
 
 class Writer:
     """Writes one run, as `JournalWriter` describes. Changes that wait for a commit are merged into one."""
@@ -47,7 +44,7 @@ class Writer:
     listener: Listener | None = None
     failure: Exception | None = None
     verdicts: Sequence[Verdict] = ()
-    last = _DONE
+    last = KEPT
     is_tried = False  # a worker has begun to drive the run
     _replaces: Replaced | None = None
     _before: Row | None = None  # the row as this owner found it

@@ -41,6 +41,7 @@ hooks! {
     executions_of in "loopledger._results.records";
     call_files in "loopledger._versions.files";
     new_driver in "loopledger._driving.driver";
+    no_wait in "loopledger._driving.waits";
     await_children in "loopledger._driving.tasks";
     perform_elsewhere in "loopledger._driving.threads";
     wake_watchdog in "loopledger._driving.threads";

@@ -259,12 +259,16 @@ impl Context {
         Children::new(this, children, concurrency, fail_fast, _discreet, _kept)
     }
 
-    fn remember(&self, py: Python<'_>, key: &str, value: Obj) -> PyResult<()> {
+    /// Returns what an async executor awaits to be sure that the store has the value.
+    fn remember(&self, py: Python<'_>, key: &str, value: Obj) -> PyResult<Obj> {
         let value = self.freeze(&value).map_err(|refusal| refusal.into_error("the value to remember"))?;
         guard::check_if_stored(self.run.bind(py), self.ticket)?;
         self.update(py, |machine, ticket| machine.remember(ticket, key, &value))?;
         self.held.lock(py)?.get_or_insert_default().memos.insert(key.to_owned(), value);
-        self.run.get().commit(py)
+        let recorder = self.run.get().services.lock(py)?.recorder.clone();
+        let wait =
+            recorder.map(|recorder| recorder.call_method(pyo3::intern!(py, "commit"), &[])).transpose()?;
+        wait.filter(|wait| !wait.bind(py).is_none()).map_or_else(|| crate::hooks::no_wait(py, &[]), Ok)
     }
 
     #[pyo3(signature = (key, *, _kept = false))]

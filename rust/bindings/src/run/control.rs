@@ -92,13 +92,15 @@ impl Run {
     }
 
     /// What the store says of a pause: its answer, or with `None` that it has expired.
-    fn settle_pause(this: &Bound<'_, Self>, pause: String, answer: Option<Obj>) -> PyResult<()> {
+    fn settle_pause(this: &Bound<'_, Self>, pause: String, answer: Option<Obj>, at: i64) -> PyResult<()> {
         let answer =
             answer.map(|answer| this.get().classes.get().mapping(&answer, "the answer")).transpose()?;
         let mut engine = this.get().lock(this.py())?;
         engine.machine.set_time(now());
         // To settle a run that has not been started would start it, and none of its pauses waits yet.
-        let was_waiting = engine.machine.settle_pause(pause, answer.map_or(Verdict::Expired, Verdict::Offer));
+        let was_waiting = engine
+            .machine
+            .settle_pause(pause, answer.map_or(Verdict::Expired, |answer| Verdict::Offer(answer, at)));
         if was_waiting { Run::unlock(this, engine) } else { Ok(()) }
     }
 

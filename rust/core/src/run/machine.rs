@@ -110,7 +110,7 @@ pub struct Machine<H: Host> {
     pub(super) timers: Timers,
     pub(super) seats: Seats<H::Leaf>,
     pub(super) pauses: Pauses<H::Leaf>,
-    pub(super) replays: Replays,
+    pub(super) replays: Replays<H::Leaf>,
     pub(super) jitter_seed: u64,
     /// The run fails, whatever its error handling says.
     pub(super) must_fail: bool,

@@ -30,8 +30,8 @@ pub struct Pause<L> {
 pub enum Verdict<L> {
     /// The caller's own answer: if it is refused, the run stops, and the caller raises that.
     Answer(Value<L>),
-    /// Someone else's: if it is refused, the pause goes on waiting.
-    Offer(Value<L>),
+    /// Someone else's, with the time when it was given. If it is refused, the pause goes on waiting.
+    Offer(Value<L>, i64),
     Expired,
 }
 
@@ -112,6 +112,15 @@ impl<H: Host> Machine<H> {
         verdicts.find(|(_, verdict)| !matches!(verdict, Verdict::Expired)).map(|(id, _)| id.clone())
     }
 
+    /// Takes the answers that others gave while the run was at rest, each with its time and its pause's id.
+    pub(super) fn take_early_offers(&mut self) -> impl Iterator<Item = (i64, String, Verdict<H::Leaf>)> {
+        let offers =
+            self.pauses.early_verdicts.extract_if(.., |_, verdict| matches!(verdict, Verdict::Offer(..)));
+        offers.filter_map(
+            |(id, offer)| if let Verdict::Offer(_, at) = offer { Some((at, id, offer)) } else { None },
+        )
+    }
+
     /// Call as the run ends.
     pub(super) fn close_pauses(&mut self, status: Status) {
         if status == Status::Error {
@@ -182,7 +191,7 @@ impl<H: Host> Machine<H> {
 
     fn act_on(&mut self, id: &str, slot: usize, verdict: Verdict<H::Leaf>) {
         let refusal = match &verdict {
-            Verdict::Answer(answer) | Verdict::Offer(answer) => self.take_answer(id, slot, answer).err(),
+            Verdict::Answer(answer) | Verdict::Offer(answer, _) => self.take_answer(id, slot, answer).err(),
             Verdict::Expired => return self.time_out(id, slot),
         };
         match (refusal, verdict) {

@@ -41,6 +41,9 @@ impl<H: Host> Machine<H> {
         self.calls[ticket.slot].started_at = Some(since);
         let left = until - self.now.epoch_ms;
         if left <= 0 {
+            if self.frames[index].step().is_some() && self.put_timer_in_backlog(ticket, until) {
+                return;
+            }
             return self.end_wait(ticket.slot);
         }
         // A flow's timer does not keep its run going while a question is open.

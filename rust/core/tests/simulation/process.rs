@@ -224,7 +224,7 @@ impl<'a> Process<'a> {
         self.rng.iter_mut().for_each(|rng| rng.shuffle(&mut ids));
         for id in ids.into_iter().take(1 + self.draw(3) as usize) {
             let answer = outputs(hash_of(&id));
-            self.machine.settle_pause(id, Verdict::Offer(answer));
+            self.machine.settle_pause(id, Verdict::Offer(answer, 0));
         }
     }
 

@@ -2,12 +2,15 @@
 //!
 //! No step is called while any flow replays. What the bodies ask for is *held* until all have caught up.
 
+use std::time::Duration;
+
 use super::calls::State;
 use super::script::{Asked, CallName, Entry, Script};
 use super::{Flow, Handed};
 use crate::journal::{Fact, FlowFact};
 use crate::json::{Dialect, Printer};
-use crate::run::{Host, Machine, OnDroppedAnswer, ResumeRefusal, Role};
+use crate::run::calls::Phase;
+use crate::run::{Action, Host, Machine, OnDroppedAnswer, ResumeRefusal, Role, Ticket, Verdict};
 use crate::tape::decode;
 use crate::value::Value;
 
@@ -15,14 +18,29 @@ use crate::value::Value;
 const CALLS_SHOWN: usize = 3;
 const CHARACTERS_SHOWN: usize = 200;
 
+/// A timer waits no longer than this for the answers that came before it, so that it still ends a step that hangs.
+const LONGEST_IN_BACKLOG: Duration = Duration::from_secs(5);
+
 /// What the flows of a run share.
-#[derive(Default)]
-pub struct Replays {
+pub struct Replays<L> {
     pub is_holding: bool,
     /// A flow may leave the entries behind that were journaled before the record counter had passed this.
     upgrades_until: Option<u64>,
     /// The failures that have ended a flow: its frame's key, and the record's number.
     pub fatal_failures: Vec<(String, u64)>,
+    /// What happened while the run was at rest, with the times. The flows get it in that order.
+    backlog: Vec<(i64, Missed<L>)>,
+}
+
+impl<L> Default for Replays<L> {
+    fn default() -> Self {
+        Replays { is_holding: false, upgrades_until: None, fatal_failures: Vec::new(), backlog: Vec::new() }
+    }
+}
+
+enum Missed<L> {
+    Answer(String, Verdict<L>),
+    Timer(Ticket),
 }
 
 impl<H: Host> Machine<H> {
@@ -142,7 +160,13 @@ impl<H: Host> Machine<H> {
         }
         self.replays.is_holding = false;
         let flows = self.groups.iter().filter(|(_, group)| group.flow.is_some()).map(|(index, _)| index);
-        for group in flows.collect::<Vec<_>>() {
+        let flows: Vec<_> = flows.collect();
+        let is_catching_up = !self.replays.backlog.is_empty();
+        if !is_catching_up && flows.iter().any(|&group| self.holds_timer(group)) {
+            let offers = self.take_early_offers().map(|(at, id, offer)| (at, Missed::Answer(id, offer)));
+            self.replays.backlog = offers.collect();
+        }
+        for group in flows {
             if self.flow(group).script.is_some() {
                 continue; // its frame has failed
             }
@@ -158,7 +182,39 @@ impl<H: Host> Machine<H> {
                 }
             }
         }
+        if is_catching_up {
+            self.deliver_first_missed();
+        }
+        // The next thing is delivered when the flows have acted on this one.
+        self.replays.is_holding |= !self.replays.backlog.is_empty();
         true
+    }
+
+    fn holds_timer(&mut self, group: usize) -> bool {
+        self.flow(group).open.iter().any(|(_, call)| {
+            matches!(&call.state, State::Held(request) if matches!(request.program.behaviors[0].action, Action::Wait))
+        })
+    }
+
+    /// Keeps a timer that is overdue until the answers from before it have been delivered, if there are any.
+    pub(in crate::run) fn put_timer_in_backlog(&mut self, ticket: Ticket, until: i64) -> bool {
+        let is_behind = !self.replays.backlog.is_empty();
+        if is_behind {
+            self.replays.backlog.push((until, Missed::Timer(ticket)));
+            self.set_phase(ticket.slot, Phase::Paused);
+            self.calls[ticket.slot].holdings().sleeps_until = Some(until);
+            self.set_due(ticket.slot, self.now.steady + LONGEST_IN_BACKLOG);
+        }
+        is_behind
+    }
+
+    fn deliver_first_missed(&mut self) {
+        let backlog = &mut self.replays.backlog;
+        match (0..backlog.len()).min_by_key(|&place| backlog[place].0).map(|place| backlog.remove(place).1) {
+            Some(Missed::Answer(id, offer)) => _ = self.settle_pause(id, offer),
+            Some(Missed::Timer(ticket)) if self.is_current(ticket) => self.end_wait(ticket.slot),
+            _ => {}
+        }
     }
 
     /// The body has not asked for a call that the journal has.
