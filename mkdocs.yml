@@ -6,8 +6,30 @@ theme:
 markdown_extensions:
   - toc: {permalink: true}
   - pymdownx.superfences
+hooks: [docs/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
 plugins:
   - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            allow_inspection: false  # the extension is read from its stub, so the site needs no build
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
 nav:
   - Tutorials:
       - tutorials/first-workflow.md
@@ -39,6 +61,7 @@ nav:
       - Changing a workflow:
           - reference/changes.md
           - reference/versions.md
+      - reference/api.md
       - reference/cli.md
       - reference/formats.md
       - reference/limits.md

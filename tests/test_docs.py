@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import griffe
 import pytest
 
 CHECKOUT = Path(__file__).parents[1]
@@ -63,6 +64,22 @@ def test_a_pages_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_public_name_method_and_property_has_a_docstring():
+    package = griffe.load("loopledger", search_paths=[CHECKOUT / "python"], allow_inspection=False)
+    listed = re.findall(r"^::: (\S+)", (CHECKOUT / "docs/reference/api.md").read_text("utf-8"), re.MULTILINE)
+    public = [package.modules_collection[path] for path in listed]
+    public += [module[name] for module in public if module.is_module for name in module.exports]
+    public += [
+        member
+        for each in public
+        if each.is_class
+        for name, member in each.all_members.items()
+        if not name.startswith("_") and (member.is_function or "property" in member.labels)
+    ]
+    assert {"loopledger.Context.key", "loopledger.Workflow.run"} <= {each.path for each in public}
+    assert [each.path for each in public if not each.docstring] == []
 
 
 if __name__ == "__main__":

@@ -18,11 +18,14 @@ from ._runs.rules import ReuseRule
 _Deps = TypeVar("_Deps", covariant=True, default=Any)
 
 MAX_RECORDS_PER_NODE: int
+"""How many of each node's records stay live objects, and how many `history="window"` keeps."""
 MAX_CYCLE_DEPTH: int
 LEFT_OUT: str
 VERSION: str
 
 class Status(StrEnum):
+    """How a run has ended. A stored run that has not ended is `Queued`, `Running` or `Interrupted`."""
+
     Success = "Success"
     Partial = "Partial"
     Paused = "Paused"
@@ -110,6 +113,7 @@ def forget_parents_runs() -> None: ...
 
 @final
 class Record:
+    """One execution of a node, as the ledger keeps it."""
     def __new__(
         cls,
         short_id: str,
@@ -120,25 +124,34 @@ class Record:
         reused: bool = False,
     ) -> Record: ...
     @property
-    def short_id(self) -> str: ...
+    def short_id(self) -> str:
+        """The record's place in its run, in base 36: `a`, `b`, `c` and so on."""
     @property
-    def execution_index(self) -> int: ...
+    def execution_index(self) -> int:
+        """How many times the node had run before."""
     @property
-    def outputs(self) -> Mapping[str, Any]: ...
+    def outputs(self) -> Mapping[str, Any]:
+        """What the node returned, read-only."""
     @property
     def _kept(self) -> Kept: ...
     @property
-    def started_at(self) -> int: ...
+    def started_at(self) -> int:
+        """When the execution began, in ms since the epoch."""
     @property
-    def timestamp(self) -> int: ...
+    def timestamp(self) -> int:
+        """When the execution ended, in ms since the epoch."""
     @property
-    def frames(self) -> Mapping[str, Mapping[str, Sequence[Record]]]: ...
+    def frames(self) -> Mapping[str, Mapping[str, Sequence[Record]]]:
+        """The records of the subgraphs that the node ran, by frame and node."""
     @property
-    def variables(self) -> Mapping[str, Any] | None: ...
+    def variables(self) -> Mapping[str, Any] | None:
+        """What the node was given, or None if that is no longer known."""
     @property
-    def version(self) -> str | None: ...
+    def version(self) -> str | None:
+        """A hash of the node's code, prompt and settings at that time."""
     @property
-    def reused(self) -> bool: ...
+    def reused(self) -> bool:
+        """Whether the outputs were taken from an earlier run."""
 
 class _Span(TypedDict):
     node: int
@@ -147,36 +160,49 @@ class _Span(TypedDict):
     stop: int
 
 class _HasRecords:
-    def read(self, path: str) -> Any: ...
+    def read(self, path: str) -> Any:
+        """Returns the value at a path such as `draft[-1].text`. Raises `PathError` if there is none."""
     def _spans(self) -> list[_Span]: ...
     def _records(self, node: int, start: int, stop: int, origin: NodeInRun | None) -> list[Record]: ...
 
 @final
 class Ledger(_HasRecords):
+    """An append-only list of records, for use without a workflow. Paths read `input` as `input.x`."""
     def __new__(cls, input: object = None) -> Ledger: ...
-    def write(self, node: str, outputs: object, started_at: float | None = None) -> str: ...
+    def write(self, node: str, outputs: object, started_at: float | None = None) -> str:
+        """Appends a record of `node` with these `outputs`, and returns its short id."""
     @property
-    def executions(self) -> Mapping[str, Sequence[Record]]: ...
-    def to_checkpoint(self) -> Checkpoint: ...
+    def executions(self) -> Mapping[str, Sequence[Record]]:
+        """Each node's records, oldest first."""
+    def to_checkpoint(self) -> Checkpoint:
+        """Returns all records as a checkpoint."""
     @staticmethod
-    def from_checkpoint(checkpoint: Checkpoint, input: object = None) -> Ledger: ...
+    def from_checkpoint(checkpoint: Checkpoint, input: object = None) -> Ledger:
+        """Returns a ledger with the checkpoint's records, and with another `input` if one is given."""
 
 @final
 class Event:
+    """Something that happened in a run, as a stream gives it."""
     @property
     def kind(
         self,
-    ) -> Literal["started", "finished", "retry", "emit", "token", "tool_call", "tool_error", "paused"]: ...
+    ) -> Literal["started", "finished", "retry", "emit", "token", "tool_call", "tool_error", "paused"]:
+        """What happened."""
     @property
-    def node(self) -> str: ...
+    def node(self) -> str:
+        """The id of the node."""
     @property
-    def execution_index(self) -> int: ...
+    def execution_index(self) -> int:
+        """How many times the node had run before."""
     @property
-    def attempt(self) -> int: ...
+    def attempt(self) -> int:
+        """The number of the attempt, from 1."""
     @property
-    def frame(self) -> str | None: ...
+    def frame(self) -> str | None:
+        """The key of the subgraph run, such as `each[0]/3`, or None in the top graph."""
     @property
-    def data(self) -> Any: ...
+    def data(self) -> Any:
+        """The details, which depend on `kind`."""
 
 @final
 class EventReader:
@@ -192,30 +218,43 @@ class Children(Awaitable[list[Any]]):
 
 @final
 class Context(Generic[_Deps]):
+    """What an executor, step or tool gets if it has a parameter named `ctx`."""
     @property
-    def node(self) -> str: ...
+    def node(self) -> str:
+        """The id of the node that is being called."""
     @property
-    def execution_index(self) -> int: ...
+    def execution_index(self) -> int:
+        """How many times the node has run before."""
     @property
-    def attempt(self) -> int: ...
+    def attempt(self) -> int:
+        """The number of this attempt, from 1."""
     @property
-    def run_id(self) -> str: ...
+    def run_id(self) -> str:
+        """The id of the run."""
     @property
-    def key(self) -> str: ...
+    def key(self) -> str:
+        """An idempotency key, which is the same on every retry and resume of this execution."""
     @property
-    def frame(self) -> str | None: ...
+    def frame(self) -> str | None:
+        """The key of the subgraph run, such as `each[0]/3`, or None in the top graph."""
     @property
-    def config(self) -> Mapping[str, Any]: ...
+    def config(self) -> Mapping[str, Any]:
+        """The node's `config`, without `variables` and `error_handling`."""
     @property
-    def deps(self) -> _Deps: ...
+    def deps(self) -> _Deps:
+        """The object that the run was given as `deps`, or None."""
     @property
-    def cancelled(self) -> bool: ...
+    def cancelled(self) -> bool:
+        """Whether the call has timed out or the run has stopped, so its result will be dropped."""
     @property
-    def streaming(self) -> bool: ...
-    def read(self, path: str) -> Any: ...
+    def streaming(self) -> bool:
+        """Whether anything receives what `emit` sends."""
+    def read(self, path: str) -> Any:
+        """Returns the value at a path in the ledger as it is now. Raises `PathError` if there is none."""
     def emit(
         self, data: object, kind: Literal["emit", "token", "tool_call", "tool_error", "retry"] = "emit"
-    ) -> None: ...
+    ) -> None:
+        """Sends `data` as an event to the run's stream, if it has one."""
     def run(
         self,
         children: Iterable[tuple[Child | None, object]],
@@ -224,13 +263,22 @@ class Context(Generic[_Deps]):
         fail_fast: bool = True,
         _discreet: bool = False,
         _kept: bool = False,
-    ) -> Children: ...
-    def remember(self, key: str, value: object) -> Awaitable[None]: ...
-    def recall(self, key: str, *, _kept: bool = False) -> Any: ...
+    ) -> Children:
+        """Runs subgraphs for a node type, each with its input, `concurrency` at a time.
+
+        Await or yield the result. It has each child's output, or a `ChildFailed`, or None if `fail_fast`
+        kept the child from starting.
+        """
+    def remember(self, key: str, value: object) -> Awaitable[None]:
+        """Keeps `value` under `key` for later retries and resumes of this execution. Async code awaits it."""
+    def recall(self, key: str, *, _kept: bool = False) -> Any:
+        """Returns what an earlier attempt remembered under `key`, or None."""
     def add_usage(
         self, input_tokens: int, output_tokens: int, *, model: str | None = None, cost: float | None = None
-    ) -> None: ...
-    def check_budget(self) -> None: ...
+    ) -> None:
+        """Counts tokens, and their `cost` in US dollars, toward the run's usage and budget."""
+    def check_budget(self) -> None:
+        """Raises, and so ends the run, if the run's `token_budget` is spent."""
 
 @final
 class Attempt:

@@ -26,17 +26,21 @@ if TYPE_CHECKING:
 
 
 def load(path: str | os.PathLike[str], **options: Unpack[LoadOptions]) -> Workflow:
-    """Reads a workflow file. The options are those of `Workflow`."""
+    """Loads a workflow from the YAML file at `path`, with the options of `Workflow`.
+
+    Raises:
+        DefinitionError: The file can't be read, or has mistakes.
+    """
     return Workflow(Source.from_file(path), **options)
 
 
 def loads(text: str | bytes, **options: Unpack[LoadOptions]) -> Workflow:
-    """Reads a workflow from YAML text. The options are those of `Workflow`."""
+    """Loads a workflow from YAML `text`, with the options of `Workflow`. It raises as `load` does."""
     return Workflow(Source.from_text(text), **options)
 
 
 def run_yaml(text: str, input: Any = None, **options: Any) -> Result:
-    """Loads and runs in one call, with the options of both."""
+    """Loads a workflow from YAML `text` and runs it on `input`, with the options of `loads` and `run`."""
     for_run = {name: options.pop(name) for name in ("check", *_runs.RUN_OPTIONS) if name in options}
     return loads(text, **options).run(input, **for_run)
 
@@ -44,8 +48,20 @@ def run_yaml(text: str, input: Any = None, **options: Any) -> Result:
 class Workflow(Generic[Deps]):
     """A loaded workflow. It never changes, and any number of threads and tasks may run it.
 
-    `max_iterations` is the limit for cycles that have none. `history="window"` keeps only each node's
-    last 500 records. `max_threads` bounds the blocking calls that one run makes at a time.
+    Args:
+        definition: The contents of a workflow file, as Python data.
+        executors: The functions that the nodes call, by node type, or a list of named ones.
+        max_iterations: The limit for cycles that have none of their own.
+        history: `"window"` keeps only each node's last 500 records.
+        max_threads: How many blocking calls one run may make at a time.
+        providers: Settings or stand-ins for model services, by id.
+        mcp_servers: Settings for MCP servers, by id.
+        schemas: The classes that the definition names as schemas.
+        tracing: `True` or a tracer provider, to make OpenTelemetry spans.
+        codecs: `{cls: (encode, decode)}` for classes that the ledger can't keep by itself.
+
+    Raises:
+        DefinitionError: The definition has mistakes.
     """
 
     def __init__(
@@ -89,7 +105,19 @@ class Workflow(Generic[Deps]):
     def run(
         self, input: Any = None, *, check: bool = True, **options: Unpack[_runs.RunOptions[Deps]]
     ) -> Result:
-        """Runs to the end or to a pause. With `check`, any other ending raises `RunFailed`."""
+        """Runs the workflow until it ends or pauses.
+
+        Args:
+            input: A mapping, or an instance of the workflow's input class.
+            check: Whether to raise if the run ends as anything but `Success` or `Paused`.
+            **options: `timeout`, `store`, `run_id`, `tags`, `token_budget`, `deps`, `reuse` and `rerun`.
+
+        Raises:
+            InputError: The input or an option is not acceptable. Nothing has run.
+            RunFailed: The run ended badly, and `check` is on.
+            ResumeError: The store already has a run with this `run_id`.
+            StoreError: The store can't be used.
+        """
         compiled = self._compiled
         if options or not compiled.is_bare:
             request = _runs.run_request(blocking_context(), input, options)
@@ -99,7 +127,7 @@ class Workflow(Generic[Deps]):
     async def arun(
         self, input: Any = None, *, check: bool = True, **options: Unpack[_runs.RunOptions[Deps]]
     ) -> Result:
-        """`run` for a task."""
+        """The async form of `run`."""
         compiled = self._compiled
         if not options and compiled.is_bare:
             return await arun_bare(compiled, input, check)
@@ -107,9 +135,14 @@ class Workflow(Generic[Deps]):
         return await job.adrive(check)
 
     def start(self, input: Any = None, **options: Unpack[_runs.StartOptions[Deps]]) -> str:
-        """Checks the input, stores the run as `Queued` for a `Worker`, and returns its id.
+        """Checks `input`, queues a run in a store for a `Worker`, and returns the run's id.
 
-        No worker takes it before `at`. Workers take turns between `group`s, and the default is its name.
+        It needs `store`, and takes `run_id`, `tags`, `timeout` and `token_budget` as `run` does. No worker
+        takes the run before `at`. Workers take turns between `group`s; the default is the workflow's name.
+
+        Raises:
+            InputError: The input or an option is not acceptable.
+            ResumeError: The store already has a run with this `run_id`.
         """
         request = _runs.start_request(input, options)
         assert request.store
@@ -120,7 +153,7 @@ class Workflow(Generic[Deps]):
         return new.run_id
 
     async def astart(self, input: Any = None, **options: Unpack[_runs.StartOptions[Deps]]) -> str:
-        """`start` for a task."""
+        """The async form of `start`."""
         request, tasks = _runs.start_request(input, options), asyncio_part()
         assert request.store
         # The input is read before the first `await`, unless a run to reuse must come from the store.
@@ -139,7 +172,19 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[_runs.ResumeOptions[Deps]],
     ) -> Result:
-        """Goes on from a checkpoint or, with `store`, from a run's id. `answer` is for one pause."""
+        """Continues a run that paused, failed or was interrupted. Finished steps don't run again.
+
+        Args:
+            checkpoint: A `Result`, a `Checkpoint`, or the id of a run in `store`.
+            answer: The answer to one pause.
+            check: As for `run`.
+            **options: Those of `run`, and `pause`, `answers`, `input`, `fresh`, `restart` and `upgrade`.
+
+        Raises:
+            InputError: The answer is not acceptable. The run stays paused.
+            ResumeError: The run does not fit this workflow, or another process is running it.
+            RunFailed: The run ended badly, and `check` is on.
+        """
         request = _runs.resume_request(blocking_context(), checkpoint, answer, options)
         return _runs.make_job(self._compiled, request).drive(check)
 
@@ -151,7 +196,7 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[_runs.ResumeOptions[Deps]],
     ) -> Result:
-        """`resume` for a task."""
+        """The async form of `resume`."""
         request = _runs.resume_request(copy_context(), checkpoint, answer, options)
         job = await _runs.amake_job(self._compiled, request)
         return await job.adrive(check)
@@ -170,7 +215,7 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[_runs.RunOptions[Deps]],
     ) -> _runs.Stream:
-        """Runs the workflow and yields its events, or those of some `kinds`. The stream has the `result`."""
+        """Runs the workflow as `run` does, and gives its events, or only those of some `kinds`."""
         request = _runs.run_request(blocking_context(), input, options)
         return _runs.Stream(partial(_runs.make_job, self._compiled, request), kinds, check)
 
@@ -182,7 +227,7 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[_runs.RunOptions[Deps]],
     ) -> _runs.AsyncStream:
-        """`stream` for a task."""
+        """The async form of `stream`."""
         request = _runs.run_request(copy_context(), input, options)
         return _runs.AsyncStream(partial(_runs.amake_job, self._compiled, request), kinds, check)
 
@@ -208,7 +253,7 @@ class Workflow(Generic[Deps]):
         check: bool = True,
         **options: Unpack[_runs.ResumeOptions[Deps]],
     ) -> _runs.AsyncStream:
-        """`stream_resume` for a task."""
+        """The async form of `stream_resume`."""
         request = _runs.resume_request(copy_context(), checkpoint, answer, options)
         return _runs.AsyncStream(partial(_runs.amake_job, self._compiled, request), kinds, check)
 
@@ -228,7 +273,20 @@ class Workflow(Generic[Deps]):
         tags: Mapping[str, str] | None = None,
         deps: Deps | None = None,
     ) -> Batch:
-        """Runs the workflow on each input, and yields the results in order. A failure stops no other run."""
+        """Runs the workflow on each input, and yields the results in order. A failure stops no other run.
+
+        The options that are not listed here apply to each run, as in `run`.
+
+        Args:
+            workers: How many runs are under way at once.
+            on: A thread pool, process pool or Dask executor to run them on.
+            key: A function from an input to its run id. With `store`, the batch can be started again.
+            changed: Whether to `"keep"` or `"redo"` a stored run whose input or workflow has changed.
+            total_token_budget: How many tokens the whole batch may spend.
+
+        Raises:
+            ResumeError: While iterating, if a stored run has another workflow and `changed` is not given.
+        """
         from ._batch import map_inputs
 
         limits: dict[str, Any] = {"timeout": timeout, "token_budget": token_budget, "tags": tags}

@@ -55,6 +55,7 @@ class Scripted:
         return self._script if callable(self._script) else None
 
     async def complete(self, request: ModelRequest, on_token: OnToken | None) -> ModelReply:
+        """Keeps the request, and returns the next reply. A `generate` node calls this."""
         self.requests.append(request)
         if callable(self._script):
             scripted = self._script(request)

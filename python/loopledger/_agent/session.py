@@ -57,7 +57,11 @@ class Agent:
         store: Where = None,
         tags: Mapping[str, str] | None = None,
     ) -> Session:
-        """Opens a new chat, one that `Session.to_json` saved, or the one with this `id` in a `store`."""
+        """Opens a new chat, one that `Session.to_json` has `saved`, or the one with this `id` in a `store`.
+
+        Raises:
+            InputError: One of the `tags` contradicts a tag that the stored chat has.
+        """
         if id is None and store is None and tags is None:
             return Session(self.workflow, InMemory(Chat() if saved is None else from_json(saved)))
         if saved is not None:
@@ -105,12 +109,22 @@ class Session:
     def send(
         self, text: Said, *, message_id: str | None = None, check: bool = True, **options: Unpack[RunOptions]
     ) -> Result:
-        """Takes a turn, and returns its run's result. During another turn it raises `WorkflowBusy`."""
+        """Sends the user's message, runs the workflow for one turn, and returns the run's result.
+
+        Args:
+            text: The message, or a list of its text and the bytes of images and PDFs.
+            message_id: An idempotency key. Sending the same id again gives the same turn.
+            check: As for `Workflow.run`, whose other options this takes too.
+
+        Raises:
+            WorkflowBusy: Another turn of this chat is under way.
+        """
         return _driven(self._turn(self._sending(text, message_id, options, blocking_context())), check)
 
     async def asend(
         self, text: Said, *, message_id: str | None = None, check: bool = True, **options: Unpack[RunOptions]
     ) -> Result:
+        """The async form of `send`."""
         turn = await self._aturn(self._sending(text, message_id, options, copy_context()))
         return await turn.adrive(check) if isinstance(turn, Job) else _driven(turn, check)
 
@@ -136,6 +150,7 @@ class Session:
         check: bool = True,
         **options: Unpack[RunOptions],
     ) -> AsyncStream:
+        """The async form of `stream`."""
         sending = self._sending(text, message_id, options, copy_context())
         return AsyncStream(partial(self._aturn, sending), kinds, check)
 
@@ -158,6 +173,7 @@ class Session:
         interrupt: bool = False,
         **options: Unpack[StartOptions],
     ) -> str:
+        """The async form of `start`."""
         return await self._later(self._starting(message, message_id, interrupt, options))
 
     def resume(self, answer: Any = None, *, check: bool = True, **options: Unpack[ResumeOptions]) -> Result:
@@ -167,15 +183,17 @@ class Session:
     async def aresume(
         self, answer: Any = None, *, check: bool = True, **options: Unpack[ResumeOptions]
     ) -> Result:
+        """The async form of `resume`."""
         job = await self._aturn(self._resuming(answer, options, copy_context()))
         assert isinstance(job, Job)
         return await job.adrive(check)
 
     def cancel(self) -> None:
-        """Stops the turn under way and the queued ones, but for one that acts on somebody else's decision."""
+        """Stops the turn under way and the queued ones. It spares a turn that involves an approval."""
         self._home.cancel()
 
     async def acancel(self) -> None:
+        """The async form of `cancel`."""
         await self._later(self.cancel)
 
     def to_json(self) -> str:

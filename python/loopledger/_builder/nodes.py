@@ -135,6 +135,7 @@ class Node(_Calling[Callable[P, Any]], Generic[P, Out]):
 
     @property
     def id(self) -> str:
+        """The node's id in its graph."""
         return self._read.node
 
     @property
@@ -215,20 +216,25 @@ class ModelNode(Node[..., Out]):
 
     @property
     def messages(self) -> list[dict[str, Any]]:
+        """The messages that this execution added to the chat."""
         return cast(list[dict[str, Any]], self._own("_messages"))
 
     @property
     def usage(self) -> Mapping[str, Any]:
+        """The `input_tokens` and `output_tokens` of all its model calls."""
         return cast(Mapping[str, Any], self._own("_usage"))
 
     @property
     def tool(self) -> ToolOutcome:
+        """The `name`, `arguments` and `result` of the tool that ended the turn."""
         return cast(ToolOutcome, self._own("_tool"))
 
     @property
     def truncated(self) -> bool | None:
+        """Whether `max_tokens` cut the answer off."""
         return cast(bool, self._own("_truncated"))
 
     @property
     def trimmed(self) -> bool | None:
+        """Whether earlier messages were shortened or left out."""
         return cast(bool, self._own("_trimmed"))

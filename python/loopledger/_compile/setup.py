@@ -95,13 +95,15 @@ class NodeSetup:
             self._file.load.checks.append(check)
 
     def has_subgraph(self, id: str) -> bool:
+        """Returns whether the file has a subgraph with this id."""
         return id in self._file.definition.subgraphs
 
     def subgraph(self, id: str, *keys: str | int) -> Child | None:
-        """Returns a subgraph as a child, or adds a fault and returns None. So do the two below."""
+        """Returns a subgraph as a child for `ctx.run`, or adds a fault and returns None."""
         return self._adopt(self._file.subgraph(id, self._at(keys)), keys)
 
     def workflow(self, stem: str, *keys: str | int) -> Child | None:
+        """Returns a child workflow for `ctx.run`, or adds a fault and returns None."""
         return self._adopt(self._file.child_workflow(stem, self._at(keys)), keys)
 
     def executor(self, name: str, *keys: str | int) -> Child | None:

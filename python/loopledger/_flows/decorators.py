@@ -210,3 +210,4 @@ class StepMaker:
 
 
 step = StepMaker()
+"""Makes a function a step that flows can call, as `@step` or `@step(retry=2)`."""

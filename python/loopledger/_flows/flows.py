@@ -40,14 +40,17 @@ class Flow(Step[P, R], SelfCompiling):
         return workflow_of(self), {"executors": {f"{self.name}()": self.original}}
 
     def compile_as_workflow(self, load: Load) -> None:
+        """Compiles the flow as the top graph of a workflow."""
         if load.options.history != "all":
             raise refusal("a flow is resumed from all its records", "leave `history` out", keyword="history")
         catalog_of(load).add_flow(self, load, ROOT)
 
     def as_child(self, load: Load) -> Child:
+        """Returns the flow as a child that a node can run, such as a tool."""
         return catalog_of(load).child_of(self, load)
 
     def as_node_type(self) -> NodeType:
+        """Returns the flow as a node type, for a graph."""
         return NodeType(self._open, blocking=False)
 
     def _open(self, setup: NodeSetup) -> Callable[..., Any]:

@@ -17,13 +17,14 @@ _Parsed = tuple[_core.Saved, _core.Kept]
 
 
 class Checkpoint:
-    """All that is needed to go on with a run. Get one from `result.checkpoint` or `from_json`."""
+    """A saved run, which `Workflow.resume` can continue. Get one from `result.checkpoint` or `from_json`."""
 
     def __init__(self, text: str, store: Journals | None = None) -> None:
         self._text = text
         self._store = store  # of the result that it came from; no part of its text
 
     def to_json(self) -> str:
+        """Returns the checkpoint as JSON text, which `from_json` reads."""
         return self._text
 
     @classmethod
@@ -55,6 +56,7 @@ class Checkpoint:
 
     @property
     def run_id(self) -> str | None:
+        """The id of the run, or None if the checkpoint does not belong to one yet."""
         return self._contents.run_id if "run_id" in self._parsed[1] else None
 
     def __eq__(self, other: object) -> bool:

@@ -146,6 +146,7 @@ class _Handle:
 
     @property
     def run_id(self) -> str:
+        """The id of the run. It is known once the stream has been entered."""
         result = self._reading.result
         return str(result.run_id) if result else self._job().run.id
 

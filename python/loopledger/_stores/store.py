@@ -141,6 +141,7 @@ class Store:
         return self._repository.backtests.listed()
 
     async def aruns(self, **options: Unpack[_RunsOptions]) -> list[RunInfo]:
+        """The async form of `runs`."""
         return await self._later(partial(self.runs, **options))
 
     def chats(self, *, tags: Tags = None, limit: int | None = None) -> list[ChatInfo]:
@@ -148,6 +149,7 @@ class Store:
         return self._repository.list_chats(_filter(None, None, tags), _checked_limit(limit))
 
     async def achats(self, *, tags: Tags = None, limit: int | None = None) -> list[ChatInfo]:
+        """The async form of `chats`."""
         return await self._later(partial(self.chats, tags=tags, limit=limit))
 
     def counts(
@@ -180,6 +182,7 @@ class Store:
         tags: Tags = None,
         limit: int | None = None,
     ) -> list[PendingPause]:
+        """The async form of `pending`."""
         return await self._later(partial(self.pending, run_id, workflow=workflow, tags=tags, limit=limit))
 
     def answer(self, run_id: str, answer: Any, *, pause: str) -> None:
@@ -192,6 +195,7 @@ class Store:
         self._repository.answer(run_id, pause, answer)
 
     async def aanswer(self, run_id: str, answer: Any, *, pause: str) -> None:
+        """The async form of `answer`."""
         await self._later(partial(self.answer, run_id, answer, pause=pause))
 
     def cancel(self, run_id: str) -> None:
@@ -199,6 +203,7 @@ class Store:
         self._repository.cancel(run_id)
 
     async def acancel(self, run_id: str) -> None:
+        """The async form of `cancel`."""
         await self._later(partial(self.cancel, run_id))
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Result:
@@ -206,6 +211,7 @@ class Store:
         return self._repository.watcher.result(run_id, timeout, partial(self._result_at_rest, run_id))
 
     async def await_result(self, run_id: str, *, timeout: float | None = None) -> Result:
+        """The async form of `wait`."""
         return await self._repository.watcher.aresult(run_id, timeout, partial(self._result_at_rest, run_id))
 
     def events(self, run_id: str, *, after: int | str | None = None) -> Iterator[AnyStoredEvent]:
@@ -213,6 +219,7 @@ class Store:
         return self._repository.watcher.events(run_id, after)
 
     def aevents(self, run_id: str, *, after: int | str | None = None) -> AsyncIterator[AnyStoredEvent]:
+        """The async form of `events`."""
         return self._repository.watcher.aevents(run_id, after)
 
     def find(self, prefix: str | None = None, *, backtest: str | None = None) -> str:
@@ -240,6 +247,7 @@ class Store:
         return stored_result(self._repository.load(run_id), self._repository)
 
     async def aresult(self, run_id: str) -> Result:
+        """The async form of `result`."""
         return await self._later(partial(self.result, run_id))
 
     def definition(self, run_id: str, record: Record | str | None = None) -> str:
