@@ -25,6 +25,7 @@ _COMMANDS = {
     "timeline": "history_commands",
     "graph": "file_commands",
     "schema": "file_commands",
+    "serve": "server_commands",
     "worker": "worker_commands",
     "start": "worker_commands",
     "pending": "worker_commands",

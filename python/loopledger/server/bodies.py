@@ -1,0 +1,124 @@
+"""The JSON bodies of the API's requests and responses. The OpenAPI document is made from these."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from .._values import readable
+
+
+class NewRun(BaseModel, extra="forbid"):
+    """A run to start. Only an operator may give `run_id` and `tags`."""
+
+    workflow: str
+    input: dict[str, Any] = {}
+    run_id: str | None = None
+    tags: dict[str, str] | None = None
+
+
+class NewMessage(BaseModel, extra="forbid"):
+    """A user's message. Sending the same `message_id` again gives the same turn."""
+
+    workflow: str
+    message: str
+    message_id: str | None = None
+
+
+class Answer(BaseModel, extra="forbid"):
+    """An answer to the pause with the id `pause`."""
+
+    pause: str
+    answer: dict[str, Any]
+
+
+class Accepted(TypedDict):
+    """The run that the request has started or changed."""
+
+    run_id: str
+
+
+class Problem(TypedDict):
+    """Why a request was refused."""
+
+    detail: str
+
+
+class AnswerField(TypedDict):
+    """A field of the answer that a pause waits for."""
+
+    name: str
+    type: str | None
+    required: bool
+    default: Any
+
+
+class Pause(TypedDict):
+    """A pause that can be answered now. `output` is its question. Only operators get `refusal`."""
+
+    run_id: str
+    id: str
+    node: str
+    output: dict[str, Any]
+    fields: list[AnswerField]
+    deadline: int | None
+    refusal: str | None
+
+
+class ListedRun(TypedDict):
+    """A run in a list. Times are in ms since the epoch. Only operators get `note`."""
+
+    run_id: str
+    workflow: str
+    status: str
+    started_at: int
+    updated_at: int
+    tags: dict[str, str]
+    note: str | None
+
+
+class Run(ListedRun):
+    """A run, with its `output` once it has finished. Only operators get `error`."""
+
+    output: dict[str, Any] | None
+    error: str | None
+    pending: list[Pause]
+
+
+class Event(TypedDict):
+    """An event of a run. The last of a stream has the kind `end`, and the run as its `data`."""
+
+    kind: str
+    node: str | None
+    execution_index: int | None
+    attempt: int | None
+    frame: str | None
+    data: Any
+
+
+class ChatMessage(TypedDict):
+    """A message that the chat's user has seen. Its `content` is a list of parts if it holds files."""
+
+    role: str
+    content: str | list[dict[str, Any]]
+
+
+class Chat(TypedDict):
+    """A chat's messages, the run ids of its turns that are `under_way` or queued, and its open pauses."""
+
+    workflow: str
+    messages: list[ChatMessage]
+    under_way: list[str]
+    pending: list[Pause]
+
+
+def to_json(data: object) -> str:
+    """Writes any value that a run may hold as strict JSON, in ASCII, since a text may have no UTF-8."""
+    return json.dumps(readable(data), separators=(",", ":"))
+
+
+def json_response(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(data), status, headers, "application/json")

@@ -1,0 +1,100 @@
+"""What a caller sees of runs, pauses, events and chats. All that is hidden from tenants is hidden here.
+
+The plain functions wait for the store, so routes call them on a thread.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any
+
+from fastapi import HTTPException
+
+from .._chats import OPEN, is_for_user
+from .._results import FINISHED, StoredContents
+from .._stores import CHAT_TAG, PendingPause, RunInfo, StoredChat, StoredEvent, StoredRun, repository_of
+from .access import Caller
+from .bodies import AnswerField, Chat, Event, ListedRun, Pause, Run
+
+# The keys of an event's data that a tenant gets. It also gets tokens, and no other kind of event.
+_FOR_TENANTS = {"retry": ["discard"], "tool_call": ["id", "name"], "tool_error": ["id", "name"], "paused": []}
+
+
+def listed_run(caller: Caller, info: RunInfo) -> ListedRun:
+    tags = dict(info.tags)
+    if CHAT_TAG in tags:
+        tags[CHAT_TAG] = tags[CHAT_TAG].removeprefix(caller.chat_id(""))
+    return ListedRun(
+        run_id=info.run_id,
+        workflow=info.workflow,
+        status=info.status,
+        started_at=info.started_at,
+        updated_at=info.updated_at,
+        tags=tags,
+        note=info.note if caller.access.operator else None,
+    )
+
+
+def read_run(caller: Caller, run_id: str) -> Run:
+    stored = caller.run(run_id)
+    contents, is_finished = StoredContents(stored), stored.status in FINISHED
+    pending = () if is_finished else caller.store.pending(run_id)
+    return Run(
+        **listed_run(caller, stored.info),
+        output=contents.output().plain() if is_finished else None,
+        error=contents.summary.error if caller.access.operator else None,
+        pending=[*visible_pauses(caller, pending)],
+    )
+
+
+def visible_pauses(caller: Caller, pauses: Iterable[PendingPause]) -> Iterator[Pause]:
+    """Gives an operator all the pauses, and a tenant only its chats' questions to their users."""
+    is_operator = caller.access.operator
+    for pause in pauses:
+        if is_operator or (is_for_user(pause.fields) and caller.run(pause.run_id).found.row.chat):
+            yield Pause(
+                run_id=pause.run_id,
+                id=pause.id,
+                node=pause.node,
+                output=pause.output,
+                fields=[
+                    AnswerField(name=each.name, type=each.type, required=each.required, default=each.default)
+                    for each in pause.fields
+                ],
+                deadline=pause.deadline,
+                refusal=pause.refusal if is_operator else None,
+            )
+
+
+async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tuple[int, Event]]:
+    """Gives a run's events with their ids, until it has ended or waits only for answers."""
+    if not run.found.row.keeps_events:  # `start` did not begin it
+        await caller.store.await_result(run.run_id)
+        return
+    events: AsyncIterator[StoredEvent[Any, Any]] = caller.store.aevents(run.run_id, after=after)
+    async for id, kind, node, index, attempt, frame, data in events:
+        if not (caller.access.operator or kind == "token"):
+            if kind not in _FOR_TENANTS:
+                continue
+            data = {key: data[key] for key in _FOR_TENANTS[kind]}
+        yield id, Event(kind=kind, node=node, execution_index=index, attempt=attempt, frame=frame, data=data)
+
+
+def read_chat(caller: Caller, own_id: str) -> Chat:
+    id, store = caller.chat_id(own_id), caller.store
+    found = store.chats(tags={**caller.access.tags, CHAT_TAG: id})
+    if not found:
+        raise HTTPException(404, f"there is no chat `{own_id:.80}`")
+    stored = StoredChat(repository_of(store), id, found[0].workflow, caller.access.tags)
+    # In one transaction, so that a reply is either among the messages or still under way.
+    messages, turns = stored.read(lambda chat: (chat.seen(), chat.in_state(OPEN)))
+    return Chat(
+        workflow=found[0].workflow,
+        messages=[{"role": each["role"], "content": each["content"]} for each in messages],
+        under_way=[turn.run_id for turn in turns],
+        pending=[*visible_pauses(caller, stored.pending())],
+    )
+
+
+def open_question(caller: Caller, chat_id: str, workflow: str) -> tuple[str, str | None] | None:
+    """Returns the ids of the run and the pause that a chat's next message would answer."""
+    turn = StoredChat(repository_of(caller.store), chat_id, workflow, {}).standing(None, False).asking
+    return (turn.run_id, turn.question) if turn else None
