@@ -93,9 +93,13 @@ class Caller:
     def run(self, run_id: str) -> StoredRun:
         """Reads a run, and blocks. Another tenant's run gets the same 404 as one that does not exist."""
         stored = repository_of(self.store).find(run_id)
-        if stored is None or not self.access.tags.items() <= stored.info.tags.items():
+        if stored is None or not (self.access.operator or self._owns(stored)):
             raise HTTPException(404, f"there is no run `{run_id:.80}`")
         return stored
+
+    def _owns(self, run: StoredRun) -> bool:
+        """A backtest's run has the tags of its original, but it is the operators' experiment."""
+        return self.access.tags.items() <= run.info.tags.items() and not run.found.row.backtest
 
     async def on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         """Calls a function that waits for the store, without blocking the event loop."""

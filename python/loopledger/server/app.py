@@ -15,13 +15,14 @@ from .._stores import Store
 from .._workflow import Workflow, compiled_of
 from . import ag_ui, routes
 from .access import Authorize, Guard, caller_of
-from .bodies import Problem, json_response
+from .bodies import json_response
 
 MAX_BODY_BYTES = 10_000_000
 
 _MOST_PROBLEMS = 20
+_PROBLEM = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
 _REFUSALS: dict[int | str, dict[str, Any]] = {
-    status: {"model": Problem, "description": meaning}
+    status: {"description": meaning, "content": {"application/json": {"schema": _PROBLEM}}}
     for status, meaning in {
         400: "The body can't be read.",
         401: "`authorize` refused the request.",
@@ -32,7 +33,10 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         503: "The store is not available.",
     }.items()
 }
-_REFUSALS[413] = {"description": f"The body has more than {MAX_BODY_BYTES:,} bytes."}
+_REFUSALS[413] = {
+    "description": f"The body has more than {MAX_BODY_BYTES:,} bytes.",
+    "content": {"text/plain": {}},
+}
 
 
 def create_app(

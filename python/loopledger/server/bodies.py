@@ -41,12 +41,6 @@ class Accepted(TypedDict):
     run_id: str
 
 
-class Problem(TypedDict):
-    """Why a request was refused."""
-
-    detail: str
-
-
 class AnswerField(TypedDict):
     """A field of the answer that a pause waits for."""
 
