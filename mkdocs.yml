@@ -31,13 +31,32 @@ plugins:
             show_signature_annotations: true
             show_source: false
 nav:
+  - index.md
   - Tutorials:
+      - tutorials/first-flow.md
       - tutorials/first-workflow.md
   - How-to guides:
+      - Control flow:
+          - how-to/approvals.md
+          - how-to/fan-out.md
+          - how-to/race.md
+          - how-to/recursion.md
+          - how-to/saga.md
+          - how-to/other-agents.md
+      - In production:
+          - how-to/chat-service.md
+          - how-to/background-job.md
+          - how-to/schedule.md
+          - how-to/deploy.md
+          - how-to/erase-a-user.md
       - Coming from another library:
           - how-to/from-langgraph.md
           - how-to/from-agent-framework.md
           - how-to/from-rp-engine.md
+  - Concepts:
+      - concepts/ledger.md
+      - concepts/loops-and-joins.md
+      - concepts/durability.md
   - Reference:
       - Defining a workflow:
           - reference/flows.md
