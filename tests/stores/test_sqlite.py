@@ -180,6 +180,26 @@ def test_a_pause_and_a_result_are_synced_before_they_are_returned(path, synced):
     assert os.path.getsize(f"{path}-wal") in synced
 
 
+def test_a_batchs_result_is_synced_before_it_is_returned(path, synced):
+    [result] = counter().map([{"to": 3}], store=path, key=lambda input: "only")
+
+    assert result.output == trail(3)
+    assert os.path.getsize(f"{path}-wal") in synced
+
+
+def test_a_batch_gives_no_result_that_could_not_be_synced(path, monkeypatch):
+    Store(path)
+
+    def fail(file):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    [result] = counter().map([{"to": 3}], store=path, key=lambda input: "only")
+
+    assert result.status == "Error"
+    assert "can't be synced" in result.error
+
+
 def test_a_failed_sync_stops_the_run(path, monkeypatch):
     Store(path)
     failures = []

@@ -113,11 +113,13 @@ class Assignment:
         found: dict[str, KeyRuns] | None = None
         with suppress(LoopledgerError):  # each key is then looked up alone, and only its own fault fails it
             found = self._look_up([item.run_id for item in items if item.run_id is not None])
-        outcomes = []
+        outcomes, failed_sync = [], self._store and self._store.database.failed_sync
         for item in items:
             outcomes.append(self._context.copy().run(self._outcome, item, found))
             if self._stopped.is_set() or outcomes[-1].stale or time.perf_counter() - started > time_limit:
                 break
+        if self._store and (failure := _sync(self._store, failed_sync)):
+            outcomes = [each._replace(result=refused_result(failure)) for each in outcomes]
         return ChunkResults(outcomes, time.perf_counter() - started)
 
     def _look_up(self, keys: list[str]) -> dict[str, KeyRuns]:
@@ -216,7 +218,7 @@ class Assignment:
             )
         job = make_job(self._compiled, request)
         if job.recorder:
-            job.recorder.replaces = replaces
+            job.recorder.replaces, job.recorder.is_synced_later = replaces, True
             input, may_be_stale = None if resume else item.input, resume and self._changed == "keep"
             job.annotate = partial(self._judge.notes, input=input, may_be_stale=may_be_stale)
         self._stop.add(job.run)
@@ -226,6 +228,15 @@ class Assignment:
             self._stop.remove(job.run)
         spent = result.usage if spent_before or contents_of(result).may_have_spent() else NOTHING
         return ItemOutcome(result, combined(spent, spent_before, -1) if spent_before else spent)
+
+
+def _sync(store: Repository, earlier_failure: object) -> StoreError | None:
+    """Makes a chunk's results safe from a power cut. Returns the error of any sync since the chunk began."""
+    try:
+        store.database.sync()
+    except StoreError as error:
+        return error
+    return None if store.database.failed_sync is earlier_failure else store.database.failed_sync
 
 
 def _require_tokens(item: Item) -> None:

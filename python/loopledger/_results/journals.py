@@ -69,6 +69,7 @@ class Ending(NamedTuple):
     summary: str
     output: str = ""  # empty if it is to be worked out from the journal
     wakes_in: int | None = None  # the ms until a paused run's first `wait` is over
+    is_synced_later: bool = False  # by a batch, once for several runs, before anybody is told of them
 
 
 class Change(NamedTuple):

@@ -65,6 +65,7 @@ class Recorder:
     is_on_loop = False  # the run's caller is a task
     hands_on = False  # a run that is stopped here goes on under another worker
     waits_for_calls = False  # but only when the calls that it gave up have returned
+    is_synced_later = False  # as in `Ending`
     history: History | None = None  # of a chat's run
     arrival: Any = None  # likewise
     replaces: Any = None  # as in `NewRun`
@@ -300,7 +301,7 @@ class Recorder:
             self._bytes_written += len(unsaved[0].facts) if unsaved else 0
             is_handed_on = self.hands_on and status is Status.Cancelled
             how = summary.to_json(), self._output(result), ms_until(summary.wakes_at)
-            ending = Ending(Status.Queued if is_handed_on else status, *how)
+            ending = Ending(Status.Queued if is_handed_on else status, *how, self.is_synced_later)
             if unsaved:
                 change = self._change(unsaved.pop(), ending)
             else:

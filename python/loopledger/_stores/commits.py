@@ -60,6 +60,7 @@ class Commit:
     release: int = 0  # of the workflow that has begun or resumed the run
     events: tuple[int, bytes] | None = None  # the id of the last, and their tape
     ending: tuple[bytes, bytes] | None = None  # the summary and the output
+    is_synced_later: bool = False
     states: Sequence[tuple[bytes, bytes]] = ()
     pauses: Sequence[PauseChange] = ()
     has_had_pauses: bool = False
@@ -106,7 +107,8 @@ class Committer(Service[Source | Callable[[], object]]):
         """Commits the group, and tells each source how that went."""
         commits, failure = [commit for _, commit in group], None
         # A caller will be told of these, so they must outlive a power cut.
-        has_result = any(commit.ending or commit.row.status == QUEUED for commit in commits)
+        results = [commit for commit in commits if commit.ending or commit.row.status == QUEUED]
+        has_result = bool(results)
         try:
             try:
                 self._releases.update(self._database.write(lambda sql: self._write(sql, commits, has_result)))
@@ -114,7 +116,7 @@ class Committer(Service[Source | Callable[[], object]]):
                 if len(group) > 1:
                     raise
                 self._database.read(lambda sql: _accept_if_made(sql, commits[0]))
-            if has_result:
+            if not all(commit.is_synced_later for commit in results):
                 self._database.sync()
         except Exception as error:
             failure = error

@@ -119,6 +119,7 @@ class Database(ABC):
 
     driver_errors: ClassVar[tuple[type[Exception], ...]]
     is_remote: ClassVar[bool]
+    failed_sync: SyncFailed | None = None  # the latest, on any thread
 
     def __init__(
         self, where: str, name: str, lock_file: str | None, lease: float, migration: Migration

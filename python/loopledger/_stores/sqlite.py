@@ -213,7 +213,8 @@ class Sqlite(Database):
                 try:
                     os.fsync(self._files.log)
                 except OSError as error:
-                    raise self.error(f"can't be synced to disk: {error}", SyncFailed) from error
+                    self.failed_sync = SyncFailed(*self.error(f"can't be synced to disk: {error}").args)
+                    raise self.failed_sync from error
             if self._notice_loss():
                 raise self.error(_REPLACED)
 

@@ -275,7 +275,7 @@ class Writer:
             row = row._replace(states_sum=states_total(self._state_sums))
         if not change.ending:
             return row._replace(commits=commits)
-        status, summary, output, wakes_in = change.ending
+        status, summary, output, wakes_in, commit.is_synced_later = change.ending
         if self._replaces and len(output) >= loans.SMALLEST:
             output = ""  # it follows from the journal, which may have borrowed it
         commit.ending = summary_data, output_data = encode(summary), encode(output)
