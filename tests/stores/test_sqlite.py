@@ -283,9 +283,10 @@ def size_after(workflow, steps, path):
     return os.path.getsize(path)
 
 
-def test_a_step_takes_under_300_bytes_even_if_it_reads_the_whole_history(tmp_path):
+def test_a_step_takes_under_100_bytes_even_if_it_reads_the_whole_history(tmp_path):
     text = COUNTER.replace("n: {from: step.n, default: 0}", 'history: "step[*].n"')
     workflow = loopledger.loads(text, executors={"count": lambda history, **others: {"n": len(history) + 1}})
 
+    tables = size_after(workflow, 1, tmp_path / "tables.db")
     for steps in (1000, 10_000):
-        assert size_after(workflow, steps, tmp_path / f"{steps}.db") / steps < 300
+        assert (size_after(workflow, steps, tmp_path / f"{steps}.db") - tables) / steps < 100
