@@ -44,6 +44,7 @@ class Turn:
     state: str = OPEN
     queued: Message | None = None  # its message, from when that is accepted until the run takes it up
     position: int = 0  # of a turn that was queued: how many messages came before its own, or _UNKNOWN
+    places: list[int] = field(default_factory=list)  # of its user's messages and its replies, in the chat
     order: int = 0  # a later message or question has a higher one
     told: dict[str, str] = field(default_factory=dict)  # see `Round.news`
     question: str | None = None  # the id of the pause that the user was asked
@@ -105,6 +106,13 @@ class Chat:
         queued = (turn.queued for turn in self.in_state(OPEN) if turn.queued)
         seen = filter(is_seen, (*self.messages(start), *queued))
         return [{"role": each["role"], "content": _own(each["content"])} for each in seen]
+
+    def seen_by_turn(self) -> list[tuple[Message, Turn | None]]:
+        """Returns the same messages, each with its turn. Messages from older formats have none."""
+        turns = {place: turn for turn in self.turns.values() for place in turn.places}
+        taken_up = ((each, turns.get(place)) for place, each in enumerate(self.messages()))
+        queued = ((turn.queued, turn) for turn in self.in_state(OPEN) if turn.queued)
+        return [(message, turn) for message, turn in (*taken_up, *queued) if is_seen(message)]
 
     def reply(self) -> str | None:
         """Returns the last message that the user has seen, if that is the assistant's."""
@@ -170,7 +178,7 @@ class Chat:
         turn.state = OPEN if turn.state in (FAILED, ENDED) else turn.state
         if turn.queued:
             turn.position = len(self) if turn.position == _UNKNOWN else turn.position
-            self.added.append(turn.queued)
+            self._add_seen(turn, turn.queued)
             turn.queued = None
 
     def settle(
@@ -191,7 +199,7 @@ class Chat:
         if pauses:
             return self._pause(turn, journal, pauses)
         if status == Status.Success:
-            self._say(output := run.output(), journal)
+            self._say(turn, output := run.output(), journal)
             self.previous = output if output.outline() else self.previous
         can_go_on = status not in (Status.Success, Status.Partial) and not is_called_off
         self._close(turn, SUCCEEDED if status == Status.Success else FAILED if can_go_on else ENDED)
@@ -244,19 +252,23 @@ class Chat:
         if turn.is_answered or turn.question not in questions:
             turn.question, turn.order = next(iter(questions), None), self.revision
             if turn.question:
-                self._say(questions[turn.question].output, journal)
+                self._say(turn, questions[turn.question].output, journal)
         deadlines = [pause.deadline for pause in pauses if pause.deadline is not None]
         turn.deadline = max(deadlines) if len(deadlines) == len(pauses) else None
         turn.state, turn.is_answered, turn.asking = PAUSED, False, None
         turn.is_for_others = len(questions) < len(pauses)
 
-    def _say(self, output: Kept, journal: Journal) -> None:
+    def _say(self, turn: Turn, output: Kept, journal: Journal) -> None:
         try:
             reply = reply_in(output)
         except InputError as error:  # a turn under a worker has no caller to raise this
             return logging.getLogger("loopledger").warning("a chat's turn says nothing: %s", error)
         if reply is not None:
-            self.added.append({"role": "assistant", "content": reply} | journal.native_of(reply))
+            self._add_seen(turn, {"role": "assistant", "content": reply} | journal.native_of(reply))
+
+    def _add_seen(self, turn: Turn, message: Message) -> None:
+        turn.places = [*turn.places, len(self)]
+        self.added.append(message)
 
 
 class Standing(NamedTuple):

@@ -13,7 +13,6 @@ from .._errors import InputError
 from .._results import (
     Difference,
     Result,
-    RunHeader,
     Steps,
     differences,
     recorded,
@@ -22,8 +21,7 @@ from .._results import (
 from .._results import diff as diff_of
 from .._stores import STATUSES
 from .._views.changes import changed_fields
-from .._views.timeline import Drawn, timeline_html
-from .._views.timeline.background import background_of
+from .._views.timeline import Drawn, drawn, timeline_html
 from . import options
 from .inputs import read_object
 from .options import store_exists, store_to_read, stored_run
@@ -137,8 +135,8 @@ def timeline(run: str | None, other: str | None, output: Path, where: str | None
     if other is None and run and _is_saved_run(run) and "format" not in (data := _read_json(run)):
         page = _timeline_of_json(run, data)
     else:
-        results, drawn = zip(*(_drawn(each, where) for each in given), strict=True)
-        page = timeline_html(*drawn, differences=diff_of(*results) if other else ())
+        results, runs = zip(*(_drawn(each, where) for each in given), strict=True)
+        page = timeline_html(*runs, differences=diff_of(*results) if other else ())
     try:
         output.write_text(page, encoding="utf-8")
     except OSError as error:
@@ -157,16 +155,9 @@ def _as_data(result: Result, status: str) -> dict[str, Any]:
 
 
 def _drawn(run: str | None, where: str | None) -> tuple[Result, Drawn]:
-    if run and _is_saved_run(run):
-        result = recorded(run, "RUN")
-        return result, (_as_data(result, result.status), background_of(result, []))
-    _, stored = stored_run(run, where)
-    result = stored_result(stored, None)
-    definitions = [
-        (start.counter, start.definition, frozenset(RunHeader.from_json(start.header).user_types))
-        for start in stored.starts
-    ]
-    return result, (_as_data(result, stored.status), background_of(result, definitions))
+    stored = None if run and _is_saved_run(run) else stored_run(run, where)[1]
+    result = stored_result(stored, None) if stored else recorded(run, "RUN")
+    return result, drawn(result, stored)
 
 
 def _read_json(name: str) -> dict[str, Any]:

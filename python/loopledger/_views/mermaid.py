@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from .._definition import Definition, Edge, Graph, Node
+from .wording import edge_notes
 
 _SHAPES = {
     "start": '(["{}"])',
@@ -62,14 +63,7 @@ def _shape(node: Node) -> str:
 
 
 def _arrow(edge: Edge) -> str:
-    per = " per run" if edge.limit_is_per_run else ""
-    label = _label(
-        edge.label,
-        "on error" if edge.on_error else None,
-        "default" if edge.is_default else None,
-        edge.condition,
-        None if edge.max_iterations is None else f"max {edge.max_iterations}{per}",
-    )
+    label = _label(*edge_notes(edge))
     line = "-.->" if edge.on_error or edge.is_default else "-->"
     return f'{line}|"{label}"|' if label else line
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from .._definition import Edge
 from .._values import readable, readable_json
 
 RECURRING_PARTS = ("settings", "system", "tools", "schema")  # of a model call
@@ -60,6 +61,14 @@ def preview(value: Any, width: int) -> str:
         else:
             return text
     return text[: width - 1] + "…"
+
+
+def edge_notes(edge: Edge) -> list[str]:
+    """Returns what a diagram writes beside an edge."""
+    per = " per run" if edge.limit_is_per_run else ""
+    limit = None if edge.max_iterations is None else f"max {edge.max_iterations}{per}"
+    kinds = "on error" if edge.on_error else None, "default" if edge.is_default else None
+    return [note for note in (edge.label, *kinds, edge.condition, limit) if note]
 
 
 def limit_reached(source: str, target: str, limit: int | None, by_default: bool) -> str:

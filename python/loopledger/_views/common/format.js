@@ -9,8 +9,25 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+/** Calls `replace`, and moves the focus to the new control that stands for the one that had it. */
+function keepingFocus(parent, replace) {
+  const nameOf = (control) => control.ariaLabel ?? control.getAttribute("href") ?? control.textContent;
+  const focused = parent.querySelector(":focus");
+  replace();
+  if (!focused) return;
+  const controls = [...parent.querySelectorAll(`${focused.localName}:not(:disabled)`)];
+  (controls.find((each) => nameOf(each) === nameOf(focused)) ?? parent.closest("[tabindex]"))?.focus({ preventScroll: true });
+}
+
+/** Replaces an element's children, unless the new ones look the same. */
+function refill(parent, ...children) {
+  const [old, made] = [parent.childNodes, [...element("div", {}, ...children).childNodes]];
+  if (made.length === old.length && made.every((node, at) => node.isEqualNode(old[at]))) return;
+  keepingFocus(parent, () => parent.replaceChildren(...made));
+}
+
 const badge = (tone, text = tone) => element("span", { className: `badge ${tone}` }, text);
-const STATUS_TONES = { Success: "good", Paused: "paused", Partial: "limit", Running: "changed", Queued: "dead", Cancelled: "dead" };
+const STATUS_TONES = { Success: "good", Paused: "paused", Partial: "limit", Running: "running", Queued: "dead", Cancelled: "dead" };
 const statusBadge = (status) => badge(STATUS_TONES[status] ?? "failed", status);
 const note = (text) => element("p", { className: "note" }, text);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));

@@ -45,6 +45,8 @@ class Background(NamedTuple):
     reads: Mapping[str, Mapping[str, Any]]  # by short id
     eras: list[Era]
     changes: list[str]
+    input: Any = None
+    graph: Graph | None = None  # the latest
 
 
 def background_of(result: Result, definitions: Sequence[tuple[int, str, frozenset[str]]]) -> Background:
@@ -55,7 +57,7 @@ def background_of(result: Result, definitions: Sequence[tuple[int, str, frozense
     """
     node_types: dict[str, str] = {} if definitions else dict(contents_of(result).header.graphs[""]["nodes"])
     eras: list[Era] = []
-    last = None
+    last = graph = None
     for since, text, user_types in definitions:
         if text == last:
             continue
@@ -68,7 +70,7 @@ def background_of(result: Result, definitions: Sequence[tuple[int, str, frozense
         }
         eras.append(Era(since, _written(source.data, templates), subgraphs, list(_histories(graph, result))))
     reads = _bindings_read(result, definitions[0][1] if definitions else None)
-    return Background(node_types, reads, eras, list(changes_at_resumes(result)))
+    return Background(node_types, reads, eras, list(changes_at_resumes(result)), result.read("input"), graph)
 
 
 def _written(graph: Mapping[str, Any], templates: Mapping[str, Any]) -> dict[str, Any]:

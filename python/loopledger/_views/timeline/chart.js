@@ -33,6 +33,15 @@ class Chart {
     return (this.width - MARGIN.left - MARGIN.right) / this.span;
   }
 
+  /** Shows a later state of the run. What was unfolded, selected or zoomed stays so. */
+  setRun(run, axis) {
+    for (const row of this.run.rows) if (row.open) Object.assign(run.own({ row }).row ?? {}, { open: true });
+    const isZoomed = axis.name === this.axis.name && this.span < this.axis.last - this.axis.first;
+    Object.assign(this, { run, axis, selection: run.own(this.selection) });
+    this.#layOutRows();
+    this.#setView(this.from, isZoomed ? this.span : Infinity);
+  }
+
   setAxis(axis) {
     this.axis = axis;
     this.#setView(axis.first, Infinity);
@@ -64,7 +73,6 @@ class Chart {
     if (row.open && row.children.length === 1 && row.children[0].children) row.children[0].open = true;
     this.#layOutRows();
     this.draw();
-    this.#labels.get(row)?.querySelector(".fold").focus({ preventScroll: true });
   }
 
   /** What a click does: a frame has no record of its own, so it also unfolds. */
@@ -159,7 +167,7 @@ class Chart {
       return label;
     });
     const changed = rows.length !== this.#labels.size || rows.some((row) => !this.#labels.has(row));
-    if (changed) this.#rows.replaceChildren(...labels);
+    if (changed) keepingFocus(this.#rows, () => this.#rows.replaceChildren(...labels));
     this.#labels = new Map(rows.map((row, index) => [row, labels[index]]));
   }
 
@@ -173,7 +181,7 @@ class Chart {
           onclick: () => this.toggle(row),
         }, row.open ? "▼" : "▶\uFE0E")
       : element("span", { className: "fold" });
-    const latest = row.count && !row.notices ? row.first + row.count - 1 : undefined;
+    const latest = row.count && !row.notices?.some(({ kind }) => kind !== "running") ? row.first + row.count - 1 : undefined;
     const reused = row.count && this.run.records.reused.slice(row.first, row.first + row.count).filter(Boolean).length;
     const onclick = () => this.pick({ row, record: latest });
     const label = element("div", { className: "label" },

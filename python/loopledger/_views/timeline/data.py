@@ -10,9 +10,12 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any
 
+from ..._definition import Graph
 from ..._values import readable
 from .. import wording
 from .background import Background, Era
@@ -29,7 +32,7 @@ def chart_data(
     result: Mapping[str, Any], background: Background | None, values: ValuePages
 ) -> dict[str, Any]:
     timing = result.get("timing") or {}
-    node_types, reads, eras, changes = background or Background({}, {}, [], [])
+    node_types, reads, eras, changes, input, graph = background or Background({}, {}, [], [])
     tree = _Tree(values, reads, timing.get("started_at") or 0)
     for node, kind in node_types.items():
         tree.rows[tree.node_row(None, node)]["type"] = kind
@@ -51,12 +54,30 @@ def chart_data(
         "duration": timing.get("duration_ms") or 0,
         "tokens": wording.tokens(result.get("usage") or {}),
         "output": values.add(result["output"]),
+        "input": background and values.add(input),
+        "graph": graph and graph_data(graph, result["edge_counts"]),
         "knowsReads": background is not None,
         "eras": era_data,
         "notices": notices,
         "rows": tree.rows,
         "records": tree.columns,
     }
+
+
+def graph_data(graph: Graph, edge_counts: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any]:
+    """Returns a graph's nodes and edges, and how often a run took each edge."""
+    counts = {(each["from"], each["to"], each["ordinal"]): each["count"] for each in edge_counts}
+    ordinals: dict[tuple[str, str], Iterator[int]] = defaultdict(count)
+    edges = [
+        {
+            "from": edge.source,
+            "to": edge.target,
+            "notes": wording.edge_notes(edge),
+            "count": counts.get((edge.source, edge.target, next(ordinals[edge.source, edge.target])), 0),
+        }
+        for edge in graph.edges
+    ]
+    return {"nodes": [{"id": node.id, "type": node.type} for node in graph.nodes], "edges": edges}
 
 
 def _era(era: Era, tree: _Tree, values: ValuePages) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 // The side panel: the run's output, or whatever is selected.
 
 class Details {
-  #latest;
-
   constructor(run, select, panel) {
     this.panel = panel;
     this.run = run;
@@ -11,21 +9,38 @@ class Details {
   }
 
   async show(selection) {
-    const { row, record } = (this.#latest = selection);
+    const { row, record } = (this.panel.selection = selection);
     const parts = await (record !== undefined ? this.#record(record) : row ? this.#row(row) : this.#overview(selection));
-    if (this.#latest !== selection) return;
-    this.panel.replaceChildren(element("div", {}, ...parts));
+    if (this.panel.selection !== selection) return;
+    refill(this.panel, element("div", {}, ...parts));
   }
 
   /** `missing` is the key of a record that only the other run has. */
   async #overview({ missing }) {
     if (missing) return [element("h2", {}, missing), note("This run has no such record.")];
-    const output = await this.run.values.get(this.run.output);
+    const { values, input, output } = this.run;
+    const entries = async (number) => Object.entries((await values.get(number)) ?? {});
     return [
       element("h2", {}, "Run"),
       note("Click a bar to see what that round read, wrote and changed."),
-      section("Output", fields(Object.entries(output ?? {}), "The run has no output.")),
+      input !== null && section("Input", fields(await entries(input), "The run has no input.")),
+      section("Output", fields(await entries(output), "The run has no output.")),
+      await this.#allCalls(),
     ];
+  }
+
+  /** Each model call of the run, as a link to the record that made it. */
+  async #allCalls() {
+    const { run } = this;
+    const calls = run.rows.flatMap((row) =>
+      Object.entries(row.calls ?? {}).flatMap(([round, numbers]) => numbers.map((number) => ({ row, round, number }))));
+    calls.sort((a, b) => a.number - b.number);
+    for (const call of calls) [call.headline] = await run.values.get(call.number);
+    const draw = ({ row, round, headline }) => {
+      const onclick = () => this.select({ row, record: run.recordOf(row, Number(round)) });
+      return field(element("button", { className: "link", onclick }, `${run.keyOfRow(row)}[${round}]`), headline);
+    };
+    return calls.length > 0 && section("Model calls", list(calls, draw));
   }
 
   /** A row as a whole: a frame, or a node with what has held it up. */

@@ -10,6 +10,7 @@ function shortIdNumber(id) {
 
 class Run {
   #byKey;
+  #rowsByKey;
 
   constructor(data, values) {
     Object.assign(this, data);
@@ -25,6 +26,7 @@ class Run {
 
   #linkRows() {
     for (const row of this.rows) {
+      row.run = this;
       row.parent = this.rows[row.parent];
       row.depth = row.parent ? row.parent.depth + 1 : 0;
       row.isFrame = row.depth % 2 === 1;
@@ -109,10 +111,35 @@ class Run {
     return `${this.rowOf[record].name}[${this.roundOf(record)}]`;
   }
 
+  /** Like `each[0]/3` for a frame, and `each[0]/3/step` for a node. */
+  keyOfRow(row) {
+    return row.isFrame ? this.frameKey(row) : `${row.parent ? `${this.frameKey(row.parent)}/` : ""}${row.name}`;
+  }
+
+  rowWithKey(key) {
+    this.#rowsByKey ??= new Map(this.rows.map((row) => [this.keyOfRow(row), row]));
+    return this.#rowsByKey.get(key);
+  }
+
+  /** The same selection in this run's rows and records, if it was made when the run had fewer. */
+  own(selection) {
+    const { row, record } = selection;
+    if (!row || row.run === this) return selection;
+    const same = this.rowWithKey(this.keyOfRow(row));
+    return same ? { row: same, record: this.recordOf(same, row.firstRound + record - row.first) } : {};
+  }
+
+  /** Marks a node as being at work. */
+  markRunning(key) {
+    const row = this.rowWithKey(key);
+    if (!row) return;
+    (row.marks ??= new Map()).set("running", true);
+    (row.notices ??= []).push({ kind: "running", text: "This node is running." });
+  }
+
   /** Like `each[0]/3/step[1]`. */
   keyOf(record) {
-    const { parent } = this.rowOf[record];
-    return `${parent ? `${this.frameKey(parent)}/` : ""}${this.nameOf(record)}`;
+    return `${this.keyOfRow(this.rowOf[record])}[${this.roundOf(record)}]`;
   }
 
   recordWithKey(key) {

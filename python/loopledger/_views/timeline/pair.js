@@ -2,7 +2,7 @@
 
 const CAUSES = { version: "its version changed", variables: "its variables changed" };
 
-function openPair(host, runs, differences) {
+function openPair(host, runs, differences, signal) {
   const hosts = runs.map(() => element("div", { className: "pane" }));
   const place = element("span", { id: "difference" });
   const button = (text, ariaLabel, step) =>
@@ -19,7 +19,8 @@ function openPair(host, runs, differences) {
     run.other = runs[1 - side];
     run.isFirst = side === 0;
     run.differences = new Map(differences.map(([key, kind]) => [key, kind]));
-    return openPane(root, run, ({ record }) => record !== undefined && showKey(1 - side, run.keyOf(record)));
+    const onSelect = ({ record }) => record !== undefined && showKey(1 - side, run.keyOf(record));
+    return openPane(root, run, { onSelect, signal });
   });
 
   function showKey(side, key) {

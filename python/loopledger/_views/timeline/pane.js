@@ -2,17 +2,32 @@
 
 const SHOWN_NOTICES = 100;
 
-/** Draws a run in `root`, which is in the document: an element, or a shadow root when there are two. */
-function openPane(root, run, onSelect = () => {}) {
+/** Draws a run in `root`, which is in the document: an element, or a shadow root when there are two. `signal` closes it. */
+function openPane(root, run, { onSelect = () => {}, signal } = {}) {
   root.append(document.getElementById("pane").content.cloneNode(true));
   const byId = (id) => root.querySelector(`#${id}`);
   const chart = new Chart(run, select, byId);
-  const details = new Details(run, select, byId("details"));
+  let details = new Details(run, select, byId("details"));
+  let chosenAxis;
+
+  function show(selection) {
+    chart.reveal(run.own(selection));
+    details.show(chart.selection);
+  }
 
   function select(selection) {
-    chart.reveal(selection);
-    details.show(selection);
-    onSelect(selection);
+    show(selection);
+    onSelect(chart.selection);
+  }
+
+  /** Shows a later state of the run. A record never changes, so its details stay as the reader has them. */
+  function update(later) {
+    run = later;
+    chart.setRun(run, run.axes[chosenAxis] ?? run.clearerAxis());
+    details = new Details(run, select, byId("details"));
+    showHeader();
+    showAxis();
+    if (chart.selection.record === undefined) details.show({ ...chart.selection });
   }
 
   function selectRecord(record) {
@@ -21,7 +36,7 @@ function openPane(root, run, onSelect = () => {}) {
 
   function showHeader() {
     byId("title").textContent = run.title;
-    byId("status").replaceChildren(statusBadge(run.status));
+    refill(byId("status"), statusBadge(run.status));
     const facts = [
       run.runId && `Run ${run.runId}`,
       run.origin && new Date(run.origin).toLocaleString(),
@@ -34,31 +49,34 @@ function openPane(root, run, onSelect = () => {}) {
 
     const lines = run.notices.slice(0, SHOWN_NOTICES).map(({ kind, text, row }) =>
       element("button", { className: `notice ${kind}`, disabled: !row, onclick: () => select({ row }) }, text));
-    const firstFailure = run.records.failed.indexOf(1);
-    if (firstFailure >= 0) {
+    if (run.records.failed.includes(1)) {
       const failures = run.records.failed.reduce((sum, failed) => sum + failed);
       const text = `${counted(failures, "step")} failed and left an error record`;
       const next = () => run.records.failed.indexOf(1, (chart.selection.record ?? -1) + 1);
-      const onclick = () => selectRecord(next() < 0 ? firstFailure : next());
+      const onclick = () => selectRecord(next() < 0 ? run.records.failed.indexOf(1) : next());
       lines.push(element("button", { className: "notice failed", title: "Go to the next one", onclick }, text));
     }
     if (run.failedItems.length) {
-      const items = run.failedItems;
-      const onclick = () => select({ row: items[(items.indexOf(chart.selection.row) + 1) % items.length] });
-      const text = `${counted(items.length, "item")} of an iterator failed`;
+      const next = (items) => items[(items.indexOf(chart.selection.row) + 1) % items.length];
+      const onclick = () => select({ row: next(run.failedItems) });
+      const text = `${counted(run.failedItems.length, "item")} of an iterator failed`;
       lines.push(element("button", { className: "notice failed", title: "Go to the next one", onclick }, text));
     }
     if (run.notices.length > SHOWN_NOTICES) lines.push(note(`and ${grouped(run.notices.length - SHOWN_NOTICES)} more`));
-    byId("notices").append(...lines.map((line) => element("li", {}, line)));
+    refill(byId("notices"), lines.map((line) => element("li", {}, line)));
   }
 
-  function useAxis(axis) {
-    chart.setAxis(axis);
-    for (const name of Object.keys(run.axes)) byId(`axis-${name}`).ariaPressed = String(name === axis.name);
+  function showAxis() {
+    for (const name of Object.keys(run.axes)) byId(`axis-${name}`).ariaPressed = String(name === chart.axis.name);
   }
 
   function connectToolbar() {
-    for (const axis of Object.values(run.axes)) byId(`axis-${axis.name}`).onclick = () => useAxis(axis);
+    for (const name of Object.keys(run.axes)) {
+      byId(`axis-${name}`).onclick = () => {
+        chart.setAxis(run.axes[(chosenAxis = name)]);
+        showAxis();
+      };
+    }
     byId("zoom-in").onclick = () => chart.zoom(3);
     byId("zoom-out").onclick = () => chart.zoom(1 / 3);
     byId("zoom-fit").onclick = () => chart.setAxis(chart.axis);
@@ -122,7 +140,7 @@ function openPane(root, run, onSelect = () => {}) {
   }
 
   function onKey(event) {
-    if (event.composedPath()[0] === byId("find") || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.composedPath()[0].matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
     const { row, record } = chart.selection;
     const sideways = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     const vertical = { ArrowUp: -1, ArrowDown: 1 }[event.key];
@@ -139,13 +157,13 @@ function openPane(root, run, onSelect = () => {}) {
   }
 
   showHeader();
-  useAxis(run.clearerAxis());
+  chart.setAxis(run.clearerAxis());
+  showAxis();
   connectToolbar();
   connectPointer();
   new ResizeObserver(() => chart.redraw()).observe(byId("plot"));
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.redraw());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.redraw(), { signal });
   chart.draw();
   details.show({});
-  const show = (selection) => (chart.reveal(selection), details.show(selection));
-  return { show, onKey };
+  return { show, select, update, onKey };
 }

@@ -61,6 +61,7 @@ class Pen {
     const strokes = {
       paused: [[-4, -4, 3, 8], [1, -4, 3, 8]],
       failed: [[-1, -5, 2, 6], [-1, 3, 2, 2]],
+      running: [[-5, -1, 2, 2], [-1, -1, 2, 2], [3, -1, 2, 2]],
       limit: [[-5, -1.5, 10, 3]],
     };
     for (const [dx, dy, width, height] of strokes[kind]) this.context.fillRect(x + dx, this.y + dy, width, height);
