@@ -39,6 +39,9 @@ def stored(tmp_path):
         "providers:\n  p:\n    # api_key: SECRET\n    api_key: ${KEY}",
         f"mcp_servers:\n  s:\n    {SERVER}\n    auth:\n      type: bearer\n      token: SECRET",
         f"x-a: &a {{type: api_key, token: SECRET}}\nmcp_servers: {{s: {{{SERVER}, auth: *a}}}}",
+        "mcp_servers: {s: {url: 'http://localhost:1/mcp?team=a&apiKey=SECRET&sig=SECRET'}}",
+        "mcp_servers:\n  s:\n    url: http://me:SECRET@localhost:1/mcp",
+        "x-u: &u http://localhost:1/v1?key=SECRET\nproviders: {p: {base_url: *u}, q: {base_url: *u}}",
     ],
 )
 def test_a_stored_definition_has_no_secret_and_still_runs(stored, section):

@@ -22,6 +22,10 @@ _SECTIONS = {"providers": "api_key", "mcp_servers": "auth"}
 _SCHEMA_KEYS = {"output", "fields", "output_schema", "answer_schema", "tools"}
 _HARMLESS_SETTINGS = {"kind", "default_model", "requests_per_minute"}
 _ENVIRONMENT_REFERENCE = r"\$\{\w+(?::-)?\}"
+_SECRET_IN_URL = (
+    r"(?i)://[^/\s:@]*:([^/\s@]+)@"
+    r"|[?&][\w-]*(?:key|token|secret|password|auth|sig|signature)=([^&\s\"'#]+)"
+)
 _COMMENTED_OUT = (
     rf"\b(?:api_key|auth|token)[\"']?[ \t]*:[ \t]*(?![\s\"']*{_ENVIRONMENT_REFERENCE})(\S[^\r\n]*)"
 )
@@ -55,19 +59,22 @@ def redact(text: str) -> str:
     becomes a marker that `load` refuses, since the node would run with a wrong value.
     """
     # A backslash could spell one of these keys with an escape.
-    if not re.search(r"(?i)key|auth|token|passw|secret|\\[xuU]", text):
+    if not re.search(r"(?i)key|auth|token|passw|secret|sig|@|\\[xuU]", text):
         return text
     outline = Outline(text)
     edits = [(span, "null") for span in _commented_out(outline)]
     secrets: dict[Spot, str] = {}
     for root in _workflows(outline.documents[:1]):
         secrets |= dict.fromkeys(_credentials(root), "null") | dict.fromkeys(_in_nodes(root), f'"{LEFT_OUT}"')
+        edits += [(span, "left-out") for span in _in_urls(root, text)]
     for spot, stand_in in secrets.items():
         if spot.value and not re.fullmatch(_ENVIRONMENT_REFERENCE, spot.value):
             end = spot.start + len(text[spot.start : spot.end].rstrip())
             edits.append(((spot.start, end), f"&{spot.anchor} {stand_in}" if spot.anchor else stand_in))
     pieces, done = [], 0
     for (start, end), replacement in sorted(edits):
+        if start < done:  # within a value that is gone already
+            continue
         pieces += [text[done:start], replacement]
         done = end
     return "".join([*pieces, text[done:]])
@@ -125,6 +132,15 @@ def _credentials(root: Spot) -> set[Spot]:
         settings += [value for key, value in unused if key.value in _SECTIONS.values()]
     kinds = {value for setting in settings for key, value in setting.entries() if key.value == "type"}
     return _scalars_in(settings) - kinds
+
+
+def _in_urls(root: Spot, text: str) -> Iterator[Span]:
+    """Finds the passwords and secret parameters in the URLs of providers and MCP servers."""
+    for entry, _ in _section_entries(root):
+        for url in (*_under(entry, "url"), *_under(entry, "base_url")):
+            for found in re.compile(_SECRET_IN_URL).finditer(text, url.start, url.end):
+                if not re.fullmatch(_ENVIRONMENT_REFERENCE, found[1] or found[2]):
+                    yield found.span(1 if found[1] else 2)
 
 
 def _in_nodes(root: Spot) -> Iterator[Spot]:
