@@ -4,6 +4,7 @@ A twin keeps only the values that something reads, each under one name, which al
 parallel arms in turn, and a child's nodes are nodes of the one graph.
 """
 
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -137,6 +138,10 @@ class Station:
 
     def function(self, parameters: str = "s") -> Callable[..., str]:
         return _defined(parameters, self.lines)
+
+    def changed(self) -> list[str]:
+        """The keys of `s` that it may assign, append to or call."""
+        return sorted({*re.findall(r"s\['(\w+)'\](?: = |\.append|\()", "\n".join(self.lines))})
 
 
 def _entry(blocks: list[Block], otherwise: str) -> str:

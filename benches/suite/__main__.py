@@ -21,12 +21,27 @@ def parse_arguments() -> argparse.Namespace:
             f"-{flag[0]}", f"--{flag}", type=names_in(choices), default=[*choices], help=listed
         )
     parser.add_argument("-r", "--rounds", type=int, default=11, help="samples of each (default: 11)")
-    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md and its chart")
+    parser.add_argument(
+        "--write",
+        action="store_true",
+        help="measure what docs/benchmarks.md shows, and update it and its chart",
+    )
+    parser.add_argument("--build", default="`pip install .`", help="for --write: how loopledger was built")
+    parser.add_argument(
+        "--also",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("BUILD", "PYTHON"),
+        help="for --write: another build to run the generated workflows on. Its Python needs PocketFlow",
+    )
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.write and (arguments.workloads, arguments.contestants) != ([*WORKLOADS], [*CONTESTANTS]):
-        parser.error("--write needs all workloads and contestants")
+    if arguments.write:
+        if (arguments.workloads, arguments.contestants) != ([*WORKLOADS], [*CONTESTANTS]):
+            parser.error("--write chooses its own workloads and contestants")
+        arguments.workloads, arguments.contestants = page.SHOWN_WORKLOADS, page.SHOWN_CONTESTANTS
     return arguments
 
 
@@ -42,14 +57,15 @@ def main() -> None:
                 print(f"{name}: {who} failed: {failure}", file=sys.stderr)
 
     print(report.markdown(results, arguments.rounds))
-    if failed := [f"{who} in {name}" for name, row in results.items() for who in row.failures]:
-        sys.exit(f"Failed, and left out above: {', '.join(failed)}")
     if arguments.write:
         # matplotlib is slow to import, and the contestants' processes would load it too.
         from suite import chart
 
         chart.draw(results, DOCS / "benchmarks.svg")
-        page.write(results, arguments.rounds, DOCS / "benchmarks.md")
+        builds = {arguments.build: sys.executable, **dict(arguments.also)}
+        page.write(results, arguments.rounds, builds, DOCS / "benchmarks.md")
+    if failed := [f"{who} in {name}" for name, row in results.items() for who in row.failures]:
+        sys.exit(f"Failed, and left out: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

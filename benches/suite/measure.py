@@ -50,7 +50,7 @@ class Trial:
         self.job, self.size, self.expected = job, size, expected
         self.calls = 1
         self.seconds = self.sample() * size
-        if self.seconds < SHORTEST_SAMPLE:
+        if self.seconds < LONGEST_PEER_SAMPLE:
             # The first call may have paid for imports and caches.
             self.seconds = self.sample() * size
             self.calls = math.ceil(SHORTEST_SAMPLE / self.seconds)

@@ -6,16 +6,18 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
+_RAM_DISK = Path("/dev/shm")
 _numbers = itertools.count()
 
 
 @functools.cache
-def _folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="loopledger-bench-", ignore_cleanup_errors=True)
+def _folder(in_memory: bool) -> tempfile.TemporaryDirectory[str]:
+    parent = _RAM_DISK if in_memory and _RAM_DISK.is_dir() else None
+    return tempfile.TemporaryDirectory(prefix="loopledger-bench-", dir=parent, ignore_cleanup_errors=True)
 
 
-def new_path(suffix: str = "") -> Path:
-    return Path(_folder().name, f"{next(_numbers)}{suffix}")
+def new_path(suffix: str = "", in_memory: bool = False) -> Path:
+    return Path(_folder(in_memory).name, f"{next(_numbers)}{suffix}")
 
 
 def new_database(path: Path | None = None) -> sqlite3.Connection:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from suite import work
+from realistic import REPORTING_SEEDS
+
+from suite import generated, work
 from suite.contestants import Contestant, bare
 from suite.jobs import Job
 
@@ -92,7 +94,27 @@ def _duel(title: str, function: str, size: int, faster: float | None = None, **o
     return Workload(title, function, size, "step", _pocketflow(faster), options=options, only=DUEL)
 
 
+def _realistic(title: str, function: str) -> Workload:
+    return Workload(title, function, len(REPORTING_SEEDS), "run", (Target(),), generated.outputs)
+
+
+def _option(title: str, option: str, floor: str = "the steps alone") -> Workload:
+    return Workload(
+        title,
+        "with_option",
+        2_000 if option == "map" else 500,
+        "run",
+        _floor("bare", floor),
+        lambda runs: 5 * runs,
+        {"option": option},
+        ("loopledger", "bare"),
+    )
+
+
 WORKLOADS = {
+    "realistic_memory": _realistic("generated workflows, in memory", "realistic"),
+    "realistic_stored": _realistic("generated workflows, with a store", "realistic_stored"),
+    "realistic_queued": _realistic("generated workflows, through a queue", "realistic_queued"),
     "counting_1k": _counting(1_000),
     "counting_1m": _counting(1_000_000),
     "history_2k": _history(2_000),
@@ -187,6 +209,21 @@ WORKLOADS = {
     ),
     "import": Workload(
         "`import loopledger`", "start_process", 5, "process", _floor("bare", "`import yaml`", within=1.3)
+    ),
+    "option_deps": _option("five steps, with `deps`", "deps"),
+    "option_class": _option("five steps, by an instance made for the run", "class"),
+    "option_map": _option("five steps, through `map`", "map"),
+    "option_timeout": _option("five steps, with a `timeout`", "timeout", "a thread and back"),
+    "option_stream": _option("five steps, through `stream`", "stream", "a thread and back"),
+    "option_arun": _option("five blocking steps, through `arun`", "arun_blocking", "a thread and back"),
+    "option_run": _option("five async steps, through `run`", "run_async", "a loop's thread and back"),
+    "option_tools": Workload(
+        "a round of a tool loop, with a model that answers at once",
+        "tool_loop",
+        50,
+        "round",
+        _floor("bare", "the loop by hand"),
+        only=("loopledger", "bare"),
     ),
     "untuned_long_text": _duel("outputs of 100 KB of text", "shaped_loop", 1_000, shape="long_text"),
     "untuned_method": _duel("a bound method", "shaped_loop", 10_000, shape="bound_method"),

@@ -45,6 +45,7 @@ CONTESTANTS = {
     "pocketflow": Contestant("PocketFlow", "pocketflow", "peer", "pocketflow"),
     "pycgraph": Contestant("pycgraph", "pycgraph", "peer", "pycgraph"),
     "sayiir": Contestant("Sayiir", "sayiir", "peer", "sayiir"),
+    "neograph": Contestant("NeoGraph", "neograph", "peer", "neograph-engine"),
     "litgraph": Contestant("litGraph", "litgraph", "peer", "litgraph"),
     "burr": Contestant("Burr", "burr", "peer", "apache-burr"),
     "pydantic_graph": Contestant("pydantic-graph", "pydantic_graph", "peer", "pydantic-graph"),

@@ -8,7 +8,7 @@ import logging
 
 from agent_framework import FileCheckpointStorage, FunctionExecutor, WorkflowBuilder, WorkflowContext
 
-from suite import scratch, work
+from suite import generated, scratch, work
 
 # It warns of each edge from a node to itself.
 logging.getLogger("agent_framework").setLevel(logging.ERROR)
@@ -145,3 +145,35 @@ def router(rounds):
     for executor in branches:
         builder.add_edge(executor, route)
     return _job(builder, taken.clear)
+
+
+def realistic(count, storage=None):
+    def build(machine):
+        def executor(name, advance):
+            async def run(_: int, ctx: WorkflowContext[int]):
+                target = advance()
+                if storage:
+                    for key, value in machine.changes(name).items():
+                        ctx.set_state(key, value)
+                if target != generated.END:
+                    await ctx.send_message(0, target_id=target)
+
+            return FunctionExecutor(run, id=name)
+
+        nodes = {name: executor(name, advance) for name, advance in machine.nodes.items()}
+        builder = WorkflowBuilder(
+            start_executor=nodes[machine.first],
+            max_iterations=generated.LIMIT,
+            checkpoint_storage=storage and storage(),
+        )
+        for name, targets in machine.targets.items():
+            for target in targets:
+                builder.add_edge(nodes[name], nodes[target])
+        workflow = builder.build()
+        return lambda: workflow.run(0)
+
+    return generated.async_job(count, build)
+
+
+def realistic_stored(count):
+    return realistic(count, lambda: FileCheckpointStorage(scratch.new_path()))

@@ -1,13 +1,17 @@
 """The first floor: the work itself in plain Python, with no engine and no history."""
 
 import asyncio
+import functools
 import json
+import queue
 import subprocess
 import sys
+import threading
 
 import yaml
+from realistic.twins import bare_twin
 
-from suite import graphs, scratch, work
+from suite import generated, graphs, scratch, work
 
 
 def counting_loop(steps):
@@ -207,3 +211,67 @@ def processes(times, program):
 
 def start_process(times):
     return processes(times, "import yaml")
+
+
+def realistic(count):
+    runs = [bare_twin(program) for program in generated.programs(count)]
+    return lambda: [run(generated.INPUT) for run in runs]
+
+
+def _serve(inbox):
+    for call, reply in iter(inbox.get, None):
+        reply(call())
+
+
+def with_option(runs, option):
+    """The five steps, with one hand-over to a thread and back if the option needs one."""
+    five_steps, inbox, replies = counting_loop(5), queue.SimpleQueue(), queue.SimpleQueue()
+    if option in ("class", "deps", "map"):
+        return five_nodes(runs)
+
+    if option == "run_async":
+        loop, five_async_steps = asyncio.new_event_loop(), async_loop(5)
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+
+        async def work():
+            replies.put(await five_async_steps())
+
+        def in_a_task():
+            loop.call_soon_threadsafe(loop.create_task, work())
+            return replies.get()
+
+        return lambda: sum(in_a_task() for _ in range(runs))
+
+    def on_a_thread():
+        inbox.put((five_steps, replies.put))
+        return replies.get()
+
+    async def awaited():
+        loop, total = asyncio.get_running_loop(), 0
+        for _ in range(runs):
+            reply = loop.create_future()
+            inbox.put((five_steps, functools.partial(loop.call_soon_threadsafe, reply.set_result)))
+            total += await reply
+        return total
+
+    threading.Thread(target=_serve, args=[inbox], daemon=True).start()
+    return awaited if option == "arun_blocking" else lambda: sum(on_a_thread() for _ in range(runs))
+
+
+def tool_loop(rounds):
+    async def complete(messages):
+        call = {"id": "1", "name": "add", "arguments": '{"n": 1}'}
+        return {"role": "assistant", "tool_calls": [call] * (len(messages) <= 2 * rounds)}
+
+    async def add(n):
+        return n + 1
+
+    async def job():
+        messages = [{"role": "user", "content": "Count."}]
+        while (reply := await complete([*messages]))["tool_calls"]:
+            [call] = reply["tool_calls"]
+            content = json.dumps(await add(**json.loads(call["arguments"])))
+            messages += [reply, {"role": "tool", "tool_call_id": call["id"], "content": content}]
+        return len(messages) // 2
+
+    return job

@@ -10,7 +10,7 @@ from burr.core import ApplicationBuilder, GraphBuilder, action, when
 from burr.core.parallelism import MapStates
 from burr.core.persistence import SQLitePersister
 
-from suite import scratch, work
+from suite import generated, scratch, work
 
 
 @action(reads=["n"], writes=["n"])
@@ -167,11 +167,15 @@ def router(rounds):
     return lambda: _run(_builder(graph, "route", turn=0, n=0))
 
 
-def stored_loop(steps):
+def _persister():
     path = scratch.new_path(".db")
     persister = SQLitePersister(str(path), connection=scratch.new_database(path))
     persister.initialize()
-    graph = _loop(count, steps)
+    return persister
+
+
+def stored_loop(steps):
+    persister, graph = _persister(), _loop(count, steps)
 
     def job():
         run_id = uuid.uuid4().hex
@@ -179,3 +183,33 @@ def stored_loop(steps):
         return lambda: persister.load(None, run_id)["state"]["n"]
 
     return job
+
+
+def realistic(count, persister=None):
+    def build(machine):
+        def node(name, advance):
+            @action(reads=[], writes=["target", *(machine.changes(name) if persister else ())])
+            def run(state):
+                return state.update(target=advance(), **(machine.changes(name) if persister else {}))
+
+            return run
+
+        transitions = []
+        for name, targets in machine.targets.items():
+            transitions += [(name, target, when(target=target)) for target in targets[:-1]]
+            transitions += [(name, target) for target in targets[-1:]]
+        graph = _graph(transitions, **{name: node(name, advance) for name, advance in machine.nodes.items()})
+
+        def run():
+            builder = _builder(graph, machine.first)
+            if persister:
+                builder.with_identifiers(app_id=uuid.uuid4().hex).with_state_persister(persister)
+            _run(builder, "target")
+
+        return run
+
+    return generated.job(count, build)
+
+
+def realistic_stored(count):
+    return realistic(count, _persister())

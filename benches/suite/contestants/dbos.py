@@ -6,8 +6,10 @@ import uuid
 
 import sqlalchemy
 from dbos import DBOS, SetWorkflowID
+from realistic import steps as library
+from realistic.twins import bare_twin
 
-from suite import scratch
+from suite import generated, scratch
 
 
 @DBOS.step()
@@ -49,5 +51,43 @@ def stored_loop(steps):
         with SetWorkflowID(run_id):
             count_to(steps)
         return lambda: DBOS.list_workflow_steps(run_id)[-1]["output"]["n"]
+
+    return job
+
+
+@DBOS.step()
+def call(function, variables):
+    return function(**variables)
+
+
+def _as_step(function):
+    return lambda **variables: call(function, variables)
+
+
+_STEPS = {name: _as_step(function) for name, function in library.EXECUTORS.items()} | {
+    "reword_without_ctx": _as_step(library.reword_without_ctx),
+    "Collector": lambda: _as_step(library.Collector()),
+}
+_twins = []
+
+
+@DBOS.workflow()
+def run_twin(number, input):
+    return _twins[number](input)
+
+
+def realistic_stored(count):
+    _launch()
+    _twins[:] = [bare_twin(program, **_STEPS) for program in generated.programs(count)]
+    return lambda: [run_twin(number, generated.INPUT) for number in range(count)]
+
+
+def realistic_queued(count):
+    realistic_stored(count)
+    queue = DBOS.register_queue("generated", worker_concurrency=4, polling_interval_sec=0.01)
+
+    def job():
+        handles = [queue.enqueue(run_twin, number, generated.INPUT) for number in range(count)]
+        return [handle.get_result(polling_interval_sec=0.01) for handle in handles]
 
     return job

@@ -10,7 +10,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send
 
-from suite import scratch, work
+from suite import generated, scratch, work
 
 UNLIMITED = {"recursion_limit": sys.maxsize}
 
@@ -146,3 +146,27 @@ def stored_loop(steps):
         return lambda: graph.get_state(config).values["n"]
 
     return job
+
+
+def realistic(count, checkpointer=None):
+    def build(machine):
+        def node(name, advance):
+            def run(_):
+                target = advance()
+                update = machine.changes(name) if checkpointer else None
+                return Command(update=update, goto=END if target == generated.END else target)
+
+            return run
+
+        schema = TypedDict("Values", dict.fromkeys(machine.keys, Any)) if checkpointer else Count
+        builder = StateGraph(schema).add_edge(START, machine.first)
+        for name, advance in machine.nodes.items():
+            builder.add_node(name, node(name, advance))
+        graph = builder.compile(checkpointer=checkpointer)
+        return lambda: graph.invoke({}, UNLIMITED | {"configurable": {"thread_id": uuid.uuid4().hex}})
+
+    return generated.job(count, build)
+
+
+def realistic_stored(count):
+    return realistic(count, SqliteSaver(scratch.new_database()))

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from litgraph.graph import END, START, Send, StateGraph
 
-from suite import work
+from suite import generated, work
 
 
 def count(state):
@@ -105,3 +105,20 @@ def fan_out(width):
         return sum(results)
 
     return job
+
+
+def realistic(count):
+    def build(machine):
+        nodes = {
+            name: lambda _, advance=advance: {"to": advance()} for name, advance in machine.nodes.items()
+        }
+        graph = _graph(generated.LIMIT, **nodes)
+        for name, targets in machine.targets.items():
+            if len(targets) > 1:
+                graph.add_conditional_edges(name, lambda state: state["to"])
+            else:
+                graph.add_edge(name, targets[0] if targets else END)
+        compiled = graph.compile()
+        return lambda: compiled.invoke({})
+
+    return generated.job(count, build)

@@ -4,12 +4,14 @@ Values travel in events, not through the context's store and its lock. Fan-outs 
 events, which is quicker than `send_event` with `collect_events`.
 """
 
+import functools
+import operator
 from typing import Any
 
 from workflows import Workflow, step
 from workflows.events import Event, StartEvent, StopEvent
 
-from suite import work
+from suite import generated, work
 
 
 class Value(Event):
@@ -142,3 +144,28 @@ def fan_out(width, awaited=False):
 
 def async_fan_out(width):
     return fan_out(width, awaited=True)
+
+
+def realistic(count):
+    def build(machine):
+        events = {name: type(name, (Event,), {}) for name in machine.nodes}
+        events[generated.END] = StopEvent
+
+        def node(name, advance):
+            async def run(self, event):
+                return events[advance()]()
+
+            def union(kinds):
+                return functools.reduce(operator.or_, kinds)
+
+            is_entered = any(name in targets for targets in machine.targets.values())
+            taken = [StartEvent] * (name == machine.first) + [events[name]] * is_entered
+            given = [events[target] for target in machine.targets[name] or [generated.END]]
+            run.__name__, run.__qualname__ = name, f"Generated.{name}"
+            run.__annotations__ = {"event": union(taken), "return": union(given)}
+            return step(run)
+
+        steps = {name: node(name, advance) for name, advance in machine.nodes.items()}
+        return type("Generated", (Workflow,), steps)(timeout=None).run
+
+    return generated.async_job(count, build)

@@ -1,10 +1,14 @@
 """loopledger with its default options, so every record is kept. `through` is run, arun or stream."""
 
+import atexit
+import contextlib
 import json
 
 import loopledger
+from loopledger.testing import tool_call
+from realistic.definitions import workflow_of
 
-from suite import graphs, scratch, work
+from suite import generated, graphs, scratch, work
 from suite.contestants import bare, recording
 
 
@@ -223,3 +227,77 @@ workflow = loopledger.load({str(bare.chain_file(5))!r}, executors={{"step": lamb
 assert workflow.run({{"n": 0}}).read("s5.n") == 5
 """
     return bare.processes(times, program)
+
+
+def _generated_workflows(count):
+    return [workflow_of(program, f"workflow {n}") for n, program in enumerate(generated.programs(count))]
+
+
+def realistic(count):
+    workflows = _generated_workflows(count)
+    return lambda: [workflow.run(generated.INPUT).output for workflow in workflows]
+
+
+def realistic_stored(count):
+    workflows, store = _generated_workflows(count), loopledger.Store(scratch.new_path(".db"))
+
+    def job():
+        ids = [workflow.run(generated.INPUT, store=store).run_id for workflow in workflows]
+        return lambda: [store.result(id).output for id in ids]
+
+    return job
+
+
+def realistic_queued(count):
+    workflows, store = _generated_workflows(count), loopledger.Store(scratch.new_path(".db"))
+    until_exit = contextlib.ExitStack()
+    atexit.register(until_exit.close)
+    until_exit.enter_context(loopledger.Worker(store, workflows))
+
+    def job():
+        ids = [workflow.start(generated.INPUT, store=store) for workflow in workflows]
+        return [store.wait(id).output for id in ids]
+
+    return job
+
+
+class Counter:
+    def __call__(self, n):
+        return {"n": n + 1}
+
+
+def with_option(runs, option):
+    if option in ("stream", "arun_blocking", "run_async"):
+        return five_nodes(runs, option.split("_")[0], count_async if option == "run_async" else count)
+    workflow = loopledger.Workflow(
+        graphs.chain(5), executors={"step": Counter if option == "class" else count}
+    )
+    if option == "map":
+        return lambda: sum(result.read("s5.n") for result in workflow.map({"n": 0} for _ in range(runs)))
+    options = {"class": {}, "deps": {"deps": object()}, "timeout": {"timeout": 60}}[option]
+    return lambda: sum(workflow.run({"n": 0}, **options).read("s5.n") for _ in range(runs))
+
+
+def tool_loop(rounds):
+    class Instant:
+        async def complete(self, request, on_token):
+            return call if len(request.messages) <= 2 * rounds else loopledger.ModelReply("Done.")
+
+    async def add(n: int):
+        return n + 1
+
+    call = tool_call("add", n=1)
+    config = {"provider": "llm", "model": "m", "template": "t", "max_tool_rounds": rounds}
+    definition = {
+        "nodes": [
+            {"id": "ask", "type": "generate", "config": config | {"tools": [{"name": "add", "ref": "add"}]}}
+        ],
+        "templates": {"t": {"user_prompt": "Count."}},
+    }
+    workflow = loopledger.Workflow(definition, providers={"llm": Instant()}, executors=[add])
+
+    async def job():
+        result = await workflow.arun({})
+        return lambda: sum(message["content"] == "2" for message in result.read("ask._messages"))
+
+    return job

@@ -3,8 +3,9 @@
 from itertools import pairwise
 
 from pocketflow import AsyncFlow, AsyncNode, AsyncParallelBatchNode, BatchNode, Flow, Node
+from realistic.twins import pocketflow_twin
 
-from suite import work
+from suite import generated, work
 from suite.contestants import bare
 
 
@@ -266,3 +267,8 @@ def nested_loops(steps):
     for head, tail in zip(heads, tails, strict=True):
         tail - "again" >> head
     return _job(heads[0])
+
+
+def realistic(count):
+    runs = [pocketflow_twin(program) for program in generated.programs(count)]
+    return lambda: [run(generated.INPUT) for run in runs]

@@ -5,13 +5,16 @@ Loops use node classes, which are quicker than steps with a decision. Fan-outs u
 
 from __future__ import annotations
 
+import functools
+import operator
+import types
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from pydantic_graph import BaseNode, End, GraphBuilder, reduce_sum
 
-from suite import work
+from suite import generated, work
 
 
 @dataclass
@@ -139,3 +142,27 @@ def async_fan_out(width):
         return await work.double_later(ctx.inputs)
 
     return _fan_out(width, double)
+
+
+def realistic(count):
+    def build(machine):
+        def node(advance):
+            async def run(self, ctx):
+                target = advance()
+                return End(0) if target == generated.END else classes[target]()
+
+            return {"run": run}
+
+        base = BaseNode[None, int, int]
+        classes = {
+            name: types.new_class(
+                name, (base,), None, lambda body, advance=advance: body.update(node(advance))
+            )
+            for name, advance in machine.nodes.items()
+        }
+        for name, targets in machine.targets.items():
+            given = [classes[target] for target in targets] or [End[int]]
+            classes[name].run.__annotations__["return"] = functools.reduce(operator.or_, given)
+        return _job(_of_nodes(*classes.values()), classes[machine.first])
+
+    return generated.async_job(count, build)
