@@ -1,4 +1,4 @@
-"""The README's chart: work done per second, on linear axes, for the generated workflows and the counting loop."""
+"""The README's chart: work done per second in the generated workflows and the counting loop."""
 
 from pathlib import Path
 
