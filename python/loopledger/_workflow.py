@@ -118,20 +118,18 @@ class Workflow(Generic[Deps]):
             ResumeError: The store already has a run with this `run_id`.
             StoreError: The store can't be used.
         """
-        compiled = self._compiled
-        if options or not compiled.is_bare:
-            request = _runs.run_request(blocking_context(), input, options)
-            return _runs.make_job(compiled, request).drive(check)
-        return run_bare(compiled, input, check)
+        if not options:
+            return run_bare(self._compiled, input, check)
+        request = _runs.run_request(blocking_context(), input, options)
+        return _runs.make_job(self._compiled, request).drive(check)
 
     async def arun(
         self, input: Any = None, *, check: bool = True, **options: Unpack[_runs.RunOptions[Deps]]
     ) -> Result:
         """The async form of `run`."""
-        compiled = self._compiled
-        if not options and compiled.is_bare:
-            return await arun_bare(compiled, input, check)
-        job = await _runs.amake_job(compiled, _runs.run_request(copy_context(), input, options))
+        if not options:
+            return await arun_bare(self._compiled, input, check)
+        job = await _runs.amake_job(self._compiled, _runs.run_request(copy_context(), input, options))
         return await job.adrive(check)
 
     def start(self, input: Any = None, **options: Unpack[_runs.StartOptions[Deps]]) -> str:

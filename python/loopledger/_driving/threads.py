@@ -71,7 +71,7 @@ class ThreadPool:
         self._queues: dict[Hashable, deque[Task]] = {}
         self._busy: dict[Hashable, int] = {}
         self._total = 0
-        self._affordable = 0  # as many as fit in memory
+        self._affordable: int | None = None  # as many as fit in memory
 
     def grow_to(self, size: int) -> None:
         with self._lock:
@@ -80,7 +80,7 @@ class ThreadPool:
     def submit(self, task: Task, origin: Hashable) -> None:
         with self._lock:
             if not self._busy:  # the program may have set a limit since
-                self._affordable = _affordable_threads()
+                self._affordable = None
             if origin in self._busy and self._is_full():
                 return self._queues.setdefault(origin, deque()).append(task)
             self._count(origin, 1)
@@ -104,6 +104,8 @@ class ThreadPool:
                     self._count(origin, 1)
 
     def _is_full(self) -> bool:
+        if self._affordable is None:
+            self._affordable = _affordable_threads()
         return self._total >= self.size or self._total >= self._affordable
 
     def _count(self, origin: Hashable, change: int) -> None:

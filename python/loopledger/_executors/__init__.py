@@ -3,7 +3,7 @@
 from .conversions import Conversion, bad_variable
 from .declarations import NodeType, PerRun, ResettableExecutor, Shareable, per_run, pool, shareable
 from .lease import Lease
-from .ownership import WAYS_OUT, Party, Pool, Tenancy
+from .ownership import WAYS_OUT, Pool, Tenancy
 from .roster import (
     Entry,
     Executors,
@@ -27,7 +27,6 @@ __all__ = [
     "Lease",
     "Leased",
     "NodeType",
-    "Party",
     "PerRun",
     "Pool",
     "ResettableExecutor",

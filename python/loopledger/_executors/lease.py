@@ -24,11 +24,11 @@ class Lease:
 
     _failure: BaseException | None = None
     _needed_thread: int | None = None
+    _party: Party | None = None
+    claim: Claim | None = None  # only a run that shares instances with others has one
     failed_exit: tuple[str, BaseException] | None = None  # the first: its executor and its exception
 
-    def __init__(
-        self, roster: Roster, run: _core.Run, snapshots: Mapping[int, Any] | None, party: Party, patient: bool
-    ) -> None:
+    def __init__(self, roster: Roster, run: _core.Run, snapshots: Mapping[int, Any] | None) -> None:
         """`snapshots` are the states to restore, by seat. With None, the run takes no snapshots either."""
         self._roster = roster
         self._run = run
@@ -37,17 +37,19 @@ class Lease:
         self._exits: dict[int, Callable[..., Any]] = {}
         self._variables: dict[int, Context] = {}
         self._held = dict(enumerate(roster.seats))
-        self._party = party
-        self.claim = Claim(roster.resources, party, patient)
 
-    def make_claim(self, loop_thread: int | None) -> None:
+    def make_claim(self, context: Context, patient: bool, loop_thread: int | None) -> None:
         """Asks for the shared instances. `loop_thread` runs the caller's event loop, if it has one."""
+        party = self._party = Party(context)
+        party.uses_background_loop = self._roster.has_async
+        self.claim = Claim(self._roster.resources, party, patient)
         if loop_thread is not None:
-            self._party.loop_thread = loop_thread
+            party.loop_thread = loop_thread
             self._depend_on(loop_thread)
         self.claim.make()
 
     def depend_on_reader(self, reader: Reader, run_ahead: Callable[[], None] | None) -> None:
+        assert self._party
         self._party.reader, self._party.run_ahead = reader, run_ahead
         streams.add(self._party)
         self._depend_on(get_ident())
@@ -114,21 +116,25 @@ class Lease:
             instance.restore(only_argument(instance.restore, snapshots[number]))
             del snapshots[number]
 
-    def release(self, has_started: bool, failure: BaseException | None) -> Waiting[None]:
-        """Resets or closes the instances, and gives them back. One that is in a call is released after it."""
-        if not self.claim.is_granted:
+    def release(self, has_started: bool, failure: BaseException | None) -> Waiting[None] | None:
+        """Resets or closes the instances, and gives them back. One that is in a call is released after it.
+
+        Returns None if the instances only had to be dropped.
+        """
+        if self.claim and not self.claim.is_granted:
             self.claim.withdraw()
             if not self.claim.is_granted:
                 self._held.clear()
         self._failure = failure
-        if (thread := self._needed_thread) is not None:
-            self._needed_thread = self._party.loop_thread = self._party.reader = self._party.run_ahead = None
-            streams.discard(self._party)
+        if (party := self._party) and (thread := self._needed_thread) is not None:
+            self._needed_thread = party.loop_thread = party.reader = party.run_ahead = None
+            streams.discard(party)
             need_thread(thread, -1)
         in_use = self._run.hand_over_seats(self._release_late)
-        return self._release(
-            [n for n in self._held if n not in in_use] if in_use else [*self._held], has_started
-        )
+        if self.claim or self._exits or in_use:
+            return self._release([n for n in self._held if n not in in_use], has_started)
+        self._made.clear()
+        return None
 
     def _release_late(self, number: int) -> None:
         finish_anywhere(self._release([number], True))
@@ -160,7 +166,7 @@ class Lease:
                 _log_failure(name, "reset" if resource else "closed")
                 interruption = interruption if isinstance(error, Exception) else error
             finally:
-                if resource:
+                if resource and self.claim:
                     self.claim.give_back(resource)
         if interruption:
             raise interruption

@@ -1,4 +1,4 @@
-"""Makes a job from a request. Every run but a bare one is put together here."""
+"""Makes a job from a request. Every run with options is put together here."""
 
 from __future__ import annotations
 
@@ -64,15 +64,15 @@ def make_job(compiled: Compiled, request: RunRequest) -> Job:
     elif compiled.versions.current is None:
         compiled.versions.before_run()
     if resume is None:
-        return _armed(assemble(compiled, request), request)
+        return assemble(compiled, request).arm(request.timeout)
     request, recent = with_own_store(request, resume), at_hand(compiled, resume)
     check_tags_are_kept(request.tags, request.store)
     if resume.taken:
         writer, stored = resume.taken
         past = stored_contents(stored, writer, recent, stored.run_id)
-        return _armed(assemble(compiled, request, past, writer), request)
+        return assemble(compiled, request, past, writer).arm(request.timeout)
     if (run_id := stored_id(compiled, request, resume.origin, recent)) is None:
-        return _armed(assemble(compiled, request, recent or checkpoint_contents(resume.origin)), request)
+        return assemble(compiled, request, recent or checkpoint_contents(resume.origin)).arm(request.timeout)
     assert request.store
     patience = None if request.timeout is None else request.timeout + GRACE_SECONDS / 2
     writer, stored = request.store.take_over(
@@ -80,7 +80,7 @@ def make_job(compiled: Compiled, request: RunRequest) -> Job:
     )
     try:
         past = stored_contents(stored, writer, recent, resume.origin)
-        return _armed(assemble(compiled, request, past, writer), request)
+        return assemble(compiled, request, past, writer).arm(request.timeout)
     except BaseException:
         writer.release(True)
         raise
@@ -189,16 +189,6 @@ def _with_note(header: RunHeader, note: dict[str, Any]) -> RunHeader:
 @lru_cache(maxsize=8)
 def _shared_with_note(header: RunHeader, rerun: tuple[str, ...], suffix: str) -> RunHeader:
     return replace(header, reuse={"rerun": list(rerun), "suffix": suffix})
-
-
-def _armed(job: Job, request: RunRequest) -> Job:
-    """Starts the timeout and the workflow's hooks, which only a job that will be driven may have."""
-    if request.timeout is not None:
-        job.start_timeout(request.timeout)
-    job.begin_versions()
-    for make_hook in job.compiled.hooks:
-        job.add_hook(make_hook())
-    return job
 
 
 async def made_on_thread(make: Callable[[], T], timeout: float | None) -> T:

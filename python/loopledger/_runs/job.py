@@ -26,7 +26,7 @@ from .._driving import (
     finish_blocking,
 )
 from .._errors import LoopledgerError
-from .._executors import Lease, Party
+from .._executors import Lease
 from .._results import (
     FINISHED,
     WENT_WELL,
@@ -92,14 +92,17 @@ class Job:
         self.run = run
         self.context = context
 
-    def start_timeout(self, seconds: float) -> None:
-        self.has_timeout = True
-        self.run.start_timeout(seconds)
-
-    def begin_versions(self) -> None:
+    def arm(self, timeout: float | None = None) -> Job:
+        """Starts the timeout and the workflow's hooks, which only a job that will be driven may have."""
+        if timeout is not None:
+            self.has_timeout = True
+            self.run.start_timeout(timeout)
         if not self.versions.has_run:
             self.versions.has_run = self.versions.is_in_first_run = True
             self.add_hook(Settling())
+        for make_hook in self.compiled.hooks:
+            self.add_hook(make_hook())
+        return self
 
     def add_hook(self, hook: Hook) -> None:
         hook.begin(self)
@@ -109,8 +112,7 @@ class Job:
         """Runs to the end or to a pause, on this thread. With `check`, any other ending raises."""
         run, compiled = self.run, self.compiled
         try:
-            if self.recorder or compiled.roster.seats:
-                self.begin()
+            self.begin()
             if self.has_timeout or compiled.may_give_up_calls:
                 # A blocking call can't be left behind by the thread that makes it.
                 run.start_elsewhere()
@@ -123,7 +125,9 @@ class Job:
 
     def begin(self) -> None:
         """Does what comes before the run, on this thread."""
-        finish_blocking(self._beginning(), partial(block_for, self.run))
+        self.claim()
+        if self.recorder or self.compiled.roster.resources:
+            finish_blocking(self._beginning(), partial(block_for, self.run))
 
     def interrupt(self, error: BaseException) -> None:
         """Stops the run because of an exception in its caller, such as Ctrl-C, and waits for it."""
@@ -151,8 +155,9 @@ class Job:
             if self.recorder:
                 self.recorder.move_to_loop()
             try:
-                if self.recorder or self.compiled.roster.seats:
-                    await finish_async(self._beginning(get_ident()), driver.perform)
+                self.claim(get_ident())
+                if self.recorder or self.compiled.roster.resources:
+                    await finish_async(self._beginning(), driver.perform)
                     driver.raise_cancellation()
                 is_done = run.is_done if is_under_way else run.start_in_task(self.context)
                 while not is_done:
@@ -189,22 +194,20 @@ class Job:
         yield from self._ending(*self._close(), waits)
 
     def claim(self, loop_thread: int | None = None) -> None:
-        """Takes ownership of the shared executors, or joins their queue, or raises."""
-        compiled = self.compiled
-        if self.lease is None and compiled.roster.seats:
+        """Makes the lease, and takes ownership of the shared executors, or joins their queue, or raises."""
+        compiled, roster = self.compiled, self.compiled.roster
+        if self.lease is None and roster.seats:
             snapshots = self.snapshots or ({} if self.recorder or compiled.pause_fields else None)
-            party = Party(self.context)
-            party.uses_background_loop = compiled.roster.has_async
-            self.lease = Lease(compiled.roster, self.run, snapshots, party, self.is_patient)
+            self.lease = Lease(roster, self.run, snapshots)
             self.run.lease_from(self.lease)
-            self.lease.make_claim(loop_thread)
-        if self.lease and self.lease.claim.refusal:
+            if roster.resources:
+                self.lease.make_claim(self.context, self.is_patient, loop_thread)
+        if self.lease and self.lease.claim and self.lease.claim.refusal:
             raise self.lease.claim.refusal
 
-    def _beginning(self, loop_thread: int | None = None) -> Waiting[None]:
-        """Waits for the executors, and enters the run in its store."""
-        self.claim(loop_thread)
-        if self.lease and not (claim := self.lease.claim).is_granted:
+    def _beginning(self) -> Waiting[None]:
+        """Waits for the shared executors, and enters the run in its store."""
+        if self.lease and (claim := self.lease.claim) and not claim.is_granted:
             claim.notify = self.run.driver.wake
             yield Until(lambda: claim.is_decided)
             self.claim()
@@ -236,7 +239,7 @@ class Job:
         if self.lease:
             contents = contents_of(result)
             failure = None if result.status in WENT_WELL else contents.cause or LoopledgerError(result.error)
-            yield from self.lease.release(self.has_started, raised or failure)
+            yield from self.lease.release(self.has_started, raised or failure) or ()
             # An `__exit__` may be what commits the run's work, so the run is no success without it.
             if self.lease.failed_exit and result.status in WENT_WELL:
                 name, contents.cause = self.lease.failed_exit
@@ -266,12 +269,13 @@ def _hand_over(result: Result, raised: BaseException | None, check: bool) -> Res
 
 
 def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
-    """Runs a workflow that nothing surrounds. A job is made only if it does not succeed on this thread."""
+    """Runs a workflow with no options. If nothing surrounds the run and it succeeds here, it gets no job."""
     context = blocking_context()
     given = compiled.checked_input(input) if compiled.checks_input else input
     run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
-    if not ((versions := compiled.versions.current) and versions.snapshot.watch.admits_run()):
-        return _with_new_versions(compiled, run, context).drive(check)
+    versions = compiled.versions.current
+    if not (compiled.is_bare and versions and versions.snapshot.watch.admits_run()):
+        return _plain_job(compiled, run, context).drive(check)
     try:
         if run.succeed_here(context):
             return Result(_SUCCESS, LiveContents(run, compiled, versions))
@@ -283,12 +287,13 @@ def run_bare(compiled: Compiled, input: object, check: bool) -> Result:
 
 
 async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
-    """`run_bare` for a task. A job is made only if the run must wait, or does not succeed."""
+    """`run_bare` for a task."""
     context, loop = copy_context(), asyncio_part().running_loop()
     given = compiled.checked_input(input) if compiled.checks_input else input
     run = Run(compiled.program, given, context, compiled.max_threads, compiled.key_scope)
-    if not ((versions := compiled.versions.current) and versions.snapshot.watch.admits_run()):
-        return await _with_new_versions(compiled, run, context).adrive(check)
+    versions = compiled.versions.current
+    if not (compiled.is_bare and versions and versions.snapshot.watch.admits_run()):
+        return await _plain_job(compiled, run, context).adrive(check)
     try:
         if run.succeed_in_task(context, loop):
             return Result(_SUCCESS, LiveContents(run, compiled, versions))
@@ -297,7 +302,6 @@ async def arun_bare(compiled: Compiled, input: object, check: bool) -> Result:
     return await Job(compiled, run, context, versions).adrive(check, is_under_way=True)
 
 
-def _with_new_versions(compiled: Compiled, run: Run, context: Context) -> Job:
-    job = Job(compiled, run, context, compiled.versions.before_run())
-    job.begin_versions()
-    return job
+def _plain_job(compiled: Compiled, run: Run, context: Context) -> Job:
+    compiled.check_settings()
+    return Job(compiled, run, context, compiled.versions.before_run()).arm()

@@ -110,7 +110,7 @@ class _Reading:
         self.job = job
         channel = Channel(job, self._kinds, wake_reader)
         job.claim(loop_thread)
-        if job.lease:
+        if job.lease and job.lease.claim:
             # An async run is ended by a task of its own, and a blocking one by its reader.
             job.lease.depend_on_reader(_reader(), None if loop_thread is None else channel.run_ahead)
         return channel
