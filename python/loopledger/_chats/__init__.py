@@ -1,6 +1,19 @@
 """What a chat consists of, and how a turn's journal adds to it. Sessions, stores and nodes all use this."""
 
-from .chat import ENDED, FAILED, OPEN, PAUSED, Arrival, Chat, ChatMoved, Standing, Turn, is_for_user, reply_in
+from .chat import (
+    ENDED,
+    FAILED,
+    OPEN,
+    PAUSED,
+    SUCCEEDED,
+    Arrival,
+    Chat,
+    ChatMoved,
+    Standing,
+    Turn,
+    is_for_user,
+    reply_in,
+)
 from .messages import (
     SUMMARY,
     TOOL_FAILED,
@@ -29,6 +42,7 @@ __all__ = [
     "OPEN",
     "PAUSED",
     "ROUND_MEMO",
+    "SUCCEEDED",
     "SUMMARY",
     "TOOL_FAILED",
     "TRIMMING_MEMO",

@@ -13,7 +13,7 @@ from .._errors import InputError, LoopledgerError, ResumeError, StoreError, Work
 from .._runs import fit_of
 from .._stores import Store
 from .._workflow import Workflow, compiled_of
-from . import ag_ui, routes
+from . import ag_ui, page, routes
 from .access import Authorize, Guard, caller_of
 from .bodies import json_response
 
@@ -75,6 +75,7 @@ def create_app(
         app.add_exception_handler(kind, _refuse)
     for router in (routes.router, ag_ui.router):
         app.include_router(router, prefix="/api", responses=_REFUSALS)
+    app.include_router(page.router, responses=_REFUSALS)
     return app
 
 

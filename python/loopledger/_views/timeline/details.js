@@ -76,8 +76,8 @@ class Details {
       await this.#difference(record, outputs),
       record > row.first &&
         section(`Changed since ${run.nameOf(record - 1)}`, changeList(await outputsOf(record - 1), outputs)),
-      section("Outputs", fields(Object.entries(outputs), "No outputs.")),
       await this.#calls(row, row.firstRound + record - row.first),
+      section("Outputs", fields(Object.entries(outputs), "No outputs.")),
       row.count > 1 && this.plot.section(row, record),
       section("Read", await this.#reads(record)),
       definition && section("Definition at the time", fields(Object.entries(definition), "It has no config.")),
