@@ -49,7 +49,7 @@ if TYPE_CHECKING:
         | EventOf[Literal["tool_error"], ToolFailure]
         | EventOf[Literal["paused"], Mapping[str, Any]]
     )
-    """An `Event`, whose `data` a test of its `kind` narrows."""
+    """An `Event` for type checkers, which know the type of its `data` once you have tested its `kind`."""
 else:
     from typing import TypeVar  # which takes no default before Python 3.13
 

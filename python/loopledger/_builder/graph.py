@@ -111,7 +111,13 @@ class Graph(Drafted, Generic[Input, Deps]):
         **options: Unpack[ExecutorOptions],
     ) -> Node[P, R]: ...
     def node(self, executor: Any, /, id: str | None = None, **options: Unpack[ExecutorOptions]) -> AnyNode:
-        """Adds a node that calls `executor`: anything that `load` takes, or a name that `build` is given."""
+        """Adds a node that calls `executor`, and returns it.
+
+        Args:
+            executor: Anything that `load` takes as an executor, or the name of one that `build` will get.
+            id: The node's id. It defaults to the executor's name.
+            **options: A node's options, such as `retry`, `timeout_ms` and `config`.
+        """
         given = checked(options, ExecutorOptions, "node")
         kind, config = given.pop("type", None), json_form(given.pop("config", {}), "config")
         if not isinstance(id, str | None):
@@ -147,7 +153,12 @@ class Graph(Drafted, Generic[Input, Deps]):
     def edge(
         self, source: AnyNode, target: AnyNode, /, *, when: object = _ALWAYS, **options: Unpack[EdgeOptions]
     ) -> None:
-        """Adds an edge. `when` is a condition on paths, or its text as the file has it."""
+        """Adds an edge, by which `target` runs after `source`.
+
+        Args:
+            when: The condition for taking the edge, made of paths or written as text.
+            **options: `max_iterations`, `limit_per`, `is_default` and `on_error`.
+        """
         for end in (source, target):
             if not isinstance(end, Node):
                 fix = "pass what `graph.node(...)` returned; a run starts and ends without an edge for that"
@@ -261,7 +272,7 @@ class Graph(Drafted, Generic[Input, Deps]):
         items: object,
         **options: Unpack[IteratorOptions],
     ) -> Node[..., Iterated]:
-        """Runs `subgraph` for each item. What the node `takes` is more input, the same for each."""
+        """Adds a node that runs `subgraph` for each of the `items`. What it `takes` goes to every item."""
         given = checked(options, IteratorOptions, "iterator")
         common, inner = taken(given, NodeOptions), _inner(subgraph, "iterator")
         config = {"items": binding(items, self._draft, "items"), "subgraph": inner, **written(given)}
@@ -276,7 +287,7 @@ class Graph(Drafted, Generic[Input, Deps]):
         output: Mapping[str, str] | None = None,
         **options: Unpack[NodeOptions],
     ) -> AnyNode:
-        """Runs a graph, or the file of that name beside the caller's. What the node `takes` is its input."""
+        """Adds a node that runs `child`, a graph or the name of a file. What it `takes` is the input."""
         config = {"workflow": (inner := _inner(child, "workflow")), **written({"output": output})}
         return self._add(id or _name(inner), "workflow", config, checked(options, NodeOptions, "workflow"))
 
@@ -353,6 +364,9 @@ class Graph(Drafted, Generic[Input, Deps]):
         """Checks the graph and makes a `Workflow` of it.
 
         It takes the options of `load`. `executors` and `schemas` replace the graph's own, by name.
+
+        Raises:
+            DefinitionError: The graph has mistakes.
         """
         source, own = loadable(self)
         given: Entries = dict(options)

@@ -51,12 +51,12 @@ def _find_node_type(module: str, name: str) -> object:
 
 
 def per_run(factory: Callable[[], Made]) -> PerRun[Made]:
-    """Each run gets its own `factory()`, made on first use, and entered if it is a context manager."""
+    """Declares an executor of which each run gets its own instance, made by `factory()` on first use."""
     return PerRun(_callable(factory, "per_run"))
 
 
 def pool(factory: Callable[[], Resettable], size: int) -> Pool[Resettable]:
-    """Each run borrows one of at most `size` instances. Further runs wait."""
+    """Declares up to `size` executors, made by `factory()`, of which each run borrows one or waits."""
     size = whole_number(size)
     if type(size) is not int or size < 1:
         raise DefinitionError(f"a pool's `size` must be a whole number of at least 1, not {size!r}")

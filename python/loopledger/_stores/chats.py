@@ -46,7 +46,7 @@ _OF_CHAT = "chat = ? AND chat <> ''"  # the second part lets both databases use 
 
 
 class ChatInfo(NamedTuple):
-    """One line of `Store.chats()`. Times are in ms since the epoch."""
+    """A stored chat, as `Store.chats()` lists it. Times are in ms since the epoch."""
 
     id: str
     workflow: str

@@ -58,7 +58,7 @@ _STATEMENTS = {
 
 
 class PendingPause(NamedTuple):
-    """One line of `Store.pending()`. `refusal` says why the node's conditions refused the last answer."""
+    """An open question in a store. `refusal` says why the run refused the last answer, if it did."""
 
     run_id: str
     id: str

@@ -35,7 +35,7 @@ _MANY = 1000
 
 
 class RunInfo(NamedTuple):
-    """One line of `Store.runs()`. Times are in ms since the epoch. `note` says why a worker left the run."""
+    """A stored run, as `Store.runs()` lists it. Times are in ms. `note` says why no worker takes it."""
 
     run_id: str
     workflow: str

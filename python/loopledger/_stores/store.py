@@ -57,9 +57,14 @@ class _RunsOptions(TypedDict, total=False):
 class Store:
     """The runs in a SQLite file or a PostgreSQL database. The file or the tables are made if need be.
 
-    `lease` is how many seconds a run's owner may stay silent before another process can take the run
-    over, and how long a locked or unreachable database is waited for. `migrate=True` brings a store of an
-    older release up to date at once. The methods whose names start with `a` are for an event loop.
+    Args:
+        where: A file's path, or a `postgresql://` URL.
+        lease: How many seconds a run's process may stay silent before another takes the run over, and
+            how long to wait for a database that is locked or unreachable.
+        migrate: Whether to bring a store of an older release up to date at once.
+
+    Raises:
+        StoreError: From any method, if the database can't be used or a run id is unknown.
     """
 
     def __init__(
@@ -186,7 +191,11 @@ class Store:
         return await self._later(partial(self.pending, run_id, workflow=workflow, tags=tags, limit=limit))
 
     def answer(self, run_id: str, answer: Any, *, pause: str) -> None:
-        """Keeps an answer for the run's owner, a worker or the next `resume`. A late one raises."""
+        """Answers the pause whose id is `pause`. A worker, or else the next `resume`, continues the run.
+
+        Raises:
+            InputError: The answer does not fit the pause's fields, or the pause is no longer open.
+        """
         pause = getattr(pause, "id", pause)
         if not isinstance(pause, str):
             raise InputError(
@@ -199,7 +208,11 @@ class Store:
         await self._later(partial(self.answer, run_id, answer, pause=pause))
 
     def cancel(self, run_id: str) -> None:
-        """Ends a queued, running or paused run as `Cancelled`. Only `resume` takes it up again."""
+        """Ends a queued, running or paused run as `Cancelled`. Only `resume` can continue it.
+
+        Raises:
+            ResumeError: The run has already ended.
+        """
         self._repository.cancel(run_id)
 
     async def acancel(self, run_id: str) -> None:
@@ -207,7 +220,11 @@ class Store:
         await self._later(partial(self.cancel, run_id))
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Result:
-        """Returns the result once the run has ended, or waits only for answers. Raises `TimeoutError`."""
+        """Waits until the run has ended or needs an answer, and returns its result, even if it failed.
+
+        Raises:
+            TimeoutError: `timeout` seconds have passed. The run goes on.
+        """
         return self._repository.watcher.result(run_id, timeout, partial(self._result_at_rest, run_id))
 
     async def await_result(self, run_id: str, *, timeout: float | None = None) -> Result:
@@ -215,7 +232,10 @@ class Store:
         return await self._repository.watcher.aresult(run_id, timeout, partial(self._result_at_rest, run_id))
 
     def events(self, run_id: str, *, after: int | str | None = None) -> Iterator[AnyStoredEvent]:
-        """Gives a started run's events beyond the id `after`, and then live, until `wait` would return."""
+        """Yields the events of a run that `start` queued, until the run ends or needs an answer.
+
+        The stored events come first, beginning after the one whose id is `after`, and then the live ones.
+        """
         return self._repository.watcher.events(run_id, after)
 
     def aevents(self, run_id: str, *, after: int | str | None = None) -> AsyncIterator[AnyStoredEvent]:
@@ -309,7 +329,11 @@ class Store:
         return self._repository.prune(wanted)
 
     def erase(self, *, tags: Mapping[str, str]) -> int:
-        """Cancels and deletes everything that has these tags, whatever its status. Counts runs and chats."""
+        """Cancels and deletes all runs and chats that have these tags, and returns how many there were.
+
+        Raises:
+            InputError: `tags` is empty.
+        """
         if not (checked := checked_tags(tags)):
             raise InputError('`erase` needs at least one tag, such as `tags={"user": "7"}`')
         return self._repository.erase(checked)

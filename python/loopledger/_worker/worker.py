@@ -28,17 +28,20 @@ class WorkerStats(TypedDict):
 
 
 class Worker:
-    """Drives the runs of these workflows that are queued, interrupted, answered or due.
+    """Executes the runs in a store that are queued, interrupted, answered or due.
 
-    Use it in a `with` or `async with` block, or call `run()`.
+    It works in the background of a `with` or `async with` block, or during a call of `run()`.
 
-    - `concurrency` is how many runs it drives at a time, and `group_limit` how many of one group may be under
-      way over all workers.
-    - `deps` is a function from a run's `RunInfo` to its `ctx.deps`.
-    - A run that is interrupted `max_recoveries` times with no progress ends as `Error`.
-    - With `upgrade`, it also takes runs of other graphs that have no obstacles.
-    - It starts the runs of `schedules` when their times come.
-    - When it leaves, steps get `grace` seconds before they are cancelled. With None, it waits for them.
+    Args:
+        store: The store to take runs from.
+        workflows: The workflows whose runs it takes.
+        concurrency: How many runs it executes at a time.
+        deps: A function from a run's `RunInfo` to its `ctx.deps`.
+        max_recoveries: A run that is interrupted this often without progress ends as `Error`.
+        upgrade: Whether it moves runs that began with another graph or flow over to its own.
+        group_limit: How many runs of one group may be under way, over all workers.
+        schedules: The runs to start at set times.
+        grace: Seconds that steps get to finish when the worker stops. With None, it waits for them.
     """
 
     def __init__(
