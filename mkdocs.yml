@@ -27,11 +27,12 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_if_no_docstring: true  # the fields of named tuples
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
 nav:
-  - index.md
+  - Contents: index.md
   - Tutorials:
       - tutorials/first-flow.md
       - tutorials/first-workflow.md
