@@ -302,6 +302,34 @@ COUNTING = {
         "= 2",
         "K.__cfg__",
     ),
+    "a dunder member that only a library reads": (
+        "import operator\nN = 1\nclass K: __cfg__ = {'n': N}\nGET = operator.attrgetter('__cfg__')\n"
+        "def step(x): return GET(K)",
+        "= 1",
+        "= 2",
+        "K.__cfg__",
+    ),
+    "a module whose whole name is computed": (
+        "import importlib\ndef step(x): return importlib.import_module('HELPERS'.lower()).RATE",
+        "RATE = 2",
+        "RATE = 3",
+        "by a computed name",
+    ),
+    "a cache with parameters that is filled at import": (
+        "import functools\ndef fill(): open('r', 'w').write('one')\nfill()\n@functools.lru_cache\n"
+        "def rules(name): return open(name).read()\nrules('r')\ndef step(x): return rules('r')",
+        "one",
+        "two",
+        "the global rules",
+    ),
+    "a cached property that is filled at import": (
+        "import functools\ndef fill(): open('r', 'w').write('one')\nfill()\nclass K:\n"
+        " @functools.cached_property\n def r(self): return open('r').read()\n"
+        "k = K()\nk.r\ndef step(x): return k.r",
+        "one",
+        "two",
+        "the global k",
+    ),
     "no source": ("exec('def step(x): return 1')", "n 1", "n 2", "the function step"),
 }
 

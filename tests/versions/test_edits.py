@@ -96,11 +96,13 @@ def test_a_notebooks_displays_are_no_statements_that_count(tmp_path):
     ],
 )
 def test_a_package_counts_by_its_version(project, tmp_path, monkeypatch, code, keys):
-    def install(version, folder):
+    def install(version, folder, required="1.0"):
         """Each time in another folder, as a version is looked up once in a process."""
         packages = tmp_path / folder / "site-packages"
         (info := packages / f"normal_forms-{version}.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text(f"Name: normal-forms\nVersion: {version}\n")
+        (info / "METADATA").write_text(f"Name: normal-forms\nVersion: {version}\nRequires-Dist: tables>=1\n")
+        (other := packages / f"tables-{required}.dist-info").mkdir()
+        (other / "METADATA").write_text(f"Name: tables\nVersion: {required}\n")
         (info / "RECORD").write_text("normal.py,,\n")
         (packages / "normal.py").write_text("def f(): return 1")
         monkeypatch.syspath_prepend(packages)
@@ -112,6 +114,8 @@ def test_a_package_counts_by_its_version(project, tmp_path, monkeypatch, code, k
     assert is_found(install("1.0", "b"), tmp_path)
     with pytest.raises(loopledger.ResumeError, match="price: the package normal"):
         is_found(install("1.1", "c"), tmp_path)
+    with pytest.raises(loopledger.ResumeError, match="price: the package normal"):
+        is_found(install("1.0", "d", required="1.1"), tmp_path)
     del sys.modules["normal"]
 
 

@@ -170,7 +170,7 @@ def test_a_document_counts_only_for_the_call_that_had_it(project, code, given):
     assert redo(load(project(IMPORTS + code)), xs) == (["A", "b", "c"], xs[:1])
 
 
-POLARS = IMPORTS + "import polars as pl, types\nP = pathlib.Path('data/rules.csv')\n"
+POLARS = IMPORTS + "import dataclasses, polars as pl, types\nP = pathlib.Path('data/rules.csv')\n"
 NATIVE = {
     "in a global": "def step(x): return pl.read_csv(P, separator=',').item()",
     "as text": "def step(x): return pl.scan_csv(str(P)).collect().item()",
@@ -180,6 +180,28 @@ NATIVE = {
     "in deps": "def step(ctx, x): return pl.read_csv(ctx.deps['rules']).item()",
     "below a folder": "D = pathlib.Path()\ndef step(x): return pl.read_csv(D / 'data' / 'rules.csv').item()",
     "a folder": "D = P.parent\ndef step(x): return pl.scan_csv(D).collect().item()",
+    "a computed name": "D, N = P.parent, 'RULES.CSV'\ndef step(x): return pl.read_csv(D / N.lower()).item()",
+    "a folder's glob": "D = P.parent\ndef step(x): return pl.read_csv(next(D.glob('*'))).item()",
+    "a folder's listing": "def step(x): return pl.read_csv('data/' + os.listdir('data')[0]).item()",
+    "a pattern": "D = pathlib.Path()\ndef step(x): return pl.scan_csv(D / 'data/*.csv').collect().item()",
+    "under another name": "def step(x):\n path = P\n return pl.read_csv(source=path).item()",
+    "through a helper": "def get(path): return pl.read_csv(path).item()\ndef step(x): return get(P)",
+    "under a computed key": "C = {1: P, 2: P, 3: P, 'a': 0}\n"
+    "def step(x): return C['a'] or pl.read_csv(C[x]).item()",
+    "in a list": "L = [P]\ndef step(x): return pl.read_csv(L[0]).item()",
+    "in slots": "@dataclasses.dataclass(slots=True)\nclass K: p: object; report: object\n"
+    "C = K(P, pathlib.Path('report'))\ndef step(x): return pl.read_csv(C.p).item()",
+    "in a partial": "step = functools.partial(lambda x, p: pl.read_csv(p).item(), p=P)",
+    "in the executor": "class step:\n def __init__(self, p=P): self.p = p\n"
+    " def __call__(self, x): return pl.read_csv(self.p).item()",
+    "in cached settings": "import pydantic\nclass S(pydantic.BaseModel): data: pathlib.Path = P.parent\n"
+    "@functools.cache\ndef get(): return S()\n"
+    "def step(x): return pl.read_csv(get().data / 'rules.csv').item()",
+    "written in the step": "def step(x): return pl.read_csv(pathlib.Path('data') / 'rules.csv').item()",
+    "beside another": "def step(x): return pl.read_csv(P.parent / 'rules.csv').item()",
+    "beside a file that Python reads": "D = P.parent\n(D / 'a.txt').write_text('')\nA, R = 'a', 'rules'\n"
+    "def step(x): return open(D / f'{A}.txt').read() + pl.read_csv(D / f'{R}.csv').item()",
+    "for a program": "def step(x): return os.popen(f'tail -1 {P}').read()",
 }
 
 
@@ -194,7 +216,96 @@ def test_a_path_that_the_code_hands_to_a_native_reader_counts(project, code):
         assert redo(load(project(POLARS + code)), deps=deps) == ([text] * 3, called)
 
 
+JOB = "@dataclasses.dataclass\nclass Job:\n source: pathlib.Path\n report: pathlib.Path\n"
+# What the step does with its variable, and the variable for the document with a name.
+GIVEN = {
+    "in a dict": ("def step(x): return pl.read_csv(x['source']).item()", lambda job, _: vars(job)),
+    "deep in a dict": (
+        "def step(x): return pl.read_csv(*x['in'][0].values()).item()",
+        lambda job, _: {"in": [{"a": job.source}], "report": job.report},
+    ),
+    "in a dataclass": ("def step(x: Job): return pl.read_csv(x.source).item()", lambda job, _: job),
+    "in a dataclass that is read as a dict": (
+        "def step(x): return pl.read_csv(x['source']).item()",
+        lambda job, _: job,
+    ),
+    "as text for a field": (
+        "def step(x: Job): return pl.read_csv(x.source).item()",
+        lambda job, _: {name: str(path) for name, path in vars(job).items()},
+    ),
+    "a folder": ("def step(x): return pl.scan_csv(x).collect().item()", lambda job, _: job.source.parent),
+    "a name below a folder": (
+        "D = pathlib.Path('data')\ndef step(x): return pl.read_csv(D / x / 'doc.csv').item()",
+        lambda _, name: name,
+    ),
+    "a part of a name": (
+        "D = pathlib.Path()\ndef step(x): return pl.read_csv(D / f'data/{x[\"id\"]}/doc.csv').item()",
+        lambda _, name: {"id": name},
+    ),
+    "a name that Python opens": (
+        "D = pathlib.Path('data')\ndef get(path): return open(path).read()[4:]\n"
+        "def step(x): return get(D / x.lower() / 'doc.csv')",
+        lambda _, name: name.upper(),
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "given"), GIVEN.values(), ids=GIVEN)
+def test_a_document_that_a_native_reader_gets_counts_only_for_its_own_call(project, code, given):
+    pytest.importorskip("polars")
+    steps = project(POLARS + JOB + code)
+
+    def put(name, text):
+        os.makedirs(f"data/{name}", exist_ok=True)
+        Path(f"data/{name}/doc.csv").write_text(f"doc\n{text}")
+        Path("report").write_text(name + text)
+        return given(steps.Job(Path(f"data/{name}/doc.csv"), Path("report")), name)
+
+    xs = [put(name, name) for name in "abc"]
+    assert redo(load(steps), xs) == (["a", "b", "c"], xs)
+    put("a", "A"), put("new", "document")
+    assert redo(load(steps), xs) == (["A", "b", "c"], xs[:1])
+
+
+@pytest.mark.parametrize("test", ["(D / 'flag').exists()", "os.path.exists(D / 'FLAG'.lower())"])
+def test_whether_a_file_exists_counts(project, test):
+    workflow = load(project(f"{IMPORTS}D = pathlib.Path('data')\ndef step(x): return {test}"))
+    os.mkdir("data")
+    assert redo(workflow, [1]) == ([False], [1])
+    assert redo(workflow, [1]) == ([False], [])
+    Path("data/flag").touch()
+    assert redo(workflow, [1]) == ([True], [1])
+
+
+def test_a_folder_counts_without_the_store_the_logs_and_hidden_files_in_it(project):
+    code = IMPORTS + "D = pathlib.Path()\ndef step(x): return os.popen(f'cat {D}/*/*/rules').read()"
+    os.makedirs("a/b")
+    for number, (text, called) in enumerate([("old", [1]), ("old", []), ("new", [1])]):
+        Path("a/b/rules").write_text(text)
+        Path(f"{number}.log").touch()
+        Path(f".{number}").touch()
+        assert redo(load(project(code)), [1]) == ([text], called)
+
+
+def test_a_flows_step_counts_a_path_in_its_argument(project):
+    code = (
+        "import loopledger\n@loopledger.step\ndef read(job): return os.popen(f'cat {job[\"doc\"]}').read()\n"
+    )
+    steps = project(
+        IMPORTS + code + "@loopledger.flow\ndef main(): return read({'doc': pathlib.Path('doc')})"
+    )
+    Path("doc").write_text("old")
+    earlier = (workflow := loopledger.Workflow(steps.main)).run()
+    Path("doc").write_text("new")
+    assert workflow.run(reuse=earlier).output == {"result": "new"}
+
+
 OUTPUTS = {
+    "that a program writes": "D = P.parent\ndef step(x): os.system(f'echo $$ > {D}/out{x}')",
+    "that is written under another name": "D = P.parent\ndef step(x):\n out = D / f'{x}.csv'\n"
+    " if x == 3: pl.DataFrame({'a': [x]}).write_csv(out)",
+    "that some calls append to": "def step(x):\n P.parent.mkdir(exist_ok=True)\n"
+    " if x == 3: open(P, 'a').write('.')",
     "that some calls write": "def step(x):\n if x == 3: pl.DataFrame({'a': [x]}).write_csv(P)",
     "that is read and written": "def step(x): pl.concat([pl.read_csv(P)] * 2).write_csv(P)",
     "beside the input": "D = P.parent\ndef step(x):\n name = 'input.csv'\n"

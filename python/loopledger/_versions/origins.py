@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cache, lru_cache
-from glob import glob
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-from .._core import file_digest
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -45,30 +40,6 @@ class Project(NamedTuple):
         """Returns whether the code of a module counts, and not just its package's version."""
         return package_of(namespace) is None or f"{namespace.get('__name__')}.".startswith(self.installed)
 
-    def sources(self, pattern: str) -> list[tuple[str, int]]:
-        """Returns the digests of the user's modules whose dotted names match, and imports none of them."""
-        top, _, rest = pattern.partition(".")
-        spec = None
-        with suppress(ImportError, ValueError):
-            spec = find_spec(top) if top else None
-        if not spec or not self.owns(namespace_of(spec)):
-            return []
-        if not spec.submodule_search_locations:
-            return [] if rest or not spec.origin else [(top, file_digest(spec.origin))]
-        start = rest.replace(".", os.sep) or os.curdir
-        return sorted(
-            (file, file_digest(os.path.join(folder, file)))
-            for folder in spec.submodule_search_locations
-            for ending in (".py", "/**/*.py")
-            for file in glob(start + ending, root_dir=folder, recursive=True)
-        )
-
-
-def namespace_of(spec: ModuleSpec) -> dict[str, Any]:
-    """Returns as much of a module that has not been imported as tells where it comes from."""
-    file = spec.origin if spec.has_location else None
-    return {"__name__": spec.name, "__file__": file, "__path__": spec.submodule_search_locations}
-
 
 def _is_plain(executor: object) -> bool:
     """Returns whether it is a function that no decorator has wrapped."""
@@ -91,16 +62,14 @@ def package_of(namespace: Mapping[str, Any]) -> str | None:
                 return package_of(vars(sys.modules[top]))
             return "" if top in sys.stdlib_module_names else None
         file = next(iter(paths), "")
-    return None if name in ("__main__", "__mp_main__") or not is_installed(file) else _name_at(file, top)
+    if name in ("__main__", "__mp_main__") or not is_installed(file):
+        return None
+    return top if "-packages" in file and not file.startswith(_OURS) else ""
 
 
 def is_installed(file: str) -> bool:
     """Returns whether a file belongs to Python or to an installed package."""
     return "site-packages" in file or "dist-packages" in file or file.startswith((_PYTHONS, _OURS))
-
-
-def _name_at(file: str, top: str) -> str:
-    return top if "-packages" in file and not file.startswith(_OURS) else ""
 
 
 def package_version(name: str) -> str:
@@ -111,11 +80,14 @@ def package_version(name: str) -> str:
 
 @cache
 def _version(name: str, folder: str) -> str:
-    """A package from a folder or a repository may change without a new number, so its files count too."""
-    found = []
-    for each in _distributions(name, folder):
+    """The packages that it requires count too, and so do the files of one from a folder or a repository."""
+    found, waiting, seen = [], _distributions(name, folder), {name}
+    for each in waiting:
         files = (each.read_text("direct_url.json") and each.read_text("RECORD")) or ""
         found += [each.version, *sorted(line for line in files.splitlines() if ".py," in line)]
+        required = {re.split(r"[^\w.-]", line)[0] for line in each.requires or () if ";" not in line} - seen
+        seen |= required
+        waiting += [package for other in sorted(required) for package in _distributions(other)]
     return " ".join(found)
 
 

@@ -9,8 +9,8 @@ from weakref import WeakSet
 from .._core import Program, Watch, file_digest
 from .files import Reader
 from .origins import Project
-from .reach import Hashed, Reach, Survey
-from .tracking import Lock
+from .reach import Hashed, Reach
+from .tracking import Lock, Survey
 
 # The snapshots with data that steps write to. Their runs may have done so since anyone looked.
 _with_written_data: WeakSet["Snapshot"] = WeakSet()
@@ -83,7 +83,7 @@ class Snapshot:
                 self._subjects[key] = subject
                 self._extend(may_import=True)
                 for reader in self.readers.values():
-                    if reader.reach.mentions(attribute):
+                    if attribute in reader.reach.words:
                         reader.follow(self.reaches[key])
 
     def value_of(self, key: Hashable) -> Any:

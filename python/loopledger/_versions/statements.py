@@ -6,14 +6,14 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .contents import ATOMS
+from .contents import ATOMS, attributes_of
 from .origins import Project, module_of
 from .spelling import is_secret_variable, secrets_in_environment, spell
 
@@ -27,61 +27,66 @@ _WITHOUT_EFFECT_ON_RESULTS = ("logging", "warnings", "loopledger")
 _sources: WeakKeyDictionary[object, Source] = WeakKeyDictionary()
 
 
-def source_of(namespace: Mapping[str, Any]) -> Source:
+class Setup:
+    """The trusted objects and the libraries that a step names in one module."""
+
+    def __init__(self, namespace: Mapping[str, Any], project: Project) -> None:
+        self._namespace, self._project = namespace, project
+        self._trusted: set[str] = set()
+        self._libraries: set[str | None] = set()
+        self._source: Source = []
+
+    def add(self, name: str, is_trusted: bool) -> Setup:
+        if is_trusted:
+            self._trusted.add(name)
+        elif library := self._library_of(name):
+            self._libraries.add(library)
+        if self._trusted or self._libraries:
+            self._source = self._source or _source_of(self._namespace)
+        return self
+
+    def _library_of(self, name: str) -> str | None:
+        """Returns the library that a global belongs to, if the global is a module or can be called."""
+        if not isinstance(module := (value := self._namespace.get(name)), ModuleType):
+            module = callable(value) and (module_of(value) or module_of(type(getattr(value, "__self__", 0))))
+        library = module and not self._project.owns(vars(module)) and module.__name__.partition(".")[0]
+        return library if library and library not in _WITHOUT_EFFECT_ON_RESULTS else None
+
+    def statements(self) -> Iterator[str]:
+        """Yields each statement that begins with one of them, and the constants that it uses."""
+        namespace, found = self._namespace, {}
+        for text, shows_a_value in self._source:
+            for number, (head, tree) in enumerate(_statements(text)[: -1 if shows_a_value else None]):
+                # In a notebook, a later statement replaces an earlier one that begins in the same way.
+                found[head if "_ih" in namespace else number] = head.partition(".")[0], tree
+        for name, tree in found.values():
+            if isinstance(tree, ast.ImportFrom):
+                base = str(namespace.get("__package__")).rsplit(".", tree.level - 1)[0] if tree.level else ""
+                home = attributes_of(sys.modules.get(".".join(filter(None, (base, tree.module)))))
+                if name in self._trusted and home is not namespace and self._project.owns(home):
+                    yield from Setup(home, self._project).add(tree.names[0].name, True).statements()
+            elif name in self._trusted or (
+                self._library_of(name) in self._libraries and not _binds(tree, name)
+            ):
+                yield _spelt(tree)
+                for used in (node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
+                    if type(value := namespace.get(used)) in ATOMS or isinstance(value, os.PathLike):
+                        yield from (_spelt(other) for _, other in found.values() if _binds(other, used))
+                        if used.isupper() and not is_secret_variable(used, value):
+                            yield spell(str(value).replace(self._project.folder, ""))
+
+
+def _source_of(namespace: Mapping[str, Any]) -> Source:
     if type(cells := namespace.get("_ih")) is list:
         return [(cell, number in namespace.get("_oh", ())) for number, cell in enumerate(cells)]
     # A module stays the same object when it is reloaded, but its functions don't.
     functions = (each for each in list(namespace.values()) if type(each) is FunctionType)
     key = next((each for each in functions if each.__globals__ is namespace), None)
-    source = _sources.get(key, []) if key else []
+    source = _sources.setdefault(key, []) if key else []
     if not source:
         with suppress(OSError, KeyError, TypeError), open(namespace["__file__"], "rb") as file:
-            source = [(file.read(), False)]
-        if key:
-            _sources[key] = source
+            source.append((file.read(), False))
     return source
-
-
-def library_of(value: object, project: Project) -> str | None:
-    """Returns the top-level name of the library that a module or a callable belongs to."""
-    if not isinstance(module := value, ModuleType):
-        module = callable(value) and (module_of(value) or module_of(type(getattr(value, "__self__", None))))
-    if not module or project.owns(vars(module)):
-        return None
-    name = str(module.__name__).partition(".")[0]
-    return None if name in _WITHOUT_EFFECT_ON_RESULTS else name
-
-
-def statements_about(
-    namespace: Mapping[str, Any],
-    source: Source,
-    trusted: Collection[str],
-    libraries: Collection[str],
-    project: Project,
-) -> Iterator[str]:
-    """Yields each statement that begins with a `trusted` global, or with a name from the `libraries`."""
-    found: dict[object, tuple[str, ast.AST]] = {}
-    for text, shows_a_value in source:
-        trees = _statements(text)
-        for number, (head, tree) in enumerate(trees[:-1] if shows_a_value else trees):
-            # In a notebook, a later statement replaces an earlier one that begins in the same way.
-            found[head if "_ih" in namespace else number] = head.partition(".")[0], tree
-    for name, tree in found.values():
-        if isinstance(tree, ast.ImportFrom):
-            base = str(namespace.get("__package__")).rsplit(".", tree.level - 1)[0] if tree.level else ""
-            module = sys.modules.get(".".join(filter(None, (base, tree.module))))
-            if name in trusted and module and project.owns(home := vars(module)) and home is not namespace:
-                yield from statements_about(home, source_of(home), [tree.names[0].name], (), project)
-        elif name in trusted or (
-            not _is_binding(tree, name) and library_of(namespace.get(name), project) in libraries
-        ):
-            yield _spelt(tree)
-            for used in (node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
-                value = namespace.get(used)
-                if type(value) in ATOMS or isinstance(value, os.PathLike):
-                    yield from (_spelt(other) for _, other in found.values() if _is_binding(other, used))
-                    if used.isupper() and not is_secret_variable(used, value):
-                        yield spell(str(value).replace(project.folder, ""))
 
 
 @lru_cache(maxsize=256)
@@ -122,7 +127,7 @@ def _head(tree: ast.AST) -> str:
     return tree.id if isinstance(tree, ast.Name) else ""
 
 
-def _is_binding(tree: ast.AST, name: str) -> bool:
+def _binds(tree: ast.AST, name: str) -> bool:
     targets = getattr(tree, "targets", None) or [getattr(tree, "target", None)]
     return any(isinstance(target, ast.Name) and target.id == name for target in targets)
 

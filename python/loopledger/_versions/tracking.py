@@ -7,13 +7,16 @@ Any other change is an edit.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 
+from .._core import Watch
 from .._driving import RLock
 from .contents import ATOMS, Reading
+from .origins import Project
+from .spelling import is_secret_variable, secrets_in_environment
 
 Holder = dict[str, Any] | Callable[[str], Any]
 """A namespace, or a function that gives the value for a name."""
@@ -53,8 +56,10 @@ class Slot:
         """`place` is the object that has the name. Steps' writes are remembered while `owner` lives."""
         self.label, self.holder, self.name = label, holder, name
         self._place, self._owner, self.key = place, owner, (id(place), name)
+        self.is_variable = place is os.environ
         self.value = self._get()
         self._entry: Written | None = None
+        self.offered: dict[str, int] = {}  # the files that calls under way have read, and may put here
 
     def _get(self) -> Any:
         return self.holder.get(self.name) if isinstance(self.holder, dict) else self.holder(self.name)
@@ -62,10 +67,6 @@ class Slot:
     @property
     def written(self) -> Written | None:
         return _written.get(self.key) or _written.get((id(self.value), self.name))
-
-    @property
-    def is_rebound_by_steps(self) -> bool:
-        return self.key in _written
 
     @property
     def holds_a_definition(self) -> bool:
@@ -85,16 +86,18 @@ class Slot:
             self.counted = entry.counted
             self._anchor(entry)
 
-    def settle(self, read: Callable[[Slot, Any], Reading], assigned: Iterable[str], is_sure: bool) -> None:
-        """Puts a change down to steps. Only names among `assigned` can have got another object from them.
+    def settle(self, survey: Survey, is_sure: bool) -> None:
+        """Puts a change down to steps. Only names that their code assigns can have got another object.
 
         Unless `is_sure`, the user's code has run too, so what steps had left alone must still be there.
         """
         value, entry = self._get(), self.written
         is_rebound = value is not self.value
-        if self.name not in assigned if is_rebound else not (self.can_change or entry):
+        if not (
+            (self.is_variable or self.name in survey.assigned) if is_rebound else self.can_change or entry
+        ):
             return
-        reading = read(self, value)
+        reading = survey.read(self.name, value)
         if reading.digest == (entry.last if entry else self.first).digest:
             return
         if is_sure or (entry.steady <= reading.pieces if entry else is_rebound):
@@ -111,17 +114,43 @@ class Slot:
             _anchors.setdefault(id(self._owner), {})[self.name] = entry
 
 
-class Variable(Slot):
-    """An environment variable. Steps hardly change one in every run, so each run goes on checking it."""
+class Survey:
+    """The slots that a workflow's executors name, as they are at one time. Each is read once."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(f"the variable {name}", os.environ.get, name, os.environ, os)
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.slots: dict[tuple[int, str], Slot] = {}
+        self.variables_set: set[str] = set()  # the globals that the code assigns
+        self.assigned: set[str] = set()  # those, and the attributes that it assigns
+        self._secrets = secrets_in_environment()
+        self.none = self.read("", None).digest
 
-    @property
-    def is_rebound_by_steps(self) -> bool:
-        return False
+    def read(self, name: str, value: Any) -> Reading:
+        return Reading("secret" if is_secret_variable(name, value) else value, self.project, self._secrets)
 
-    def settle(self, read: Callable[[Slot, Any], Reading], assigned: Iterable[str], is_sure: bool) -> None:
-        if is_sure:
-            super().settle(read, [self.name], is_sure)
-            self.value = self._get()
+    def slot(self, label: str, holder: Holder, name: str, place: object, owner: object) -> Slot:
+        if (slot := self.slots.get((id(place), name))) is None:
+            slot = Slot(label, holder, name, place, owner)
+            slot.begin(self.read(name, slot.value))
+            self.slots[slot.key] = slot
+        return slot
+
+    def fixed(self, label: str, value: Any, owner: object, name: str) -> Slot:
+        """Returns a slot for a part of `owner` that can change only in place, such as a default."""
+        slot = self.slot(label, {f"<{name}>": value}, f"<{name}>", owner, owner)
+        slot.is_watched = False
+        return slot
+
+    def settle(self, is_sure: bool) -> None:
+        """Puts down to steps what has changed since the survey, as `Slot.settle` does."""
+        for slot in list(self.slots.values()):
+            if is_sure or (not slot.is_variable and (slot.written or slot.name in self.variables_set)):
+                slot.settle(self, is_sure)
+                slot.value = os.environ.get(slot.name) if slot.is_variable else slot.value
+
+    def watch(self) -> Watch:
+        """Returns a check that the environment, and the globals that no step assigns, are as they were."""
+        slots = (
+            each for each in self.slots.values() if each.is_watched and each.name not in self.variables_set
+        )
+        return Watch([(s.holder, s.name, s.value) for s in slots if s.is_variable or s.key not in _written])

@@ -66,7 +66,7 @@ mod _core {
         keep_mapping, load_json, strict, thaw,
     };
     #[pymodule_export]
-    use crate::versions::{Watch, buffer_digest, file_digest, plain_digest};
+    use crate::versions::{Watch, buffer_digest, file_digest, walk_value};
 
     #[pymodule_export]
     const MAX_RECORDS_PER_NODE: usize = loopledger_core::ledger::MAX_RECORDS_PER_NODE;

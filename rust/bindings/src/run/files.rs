@@ -5,16 +5,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loopledger_core::run::Ticket;
-use loopledger_core::value::{Value, View};
+use loopledger_core::value::{Holds, Value, View};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyString, PyType, PyWeakrefMethods, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyType, PyWeakrefMethods, PyWeakrefReference};
 
 use super::Run;
 use crate::hooks;
+use crate::program::Program;
 use crate::raw::{Obj, listen_to_audit_events};
-use crate::values::{PyValue, int, none};
+use crate::values::{Builder, PyValue, flag, int, none};
 
 thread_local! {
     /// The runs that this thread works for, innermost last, each with the call within which it was entered.
@@ -98,7 +99,7 @@ pub fn listen_for_files(listener: Bound<'_, PyAny>) -> PyResult<()> {
     listen_to_audit_events(listener)
 }
 
-/// Makes them if the call has none yet, and either `is_needed` or its program keeps files.
+/// Makes them if the call has none yet, and either `is_needed` or its executor may rest on files.
 fn files_of(run: &Bound<'_, Run>, ticket: Ticket, is_needed: bool) -> PyResult<Option<Obj>> {
     let (py, this) = (run.py(), run.get());
     let find = |known: &[(Ticket, Obj)]| {
@@ -110,12 +111,12 @@ fn files_of(run: &Bound<'_, Run>, ticket: Ticket, is_needed: bool) -> PyResult<O
     let (program, node) = {
         let machine = &this.lock(py)?.machine;
         let Some(site) = machine.is_current(ticket).then(|| machine.site(ticket)) else { return Ok(None) };
-        if !is_needed && !site.frame.program.object.get().keeps_files.load(Relaxed) {
+        if !is_needed && !are_watched(site.frame.program.object.get()) {
             return Ok(None);
         }
         (site.frame.program.object.as_ptr().addr(), site.node)
     };
-    let made = hooks::call_files(py, &[int(py, program), int(py, node)])?;
+    let made = hooks::call_files(py, &[int(py, program), int(py, node), flag(py, is_needed)])?;
     if made.is(&none(py)) {
         return Ok(None);
     }
@@ -127,19 +128,80 @@ fn files_of(run: &Bound<'_, Run>, ticket: Ticket, is_needed: bool) -> PyResult<O
     })))
 }
 
-/// Notes the paths in a variable of the call that this thread is about to make.
-pub fn give_paths(py: Python<'_>, value: &PyValue, argument: &Obj) -> PyResult<()> {
-    if !matches!(value.view(), View::Text(_) | View::List(_)) {
-        return Ok(());
+/// Whether calls of the program may rest on files that they don't open through Python.
+#[inline(always)]
+pub fn are_watched(program: &Program) -> bool {
+    program.keeps_files.load(Relaxed)
+}
+
+/// Shows Python the arguments of the call that this thread is about to make, if files may be among them.
+///
+/// `built` has the name, the value and the argument of each variable that is no plain scalar.
+#[inline(always)]
+pub fn begin_call<'a>(
+    builder: &Builder<'_, '_>,
+    program: &Program,
+    arguments: &[Obj],
+    built: impl Iterator<Item = (&'a PyValue, &'a PyValue, &'a Obj)> + Clone,
+) -> PyResult<()> {
+    let has_paths = built.clone().any(|(_, value, _)| holds_paths(value));
+    if has_paths || are_watched(program) {
+        show_arguments(builder, has_paths, arguments, built)
+    } else {
+        Ok(())
     }
-    let paths = paths_in(py, value, argument)?;
-    if let Some(ticket) = CALL.get().filter(|_| !paths.is_empty())
-        && let Some(run) = RUNS.with_borrow(|runs| runs.last().map(|(run, _)| run.bind(py).clone()))
-        && let Some(files) = files_of(&run, ticket, true)?
-    {
-        files.bind(py).call_method1(intern!(py, "give"), (paths,))?;
+}
+
+#[inline(never)]
+fn show_arguments<'a>(
+    builder: &Builder<'_, '_>,
+    has_paths: bool,
+    arguments: &[Obj],
+    built: impl Iterator<Item = (&'a PyValue, &'a PyValue, &'a Obj)>,
+) -> PyResult<()> {
+    let (py, mut named) = (builder.py, Vec::new());
+    let run = RUNS.with_borrow(|runs| runs.last().map(|(run, _)| run.bind(py).clone()));
+    let (Some(run), Some(ticket)) = (run, CALL.get()) else { return Ok(()) };
+    let Some(files) = files_of(&run, ticket, has_paths)? else { return Ok(()) };
+    for (name, value, argument) in built {
+        // Where no annotation asks for a path, the argument has text, and only the value knows what it was.
+        named.push((builder.read_only(name)?, argument.clone()));
+        named.push((builder.read_only(name)?, only_paths(builder, value)?));
     }
-    Ok(())
+    files.bind(py).call_method1(intern!(py, "begin"), (arguments.to_vec(), named)).map(drop)
+}
+
+#[inline(always)]
+fn holds_paths(value: &PyValue) -> bool {
+    value.measure().holds.any(Holds::PATHS)
+}
+
+/// Rebuilds the lists, mappings and objects that lead to paths. All else in them becomes `None`.
+fn only_paths(builder: &Builder<'_, '_>, value: &PyValue) -> PyResult<Obj> {
+    static PATH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static OBJECT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let py = builder.py;
+    Ok(match value.view() {
+        _ if !holds_paths(value) => none(py),
+        View::Text(_) => PATH.import(py, "pathlib", "PurePath")?.call1((builder.read_only(value)?,))?.into(),
+        View::List(items) => {
+            let items: PyResult<Vec<_>> = items.iter().map(|item| only_paths(builder, item)).collect();
+            PyList::new(py, items?)?.into()
+        }
+        View::Map(entries) => {
+            let members = PyDict::new(py);
+            for (key, value) in entries {
+                members.set_item(builder.read_only(key)?.bind(py).str()?, only_paths(builder, value)?)?;
+            }
+            match value {
+                Value::Noted(_) => {
+                    OBJECT.import(py, "types", "SimpleNamespace")?.call((), Some(&members))?.into()
+                }
+                _ => members.into(),
+            }
+        }
+        _ => none(py),
+    })
 }
 
 /// Notes in the journal which files the outcome of a call rests on.
@@ -156,29 +218,4 @@ fn note_files(run: &Bound<'_, Run>, ticket: Ticket, has_failed: bool) -> PyResul
     let noted: Vec<(String, String)> = files.bind(py).call_method0(intern!(py, "close"))?.extract()?;
     run.get().lock(py)?.machine.note_files(ticket, &noted, has_failed);
     Ok(())
-}
-
-/// The paths in a variable: itself, or the items of a list of paths. The argument is a path where an annotation
-/// asks for one. Otherwise it is text, and only the value knows that it was one.
-fn paths_in<'py>(py: Python<'py>, value: &PyValue, argument: &Obj) -> PyResult<Vec<Bound<'py, PyAny>>> {
-    static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    static PATH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let is_imported =
-        PATH.get(py).is_some() || MODULES.import(py, "sys", "modules")?.contains(intern!(py, "pathlib"))?;
-    let class = is_imported.then(|| PATH.import(py, "pathlib", "PurePath")).transpose()?;
-    let is_path = |value: &PyValue, object: &Bound<'_, PyAny>| {
-        let was_path = matches!(value, Value::Noted(noted) if matches!(noted.note, Value::Text(_)) && noted.note.as_text().starts_with(b"pathlib"));
-        (was_path && object.is_instance_of::<PyString>())
-            || class.is_some_and(|class| object.get_type().is_subclass(class).unwrap_or(false))
-    };
-    let argument = argument.bind(py).to_owned();
-    Ok(match (value.view(), argument.cast::<PyList>()) {
-        (View::List(values), Ok(items)) => values
-            .iter()
-            .zip(items)
-            .map_while(|(value, item)| is_path(value, &item).then_some(item))
-            .collect(),
-        (View::Text(_), _) if is_path(value, &argument) => vec![argument],
-        _ => Vec::new(),
-    })
 }

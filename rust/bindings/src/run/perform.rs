@@ -74,7 +74,7 @@ fn call(
     bench: &mut Bench,
 ) -> PyResult<Obj> {
     let py = run.py();
-    if callee.wants_context || !bench.unbuilt.is_empty() {
+    if callee.wants_context || !bench.unbuilt.is_empty() || files::are_watched(program) {
         return build_and_call(run, program, node, callee, bench).inspect_err(|_| {
             bench.unbuilt.clear();
             bench.context = None;
@@ -97,12 +97,13 @@ fn build_and_call(
     let (py, this) = (run.py(), run.get());
     let (behavior, builder) = (&program.core(py).behaviors[node], this.builder(py, bench.counter));
     if behavior.spreads_input {
-        return call_with_input(&builder, &this.classes, callee, bench);
+        return call_with_input(&builder, program, &this.classes, callee, bench);
     }
     for (place, value) in &bench.unbuilt {
         bench.arguments[*place] = callee.argument(&behavior.names[*place], value, &builder, &this.classes)?;
-        files::give_paths(py, value, &bench.arguments[*place])?;
     }
+    let built = bench.unbuilt.iter().map(|(at, value)| (&behavior.names[*at], value, &bench.arguments[*at]));
+    files::begin_call(&builder, program, &bench.arguments, built)?;
     bench.unbuilt.clear();
     call_with_context(py, callee, &program.callings(py)[node].keywords, bench)
 }
@@ -110,16 +111,18 @@ fn build_and_call(
 #[inline(never)]
 fn call_with_input(
     builder: &Builder<'_, '_>,
+    program: &Program,
     classes: &Py<Classes>,
     callee: &CalleeSpec,
     bench: &mut Bench,
 ) -> PyResult<Obj> {
     let input = bench.unbuilt.pop().map_or(Value::Null, |(_, input)| input);
     for (name, value) in input.entries() {
-        let argument = callee.argument(name, value, builder, classes)?;
-        files::give_paths(builder.py, value, &argument)?;
-        bench.arguments.push(argument);
+        bench.arguments.push(callee.argument(name, value, builder, classes)?);
     }
+    let built = input.entries().iter().rev().zip(bench.arguments.iter().rev());
+    let built = built.map(|((name, value), argument)| (name, value, argument));
+    files::begin_call(builder, program, &bench.arguments, built)?;
     let names: Vec<_> = input.entries().iter().map(|(name, _)| name.clone()).collect();
     call_with_context(builder.py, callee, &keywords(builder.py, &names, None)?, bench)
 }

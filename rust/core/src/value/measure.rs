@@ -24,6 +24,8 @@ impl Holds {
     pub const BINARY: Holds = Holds(4);
     /// Finite ones.
     pub const FLOATS: Holds = Holds(8);
+    /// Paths of files, which the host notes as instances of its `pathlib`.
+    pub const PATHS: Holds = Holds(16);
 
     #[inline(always)]
     pub fn any(self, wanted: Holds) -> bool {
@@ -78,6 +80,9 @@ impl Measure {
         measure.holds = measure.holds
             | Holds::NOTES
             | match kind {
+                Kind::Object if matches!(note, Value::Text(_)) && note.as_text().starts_with(b"pathlib") => {
+                    Holds::PATHS
+                }
                 Kind::Object => Holds(0),
                 Kind::Set => Holds::MUTABLES,
                 Kind::Array => Holds::BINARY,

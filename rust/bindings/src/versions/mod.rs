@@ -1,7 +1,9 @@
 //! The parts of `loopledger._versions` that must be quick: digests of data and files, and the check before each run.
 
+mod walk;
+
 use std::collections::HashMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -12,10 +14,10 @@ use std::time::{Duration, SystemTime};
 use pyo3::exceptions::PyBufferError;
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
-use rustc_hash::FxHashMap;
+use pyo3::types::{PyDict, PyString};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+pub use self::walk::walk_value;
 use crate::raw::{Obj, with_buffer};
 
 /// The digest of a contiguous buffer.
@@ -25,109 +27,83 @@ pub fn buffer_digest(buffer: Obj) -> PyResult<u128> {
         .ok_or_else(|| PyBufferError::new_err("the object has no buffer"))
 }
 
-/// The digest of data that is made of built-in containers, numbers and texts alone.
-///
-/// `None` if it holds anything else, or something that Python must look at: one of `keys` as a dict's key,
-/// or a text that has one of `needles` in it or that may be a URL with credentials.
-#[pyfunction]
-pub fn plain_digest(data: &Bound<'_, PyAny>, keys: Vec<String>, needles: Vec<String>) -> Option<u128> {
-    PlainDigester { keys, needles, known: FxHashMap::default() }.digest(data, 0)
-}
-
-struct PlainDigester {
-    keys: Vec<String>,
-    needles: Vec<String>,
-    /// By address, so that a container which stands in many places is read once.
-    known: FxHashMap<usize, u128>,
-}
-
-impl PlainDigester {
-    const DEEPEST: usize = 32;
-
-    fn digest(&mut self, data: &Bound<'_, PyAny>, depth: usize) -> Option<u128> {
-        if let Ok(text) = data.cast_exact::<PyString>() {
-            let text = text.to_str().ok()?;
-            let is_suspect = (text.contains("://") && text.contains(['@', '?']))
-                || self.needles.iter().any(|needle| text.contains(needle.as_str()));
-            return (!is_suspect).then(|| pair(1, xxh3_128(text.as_bytes())));
-        } else if data.is_exact_instance_of::<PyInt>() {
-            return Some(pair(2, data.extract::<i128>().ok()? as u128));
-        } else if let Ok(number) = data.cast_exact::<PyFloat>() {
-            return Some(pair(3, number.value().to_bits().into()));
-        } else if let Ok(flag) = data.cast_exact::<PyBool>() {
-            return Some(pair(4, flag.is_true().into()));
-        } else if let Ok(bytes) = data.cast_exact::<PyBytes>() {
-            return Some(pair(5, xxh3_128(bytes.as_bytes())));
-        } else if data.is_none() {
-            return Some(6);
-        } else if let Some(&known) = self.known.get(&data.as_ptr().addr()) {
-            return Some(known);
-        }
-        let digest = self.container(data, Some(depth + 1).filter(|&depth| depth < Self::DEEPEST)?)?;
-        self.known.insert(data.as_ptr().addr(), digest);
-        Some(digest)
-    }
-
-    fn container(&mut self, data: &Bound<'_, PyAny>, depth: usize) -> Option<u128> {
-        if let Ok(dict) = data.cast_exact::<PyDict>() {
-            // A copy, since another thread may add to the dict meanwhile.
-            return dict.copy().ok()?.iter().try_fold(7, |sum, (key, value)| {
-                let name = key.cast_exact::<PyString>().ok().and_then(|name| name.to_str().ok());
-                let is_secret = name.is_some_and(|name| {
-                    self.keys.iter().any(|each| each.eq_ignore_ascii_case(name.trim_start_matches('_')))
-                });
-                if is_secret && !value.is_instance_of::<PyInt>() {
-                    return None;
-                }
-                Some(pair(pair(sum, self.digest(&key, depth)?), self.digest(&value, depth)?))
-            });
-        }
-        let kinds = [
-            data.is_exact_instance_of::<PyList>(),
-            data.is_exact_instance_of::<PyTuple>(),
-            data.is_exact_instance_of::<PySet>(),
-            data.is_exact_instance_of::<PyFrozenSet>(),
-        ];
-        let kind = kinds.iter().position(|&is| is)?;
-        let combine = if kind < 2 { pair } else { u128::wrapping_add };
-        let mut items = data.try_iter().ok()?;
-        let sum = items.try_fold(0, |sum, item| Some(combine(sum, self.digest(&item.ok()?, depth)?)))?;
-        Some(pair(8 + kind as u128, sum))
-    }
-}
-
 fn pair(first: u128, second: u128) -> u128 {
     xxh3_128([first.to_le_bytes(), second.to_le_bytes()].as_flattened())
 }
 
 /// The digest of what a path holds now, or 0 if it can't be read.
 ///
-/// A path that ends in `/` stands for the names in a folder, and one that ends in `/*` for its files too.
+/// A path that ends in `/` stands for the names in a folder. One with a `*` in its last part stands for all
+/// files, at any depth, whose paths begin and end as it does.
 #[pyfunction]
 pub fn file_digest(py: Python<'_>, path: PathBuf) -> u128 {
     py.detach(|| digest_at(&path))
 }
 
 pub fn digest_at(path: &Path) -> u128 {
-    let digest = match path.as_os_str().as_encoded_bytes() {
-        [.., b'/'] => folder_digest(path, |_| 0),
-        [.., b'/', b'*'] => {
-            folder_digest(&path.with_file_name(""), |file| contents_digest(file).unwrap_or(0))
-        }
-        _ => contents_digest(path),
+    let pattern = path.file_name().and_then(|name| name.to_str()?.split_once('*'));
+    let digest = match (path.as_os_str().as_encoded_bytes(), pattern) {
+        ([.., b'/' | b'\\'], _) => entries_of(path).map(|entries| {
+            entries
+                .fold(1, |sum: u128, entry| sum.wrapping_add(xxh3_128(entry.file_name().as_encoded_bytes())))
+        }),
+        (_, Some((start, end))) => tree_digest(path.parent().unwrap_or(path), start, end),
+        _ => contents_digest(path, LARGEST_READ),
     };
     digest.unwrap_or(0)
 }
 
-fn folder_digest(folder: &Path, of_file: impl Fn(&Path) -> u128) -> io::Result<u128> {
-    fs::read_dir(folder)?.try_fold(1u128, |sum, entry| {
-        let entry = entry?;
-        Ok(sum.wrapping_add(pair(xxh3_128(entry.file_name().as_encoded_bytes()), of_file(&entry.path()))))
-    })
+/// Leaves out what changes without anyone's editing it: hidden files, caches of Python, logs and databases.
+fn entries_of(folder: &Path) -> io::Result<impl Iterator<Item = DirEntry> + use<>> {
+    let entries = fs::read_dir(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })?;
+    Ok(entries.flatten().filter(|entry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_unedited =
+            name.starts_with('.') || name.ends_with(".log") || UNEDITED.contains(&name.as_str());
+        !(is_unedited || is_database(&entry.path()))
+    }))
 }
 
-/// A larger file counts by its size and the time of its last change.
-const LARGEST_FILE_READ: u64 = 256 << 20;
+/// A database must not even be opened: to close a file drops all the locks that the process has on it.
+fn is_database(path: &Path) -> bool {
+    let name = path.to_string_lossy();
+    DATABASES.iter().any(|ending| name.ends_with(ending)) || Path::new(&format!("{name}-wal")).exists()
+}
+
+fn tree_digest(root: &Path, start: &str, end: &str) -> io::Result<u128> {
+    let is_wanted = |entry: &DirEntry| entry.file_name().to_string_lossy().starts_with(start);
+    let mut waiting: Vec<_> = entries_of(root)?.filter(is_wanted).map(|entry| entry.path()).collect();
+    let (mut files, mut size, mut seen) = (Vec::new(), 0, 0);
+    while let Some(path) = waiting.pop() {
+        seen += 1;
+        if seen > MOST_FILES {
+            // Nothing is known of the rest, so the folder counts as changed.
+            return Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
+        }
+        match fs::metadata(&path) {
+            Ok(found) if found.is_dir() => {
+                waiting.extend(entries_of(&path).into_iter().flatten().map(|entry| entry.path()));
+            }
+            Ok(found) if path.to_string_lossy().ends_with(end) => {
+                size += found.len();
+                files.push(path);
+            }
+            _ => {}
+        }
+    }
+    let largest = if size > LARGEST_READ { 0 } else { LARGEST_READ };
+    Ok(files.iter().fold(1u128, |sum, file| {
+        let name = file.strip_prefix(root).or(file.strip_prefix(".")).unwrap_or(file).as_os_str();
+        sum.wrapping_add(pair(xxh3_128(name.as_encoded_bytes()), contents_digest(file, largest).unwrap_or(0)))
+    }))
+}
+
+const UNEDITED: [&str; 3] = ["__pycache__", "site-packages", "node_modules"];
+const DATABASES: [&str; 7] = [".db", ".sqlite", ".sqlite3", ".duckdb", "-wal", "-shm", "-journal"];
+/// A folder with more files and folders below it is not searched to its end.
+const MOST_FILES: usize = 1_000_000;
+/// A larger file, and each file of a larger folder, counts by its size and the time of its last change.
+const LARGEST_READ: u64 = 256 << 20;
 /// A file that was changed more recently may be changed again within one tick of the file system's clock.
 const SETTLED_AFTER: Duration = Duration::from_secs(2);
 const MOST_KNOWN_FILES: usize = 50_000;
@@ -136,12 +112,12 @@ type Stamp = (u64, SystemTime);
 
 static KNOWN_FILES: LazyLock<Mutex<HashMap<PathBuf, (Stamp, u128)>>> = LazyLock::new(Mutex::default);
 
-fn contents_digest(path: &Path) -> io::Result<u128> {
+fn contents_digest(path: &Path, largest: u64) -> io::Result<u128> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Ok(1); // to read a pipe would take its data away
     }
-    if metadata.len() > LARGEST_FILE_READ {
+    if metadata.len() > largest {
         let modified = metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         return Ok(pair(metadata.len().into(), modified.as_nanos()));
     }
@@ -150,6 +126,9 @@ fn contents_digest(path: &Path) -> io::Result<u128> {
     let known = KNOWN_FILES.try_lock().ok().and_then(|known| known.get(path).copied());
     if let Some((_, digest)) = known.filter(|(then, _)| *then == stamp) {
         return Ok(digest);
+    }
+    if is_database(path) {
+        return Ok(1);
     }
     let is_settled = stamp.1.elapsed().is_ok_and(|age| age > SETTLED_AFTER);
     let (mut file, mut hasher, mut chunk) = (File::open(path)?, Xxh3::new(), [0; 16 << 10]);
