@@ -295,7 +295,7 @@ def test_a_flows_step_counts_a_path_in_its_argument(project):
         IMPORTS + code + "@loopledger.flow\ndef main(): return read({'doc': pathlib.Path('doc')})"
     )
     Path("doc").write_text("old")
-    earlier = (workflow := loopledger.Workflow(steps.main)).run()
+    earlier = (workflow := steps.main.build()).run()
     Path("doc").write_text("new")
     assert workflow.run(reuse=earlier).output == {"result": "new"}
 

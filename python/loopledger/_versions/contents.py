@@ -17,7 +17,7 @@ from .bytecode import code_digest, names_in
 from .origins import Project, module_of, package_of
 from .spelling import SECRET_KEYS, is_secret_entry, without_credentials
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+ATOMS: frozenset[type] = frozenset({type(None), bool, int, float, complex, str, bytes})
 _SHORTEST_SECRET_IN_TEXT = 8
 
 # Objects of these modules, and pools of connections, hold the state of a process and no settings.
@@ -155,7 +155,7 @@ class Reading:
             aliased = [getattr(value, each) for each in ("__value__", "__bound__") if hasattr(kind, each)]
             self._installed(attributes_of(module_of(value)), reduced)
             return "named", [kind, reduced, *aliased], attributes_of(value)
-        make, arguments, state, items, entries = (*reduced, None, None, None)[:5]
+        make, arguments, state, items, entries = (tuple(reduced) + (None,) * 3)[:5]
         parts = [kind, make, *arguments, items and list(items), entries and dict(entries)]
         if type(state) is tuple and len(state) == 2 and type(state[1]) is dict:  # its `__dict__` and slots
             state = {"__dict__": state[0], **state[1]}

@@ -90,7 +90,7 @@ class Reader:
         holding = [(slot.name, slot.value) for slot in slots if slot.first.has_paths]
         self.paths = self.code.paths_named(holding) if holding else set()
         if holding or any(self._kept()):
-            self._watch()
+            self.watch()
 
     @cached_property
     def code(self) -> PathUses:
@@ -100,7 +100,7 @@ class Reader:
     def salt(self) -> str:
         return next((code_digest(each.__code__) for each in self.reach.functions), "")
 
-    def _watch(self) -> None:
+    def watch(self) -> None:
         self.is_watched = True
         for program in self._programs:
             program.keep_files()
@@ -109,7 +109,7 @@ class Reader:
         """Notes a file that is being read in the caches that it is read within, and in a call's data."""
         for reader in () if self._has_read else set(_readers.values()):
             if not reader.keepers.isdisjoint(self.keepers):
-                reader._watch()
+                reader.watch()
         self._has_read = True
         for files in (self.caches.get(id(frame.f_code)) for frame in frames):
             if files is not None:

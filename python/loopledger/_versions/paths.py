@@ -110,7 +110,7 @@ def _members(value: Any) -> list[tuple[str, Any]]:
     if kind is MethodType:
         return [("", value.__self__)]
     fields = dict(attributes_of(value))
-    for name, slot in _slots_of(kind).items():
+    for name, slot in _slots_of(kind).items():  # type: ignore[arg-type]
         with suppress(AttributeError):
             fields[name] = slot.__get__(value)
     return _members(fields)
