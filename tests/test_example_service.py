@@ -7,15 +7,15 @@ import subprocess
 import sys
 import threading
 import uuid
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
 
 import pytest
 from cli.support import DEADLINE, wait_until
+from serving.support import Client, shown, tokens
 
-httpx = pytest.importorskip("httpx")
-pytest.importorskip("fastapi")
 pytest.importorskip("openai")
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the servers inherit their sockets")
 
@@ -68,6 +68,7 @@ class Services:
     def __init__(self, folder, model_url):
         self.folder = folder
         self.environment = os.environ | {"LOOPLEDGER_STORE": "desk.db", "LLM_URL": model_url}
+        self.environment["MANAGER_PASSWORD"] = "open sesame"
         self.listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
         self.processes = [self.start(listener) for listener in self.listeners]
 
@@ -85,43 +86,24 @@ class Services:
         self.kill()
         self.processes = [self.start(listener) for listener in self.listeners]
 
+    def clients(self, headers):
+        """One for each process."""
+        urls = (f"http://127.0.0.1:{each.getsockname()[1]}/desk" for each in self.listeners)
+        return [Client(url, headers | {"connection": "close"}) for url in urls]
+
     def user(self, name, tenant="shop"):
-        """That user's page, once on each process."""
-        return [Page(each.getsockname()[1], {"X-Tenant": tenant, "X-User": name}) for each in self.listeners]
+        return self.clients({"X-Tenant": tenant, "X-User": name})
+
+    def manager(self, password="open sesame"):
+        return self.clients({"authorization": f"Basic {b64encode(f'boss:{password}'.encode()).decode()}"})[0]
 
 
-class Page:
-    def __init__(self, port, headers):
-        self.url, self.headers = f"http://127.0.0.1:{port}", headers
-
-    def ask(self, method, path, **options):
-        return httpx.request(
-            method, self.url + path, headers=self.headers, timeout=DEADLINE, trust_env=False, **options
-        )
-
-    def send(self, message, message_id=None):
-        body = {"message": message, "message_id": message_id or uuid.uuid4().hex}
-        return self.ask("POST", "/chat", json=body).json()["turn"]
-
-    def said(self):
-        return [message["content"] for message in self.ask("GET", "/chat").json()["messages"]]
-
-    def changes(self, turn, after="", count=None):
-        """Each with its id."""
-        url, headers = f"{self.url}/chat/turns/{turn}", self.headers | {"Last-Event-ID": after}
-        with httpx.stream("GET", url, headers=headers, timeout=DEADLINE, trust_env=False) as response:
-            values = (line.partition(": ")[2] for line in response.iter_lines() if line)
-            return list(islice(zip(values, map(json.loads, values), strict=True), count))
-
-    def reply_to(self, message):
-        return shown(self.changes(self.send(message)))
+def reply_to(user, message):
+    return shown(user.events(user.say("help", message)))
 
 
-def shown(changes):
-    text = ""
-    for _, change in changes:
-        text = text[: len(text) - change.get("discard", 0)] + change.get("add", "")
-    return text
+def first_words(user, turn):
+    return [*islice(tokens(user.events(turn)), 3)]
 
 
 @pytest.fixture(scope="module")
@@ -149,73 +131,66 @@ def held_story():
 
 def test_each_word_is_shown_once_through_a_reload_and_a_kill(services):
     one, other = services.user("ann")
-    turn = one.send("story")
-    assert shown(one.changes(turn, count=3)) == "one two three"
+    turn = one.say("help", "story")
+    assert shown(first_words(one, turn)) == "one two three"
 
-    assert other.ask("GET", "/chat").json() == {
-        "messages": [{"role": "user", "content": "story"}],
-        "turns": [turn],
-    }
-    seen = other.changes(turn, count=3)
+    assert (other.said("help"), other.read("/chats/help")["under_way"]) == (["story"], [turn])
+    seen = first_words(other, turn)
     services.kill_and_restart()
     Clerk.may_go_on.set()
-    seen += one.changes(turn, after=seen[-1][0])
+    seen += one.events(turn, after=seen[-1]["id"])
 
-    assert {"discard": len("one two three")} in [change for _, change in seen]
-    assert (shown(seen), other.said()) == (STORY, ["story", STORY])
-    assert services.user("eve")[0].ask("GET", f"/chat/turns/{turn}").status_code == 404
+    assert {"discard": len("one two three")} in [event["data"] for event in seen]
+    assert (shown(seen), other.said("help")) == (STORY, ["story", STORY])
+    assert services.user("eve")[0].get(f"/runs/{turn}/events").status_code == 404
 
 
 def test_two_quick_messages_are_answered_in_order_and_a_repeated_one_once(services):
     one, other = services.user("bob")
-    first, second = one.send("story"), other.send("thanks", "2")
-    assert (one.send("thanks", "2"), one.said()) == (second, ["story", "thanks"])
+    first, second = one.say("help", "story"), other.say("help", "thanks", message_id="2")
+    assert (one.say("help", "thanks", message_id="2"), one.said("help")) == (second, ["story", "thanks"])
 
     Clerk.may_go_on.set()
-    assert [shown(other.changes(turn)) for turn in (second, first)] == ["front: thanks", STORY]
-    assert one.said() == ["story", STORY, "thanks", "front: thanks"]
+    assert [shown(other.events(turn)) for turn in (second, first)] == ["front: thanks", STORY]
+    assert one.said("help") == ["story", STORY, "thanks", "front: thanks"]
     assert [message["content"] for message in Clerk.requests[-1][1:]] == ["story", STORY, "thanks"]
 
 
 def test_the_stop_button_works_from_any_process(services):
     one, other = services.user("cy")
-    turn = one.send("story")
-    one.changes(turn, count=3)
+    first_words(one, turn := one.say("help", "story"))
 
-    other.ask("POST", "/chat/stop").raise_for_status()
+    other.post(f"/runs/{turn}/cancel").raise_for_status()
 
-    assert shown(one.changes(turn)) == "one two three"
-    assert (one.reply_to("sorry"), one.said()) == ("front: sorry", ["story", "sorry", "front: sorry"])
+    assert shown(one.events(turn)) == "one two three"
+    assert (reply_to(one, "sorry"), one.said("help")) == ("front: sorry", ["story", "sorry", "front: sorry"])
 
 
 def test_a_manager_edits_a_refund_after_a_restart_and_the_hand_off_lasts(services):
-    one, other = services.user("dee", "mall")
-    assert one.reply_to("refund 100") == ""
+    user, manager = services.user("dee", "mall")[1], services.manager()
+    assert reply_to(user, "refund 100") == ""
     services.kill_and_restart()
 
-    [asked] = other.ask("GET", "/approvals").json()
-    assert asked["amount"] == 100
-    decision = {"params": {"pause": asked["pause"]}, "json": {"approved": True, "amount": 60}}
-    path, stranger = f"/approvals/{asked['turn']}", services.user("dee", "shop")[0]
-    assert [page.ask("POST", path, **decision).status_code for page in (stranger, other, one)] == [
-        404,
-        200,
-        404,
-    ]
+    [asked] = manager.read("/pending", tag="tenant=mall")
+    assert asked["output"] == {"amount": 100}
+    deciders = services.manager("guess"), services.user("dee", "shop")[0], user, manager, manager
+    decisions = [each.answer(asked["run_id"], asked["id"], approved=True, amount=60) for each in deciders]
+    assert [each.status_code for each in decisions] == [401, 404, 403, 200, 409]
 
-    wait_until(lambda: one.said() == ["refund 100", "billing: refunded 60.00"])
-    assert one.reply_to("thanks") == "billing: thanks"
+    wait_until(lambda: user.said("help") == ["refund 100", "billing: refunded 60.00"])
+    assert reply_to(user, "thanks") == "billing: thanks"
     assert "refunded 60.00" in [message["content"] for message in Clerk.requests[-1]]
 
 
 def test_a_tenants_cost_and_erasing_one_user(services):
-    fay, gil = services.user("fay", "kiosk")[0], services.user("gil", "kiosk")[1]
-    for page, message in ((fay, "hello"), (fay, "my-secret-word"), (gil, "hello")):
-        page.reply_to(message)
-    each_call = (1000 * 0.25 + 100 * 2) / 1e6
-    assert gil.ask("GET", "/cost").json() == pytest.approx({"fay": 2 * each_call, "gil": each_call})
+    fay, gil, manager = services.user("fay", "kiosk")[0], services.user("gil", "kiosk")[1], services.manager()
+    for user, message in ((fay, "hello"), (fay, "my-secret-word"), (gil, "hello")):
+        reply_to(user, message)
+    each_call, cost = (1000 * 0.25 + 100 * 2) / 1e6, manager.base_url.join("/cost/kiosk")
+    assert manager.read(cost) == pytest.approx({"fay": 2 * each_call, "gil": each_call})
+    assert gil.get(cost).status_code == 401
 
-    fay.ask("DELETE", "/chat").raise_for_status()
+    fay.delete(fay.base_url.join("/me")).raise_for_status()
 
-    assert (fay.said(), gil.said()) == ([], ["hello", "front: hello"])
+    assert (fay.get("/chats/help").status_code, gil.said("help")) == (404, ["hello", "front: hello"])
     assert not [file for file in services.folder.glob("desk.db*") if b"my-secret-word" in file.read_bytes()]

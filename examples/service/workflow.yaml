@@ -1,4 +1,4 @@
-# LLM_URL=http://localhost:8080/v1 uvicorn app:app --app-dir examples/service
+# MANAGER_PASSWORD=... LLM_URL=http://localhost:8080/v1 uvicorn app:app --app-dir examples/service --timeout-graceful-shutdown 2
 name: desk
 description: A support chat. The front desk hands questions about money to billing, which keeps the customer.
 

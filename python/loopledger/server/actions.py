@@ -59,8 +59,10 @@ def answer(caller: Caller, run_id: str, pause: str, given: Mapping[str, Any]) ->
         session.start(given["message"], message_id=message_id, group=caller.group)
     elif caller.access.operator:
         caller.store.answer(run_id, given, pause=pause)
-    elif pause not in (each["id"] for each in visible_pauses(caller, caller.store.pending(run_id))):
-        raise HTTPException(403, f"the run has no open question `{pause:.80}` that you may answer")
+    elif not (pending := [each for each in caller.store.pending(run_id) if each.id == pause]):
+        raise HTTPException(409, f"the run does not wait at `{pause:.80}`; it may have been answered already")
+    elif not any(visible_pauses(caller, pending)):
+        raise HTTPException(403, "only an operator may answer this pause")
     elif not is_message:
         raise HTTPException(422, 'answer: a question of a chat takes `{"message": "..."}` and nothing else')
     else:

@@ -5,6 +5,7 @@ chat, which replaces the client's copy. That also removes the words of a reply t
 """
 
 import base64
+import logging
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -17,7 +18,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from .._chats import is_for_user, reply_in, text_of
 from .._core import keep
-from .._errors import InputError
+from .._errors import InputError, StoreError
 from .._results import FINISHED
 from .._values import readable_json
 from . import actions, reading
@@ -67,8 +68,12 @@ async def ag_ui_turn(
     turns: Annotated[dict[str, int], Depends(_accept)],
 ) -> AsyncIterator[ServerSentEvent]:
     """Takes a turn in the chat `threadId`, or answers its interrupts, and streams AG-UI 1.0 events."""
-    async for event in _events(caller, workflow, body, turns):
-        yield ServerSentEvent(raw_data=to_json(event.model_dump(by_alias=True)))
+    try:
+        async for event in _events(caller, workflow, body, turns):
+            yield ServerSentEvent(raw_data=to_json(event.model_dump(by_alias=True)))
+    except (StoreError, HTTPException) as error:
+        logging.getLogger("loopledger").warning("a stream of events ends early: %s", error)
+        yield ServerSentEvent(data=ag.RunErrorEvent(message="the turn can no longer be read from the store"))
 
 
 async def _events(

@@ -36,11 +36,12 @@ def listed_run(caller: Caller, info: RunInfo) -> ListedRun:
 def read_run(caller: Caller, run_id: str) -> Run:
     stored = caller.run(run_id)
     contents, is_finished = StoredContents(stored), stored.status in FINISHED
-    pending = () if is_finished else caller.store.pending(run_id)
+    has_stopped = stored.status not in ("Queued", "Running", "Interrupted")
+    pending = () if is_finished or stored.status == "Queued" else caller.store.pending(run_id)
     return Run(
         **listed_run(caller, stored.info),
         output=contents.output().plain() if is_finished else None,
-        error=contents.summary.error if caller.access.operator else None,
+        error=contents.summary.error if has_stopped and caller.access.operator else None,
         pending=[*visible_pauses(caller, pending)],
     )
 
@@ -49,7 +50,7 @@ def visible_pauses(caller: Caller, pauses: Iterable[PendingPause]) -> Iterator[P
     """Gives an operator all the pauses, and a tenant only its chats' questions to their users."""
     is_operator = caller.access.operator
     for pause in pauses:
-        if is_operator or (is_for_user(pause.fields) and caller.run(pause.run_id).found.row.chat):
+        if is_operator or (is_for_user(pause.fields) and _is_turn(caller, pause.run_id)):
             yield Pause(
                 run_id=pause.run_id,
                 id=pause.id,
@@ -62,6 +63,12 @@ def visible_pauses(caller: Caller, pauses: Iterable[PendingPause]) -> Iterator[P
                 deadline=pause.deadline,
                 refusal=pause.refusal if is_operator else None,
             )
+
+
+def _is_turn(caller: Caller, run_id: str) -> bool:
+    """Anybody may give a run the tag `chat`, so only the run's row tells."""
+    stored = repository_of(caller.store).find(run_id)
+    return bool(stored and stored.found.row.chat)
 
 
 async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tuple[int, Event]]:

@@ -1,5 +1,6 @@
 """The routes for runs, pauses and chats. Their docstrings are the descriptions in the OpenAPI document."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import islice
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from .._core import Status
+from .._errors import StoreError
 from .._stores import StoredRun
 from . import actions, reading
 from .access import Calling
@@ -87,9 +89,13 @@ async def follow_run(
     after: Annotated[str, Query(pattern=_EVENT_ID, description="For want of `Last-Event-ID`.")] = "",
 ) -> AsyncIterator[ServerSentEvent]:
     """Streams a run's events, until it has ended or waits only for answers."""
-    async for id, event in reading.follow(caller, run, int(last_event_id or after or 0)):
-        yield ServerSentEvent(id=str(id), raw_data=to_json(event))
-    now = await caller.on_thread(reading.read_run, caller, run.run_id)
+    try:
+        async for id, event in reading.follow(caller, run, int(last_event_id or after or 0)):
+            yield ServerSentEvent(id=str(id), raw_data=to_json(event))
+        now = await caller.on_thread(reading.read_run, caller, run.run_id)
+    except (StoreError, HTTPException) as error:  # the client connects again, and is then told why
+        logging.getLogger("loopledger").warning("a stream of events ends early: %s", error)
+        return
     end = Event(kind="end", node=None, execution_index=None, attempt=None, frame=None, data=now)
     yield ServerSentEvent(raw_data=to_json(end))
 

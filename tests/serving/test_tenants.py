@@ -1,0 +1,188 @@
+"""What a caller with tags can't reach, and who is refused altogether."""
+
+import json
+import uuid
+
+import loopledger
+import pytest
+from fastapi import HTTPException
+from fastapi.testclient import TestClient
+from loopledger.server import Access, create_app
+from pydantic import BaseModel
+
+from .support import events_in, shown
+
+
+def test_no_route_reaches_another_tenant(server, ann, eve, operator):
+    run_id = ann.say("c", "my diary", "naming")
+    before = operator.result(run_id)
+    stored_id, tenant, pause = before["tags"]["chat"], before["tags"]["tenant"], before["pending"][0]["id"]
+    resume = [{"interruptId": f"{run_id}:{pause}", "status": "resolved", "payload": "Eve"}]
+    abandon = [resume[0] | {"status": "cancelled"}]
+    turn = {"workflow": "naming", "message": "mine now"}
+
+    def ag_ui(thread, entries):
+        return {"json": {"threadId": thread, "runId": run_id, "messages": [], "resume": entries}}
+
+    # Each route of the API, with what Eve tries on it and the status that she gets.
+    attempts = {
+        "GET /runs": [
+            ({}, {}, 200),
+            ({}, {"params": {"tag": f"tenant={tenant}"}}, 422),
+            ({}, {"params": {"tag": f"chat={stored_id}"}}, 200),
+            ({}, {"params": {"after": run_id}}, 404),
+        ],
+        "GET /pending": [({}, {}, 200), ({}, {"params": {"tag": f"tenant={tenant}"}}, 422)],
+        "GET /runs/{run_id}": [({}, {}, 404), ({}, {"params": {"wait": 60}}, 404)],
+        "GET /runs/{run_id}/events": [({}, {}, 404)],
+        "POST /runs/{run_id}/answer": [({}, {"json": {"pause": pause, "answer": {"message": "Eve"}}}, 404)],
+        "POST /runs/{run_id}/cancel": [({}, {}, 404)],
+        "GET /chats/{chat_id}": [({"chat_id": id}, {}, 404) for id in ("c", stored_id)],
+        "POST /ag-ui/{workflow}": [
+            ({}, ag_ui(id, entries), 409) for id in ("c", stored_id) for entries in (resume, abandon)
+        ],
+        "POST /runs": [
+            ({}, {"json": {"workflow": "gate", "run_id": run_id}}, 403),
+            ({}, {"json": {"workflow": "gate", "tags": {"tenant": tenant}}}, 403),
+        ],
+        "POST /chats/{chat_id}/messages": [
+            *(({"chat_id": id}, {"json": turn}, 200) for id in ("c", stored_id)),
+            ({"chat_id": "d"}, {"json": turn | {"tags": {"tenant": tenant}}}, 422),
+        ],
+    }
+    paths = server.app.openapi()["paths"]
+    assert {*attempts} == {f"{method.upper()} {path[4:]}" for path in paths for method in paths[path]}
+
+    for route, tries in attempts.items():
+        method, path = route.split()
+        for names, options, status in tries:
+            response = eve.request(method, path.format(run_id=run_id, workflow="naming", **names), **options)
+            assert response.status_code == status, (route, options, response.text)
+            assert status != 200 or run_id not in response.text
+
+    assert (operator.result(run_id), ann.said("c")) == (before, ["my diary", "Who are you?"])
+    assert [run["run_id"] for run in ann.read("/runs")] == [run_id]
+    assert eve.said("c")[0] == eve.said(stored_id)[0] == "mine now"
+    missing = eve.get(f"/runs/{run_id[::-1]}")
+    assert eve.get(f"/runs/{run_id}").text == missing.text.replace(run_id[::-1], run_id)
+
+
+def test_a_caller_finds_only_what_has_all_its_tags(caller):
+    shop = {"shop": uuid.uuid4().hex}
+    whole, one, other = (caller(tags=shop | more) for more in ({}, {"user": "1"}, {"user": "2"}))
+    first, second = whole.start("gate"), one.start("gate")
+
+    assert [[run["run_id"] for run in each.read("/runs")] for each in (whole, one, other)] == [
+        [second, first],
+        [second],
+        [],
+    ]
+    assert whole.read(f"/runs/{second}")["tags"] == shop | {"user": "1"}
+
+
+def test_a_tenant_sees_no_prompt_record_error_or_other_pause(ann, operator):
+    ids = [ann.start("double", {"n": n}) for n in (1, -1)] + [ann.start("gate")]
+    ids += [ann.say(message, message) for message in ("refund", "fail", "stutter")]
+
+    for run_id in ids:
+        assert "SECRET" in json.dumps([*operator.events(run_id)])
+        assert "SECRET" not in json.dumps([*ann.events(run_id), ann.result(run_id)])
+    assert "SECRET" not in json.dumps([ann.read(path) for path in ("/runs", "/pending", "/chats/refund")])
+    for message in ("refund", "fail"):
+        body = {
+            "threadId": f"2{message}",
+            "runId": "r",
+            "messages": [{"id": "1", "role": "user", "content": message}],
+        }
+        assert "SECRET" not in json.dumps([*events_in(ann.post("/ag-ui/desk", json=body))])
+
+    statuses = ["Success", "Error", "Paused", "Paused", "Error", "Success"]
+    assert [ann.result(run_id)["status"] for run_id in ids] == statuses
+    assert [each["data"]["name"] for each in ann.events(ids[3]) if each["kind"] == "tool_call"] == ["refund"]
+    assert shown(ann.events(ids[5])) == "You said stutter"
+
+
+def test_a_tenant_cannot_approve_its_own_request(ann, operator):
+    for run_id, answer in (
+        (ann.say("c", "refund"), {"approved": True}),
+        (ann.start("gate"), {"message": "go"}),
+    ):
+        [pause] = operator.result(run_id)["pending"]
+        resume = [{"interruptId": f"{run_id}:{pause['id']}", "status": "resolved", "payload": answer}]
+        body = {"threadId": "c", "runId": "r", "messages": [], "resume": resume}
+
+        assert ann.answer(run_id, pause["id"], **answer).status_code == 403
+        assert ann.post("/ag-ui/desk", json=body).status_code == 409
+        assert operator.result(run_id)["pending"] == [pause]
+
+
+class Turn(BaseModel):
+    messages: list = []
+
+
+@loopledger.flow
+def chatting(messages: list | None = None):
+    return {"reply": len(messages or ())}
+
+
+@pytest.mark.parametrize(
+    ("definition", "input"),
+    [
+        ({"input": {"fields": [{"name": "messages"}]}}, {}),
+        ({"input": {"schema": "Turn"}}, {}),
+        ({"nodes": [{"id": "a", "type": "response", "config": {"output": {"a": "input.messages[0]"}}}]}, {}),
+        ({}, {"messages": []}),  # a step may read it through `ctx.read`
+        (None, {}),
+    ],
+)
+def test_a_tenant_cannot_write_a_chats_history(tmp_path, definition, input):
+    plain = {"name": "chatting", "nodes": [{"id": "a", "type": "start"}]}
+    workflow = (
+        chatting.build()
+        if definition is None
+        else loopledger.Workflow(plain | definition, schemas={"Turn": Turn})
+    )
+    for access, status in ((Access(tags={"tenant": "a"}), 403), (Access(operator=True), 200)):
+        client = TestClient(create_app(tmp_path / "runs.db", workflow, authorize=lambda _, it=access: it))
+        assert client.post("/api/runs", json={"workflow": "chatting", "input": input}).status_code == status
+
+
+def test_a_tenant_reaches_a_model_chat_only_as_a_chat(ann):
+    assert ann.post("/runs", json={"workflow": "desk", "input": {"message": "hi"}}).status_code == 403
+
+
+def raising(error):
+    def authorize(request):
+        raise error
+
+    return authorize
+
+
+@pytest.mark.parametrize(
+    ("authorize", "status"),
+    [
+        (lambda request: None, 401),
+        (lambda request: True, 401),
+        (lambda request: Access(), 401),
+        (lambda request: Access(tags={}), 401),
+        (lambda request: Access(tags={"tenant": request.headers.get("x-tenant")}), 401),
+        (lambda request: Access(tags={"chat": "c"}), 401),
+        (lambda request: Access(operator="false"), 401),
+        (lambda request: Access(operator=True, tags={"tenant": "a"}), 401),
+        (raising(KeyError("SECRET")), 401),
+        (raising(HTTPException(402)), 402),
+    ],
+)
+def test_anything_but_an_access_refuses_every_path(tmp_path, authorize, status):
+    client = TestClient(create_app(tmp_path / "runs.db", authorize=authorize))
+    responses = [client.get(path) for path in ("/", "/api/runs", "/openapi.json", "/nothing")]
+    responses.append(client.post("/api/runs", content="{", headers={"content-type": "application/json"}))
+    assert {(each.status_code, "SECRET" in each.text) for each in responses} == {(status, False)}
+
+
+def test_a_form_of_another_site_cannot_cancel_a_run(operator):
+    run_id = operator.result(operator.start("gate"))["run_id"]
+    response = operator.post(
+        f"/runs/{run_id}/cancel", data={"a": "b"}, headers={"origin": "http://other.test"}
+    )
+    assert (response.status_code, operator.result(run_id)["status"]) == (403, "Paused")
