@@ -20,6 +20,7 @@ from store_workloads import chain
 postgres, where = test_stores.postgres, test_stores.where
 
 RUNS, STREAMS = 100, 1000
+INPUT = {"n": 0}
 
 
 async def as_tenant(request):
@@ -56,11 +57,11 @@ def test_starting_a_run_and_getting_its_result(where, compare, report):
     def by_hand():
         for _ in range(RUNS):
             ask(connection, "POST", "/empty")
-            assert store.wait(workflow.start({}, store=store, tags={"tenant": "a"})).status == "Success"
+            assert store.wait(workflow.start(INPUT, store=store, tags={"tenant": "a"})).status == "Success"
 
     def over_http():
         for _ in range(RUNS):
-            run = ask(connection, "POST", "/served/api/runs", {"workflow": workflow.name})
+            run = ask(connection, "POST", "/served/api/runs", {"workflow": workflow.name, "input": INPUT})
             assert ask(connection, "GET", f"/served/api/runs/{run['run_id']}?wait=60")["status"] == "Success"
 
     with store, serving(app) as url, connection_to(url) as connection:
@@ -78,7 +79,7 @@ def test_a_thousand_open_streams(where, report):
     workflow, store, process = chain(3), loopledger.Store(where), psutil.Process()
 
     async def start_all():
-        starts = (workflow.astart({}, store=store, tags={"tenant": "a"}) for _ in range(STREAMS))
+        starts = (workflow.astart(INPUT, store=store, tags={"tenant": "a"}) for _ in range(STREAMS))
         return await asyncio.gather(*starts)
 
     run_ids = asyncio.run(start_all())

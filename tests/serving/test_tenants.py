@@ -1,6 +1,7 @@
 """What a caller with tags can't reach, and who is refused altogether."""
 
 import json
+import re
 import uuid
 
 import loopledger
@@ -50,8 +51,13 @@ def test_no_route_reaches_another_tenant(server, ann, eve, operator):
             ({"chat_id": "d"}, {"json": turn | {"tags": {"tenant": tenant}}}, 422),
         ],
     }
-    paths = server.app.openapi()["paths"]
-    assert {*attempts} == {f"{method.upper()} {path[4:]}" for path in paths for method in paths[path]}
+    # Any other route, such as a new one, must be for operators only.
+    for path, methods in server.app.openapi()["paths"].items():
+        for method in map(str.upper, methods):
+            if f"{method} {path.removeprefix('/api')}" not in attempts:
+                assert eve.request(method, server.url + re.sub("{.*?}", run_id, path)).status_code == 403, (
+                    path
+                )
 
     for route, tries in attempts.items():
         method, path = route.split()
