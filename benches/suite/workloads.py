@@ -216,6 +216,9 @@ WORKLOADS = {
     "option_timeout": _option("five steps, with a `timeout`", "timeout", "a thread and back"),
     "option_stream": _option("five steps, through `stream`", "stream", "a thread and back"),
     "option_arun": _option("five blocking steps, through `arun`", "arun_blocking", "a thread and back"),
+    "option_astream": _option(
+        "five blocking steps, through `astream`", "astream_blocking", "a thread and back"
+    ),
     "option_run": _option("five async steps, through `run`", "run_async", "a loop's thread and back"),
     "option_tools": Workload(
         "a round of a tool loop, with a model that answers at once",

@@ -255,7 +255,7 @@ def with_option(runs, option):
         return total
 
     threading.Thread(target=_serve, args=[inbox], daemon=True).start()
-    return awaited if option == "arun_blocking" else lambda: sum(on_a_thread() for _ in range(runs))
+    return awaited if option.endswith("_blocking") else lambda: sum(on_a_thread() for _ in range(runs))
 
 
 def tool_loop(rounds):

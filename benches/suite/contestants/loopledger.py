@@ -92,7 +92,16 @@ def five_nodes(runs, through="run", step=count):
             n = events.result.read("s5.n")
         return n
 
-    return {"run": run, "arun": arun, "stream": stream}[through]
+    async def astream():
+        n = 0
+        for _ in range(runs):
+            async with workflow.astream({"n": n}) as events:
+                async for _ in events:
+                    pass
+            n = events.result.read("s5.n")
+        return n
+
+    return {"run": run, "arun": arun, "stream": stream, "astream": astream}[through]
 
 
 def async_five_nodes(runs, through="run"):
@@ -267,7 +276,7 @@ class Counter:
 
 
 def with_option(runs, option):
-    if option in ("stream", "arun_blocking", "run_async"):
+    if option in ("stream", "arun_blocking", "astream_blocking", "run_async"):
         return five_nodes(runs, option.split("_")[0], count_async if option == "run_async" else count)
     workflow = loopledger.Workflow(
         graphs.chain(5), executors={"step": Counter if option == "class" else count}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import heapq
 import re
 from collections.abc import Iterable
@@ -81,6 +80,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """Suggests the choice that `word` is most likely a misspelling of, if there is one."""
     if not choices or len(word) > _LONGEST_QUOTE:
         return None
+    import difflib  # a workflow with no faults is spared its import
+
     word = normalize("NFKC", word).casefold()
     spellings = {normalize("NFKC", choice).casefold(): choice for choice in choices}
     # difflib is too slow for the ids of a large graph, so it sees those that share most letter pairs.
@@ -96,6 +97,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
 
 def misspelling_of(name: str, others: Iterable[str]) -> str | None:
     """Finds a misspelling of `name` in `others`. Related names, like `llm2` or `openai_eu`, don't count."""
+    import difflib
+
     meant = _bare(name)
     for other in others:
         written = _bare(other)

@@ -64,7 +64,8 @@ class Driver(ABC):
         executor_threads.write_off(self._origin())
 
     def start_tasks(self, count: int) -> None:
-        self.loop().call_soon_threadsafe(asyncio_part().start_steppers, self._run, self._context, count)
+        loop = self.loop()
+        loop.call_soon_threadsafe(asyncio_part().start_steppers, self._run, self._context, loop, count)
 
     def cancel_task(self, task: asyncio.Task[None]) -> None:
         with suppress(RuntimeError):  # its loop is closed

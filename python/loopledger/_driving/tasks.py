@@ -68,9 +68,8 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
-def start_steppers(run: Run, context: Context, count: int) -> None:
-    """Starts `count` tasks that make a run's async calls."""
-    loop = asyncio.get_running_loop()
+def start_steppers(run: Run, context: Context, loop: asyncio.AbstractEventLoop, count: int) -> None:
+    """Starts `count` tasks that make a run's async calls. It is called on the loop's thread."""
     for _ in range(count):
         # The run holds each task for as long as it is suspended.
         loop.create_task(_step(run, loop, context))  # noqa: RUF006
@@ -235,7 +234,7 @@ class LoopDriver(LoopWaker, Driver, Uninterrupted):
 
     def start_tasks(self, count: int) -> None:
         if loop_of_this_thread() is self._loop:
-            start_steppers(self._run, self._context, count)
+            start_steppers(self._run, self._context, self._loop, count)
         else:
             super().start_tasks(count)
 

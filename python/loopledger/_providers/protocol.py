@@ -101,8 +101,7 @@ class Provider(Protocol):
         """Answer `request`. If the node streams, give `on_token` each piece of the text as it comes."""
 
 
-def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
