@@ -43,7 +43,7 @@ def draw(results: Results, path: Path) -> None:
     heights = [1 + max(len(results[name].peers()) for name in names) for names in ROWS]
     with matplotlib.rc_context(style):
         figure = Figure(
-            figsize=(9, 1.3 + 0.22 * sum(heights)), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.12)
+            figsize=(9.6, 1.3 + 0.22 * sum(heights)), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.12)
         )
         for panels, names, height in zip(
             figure.subplots(2, 2, height_ratios=heights), ROWS, heights, strict=True

@@ -113,6 +113,8 @@ class Arena(ExitStack):
         for name, timing in interleave(samplers, self._rounds if samplers else 0).items():
             if name not in row.failures:
                 row.measurements[name] = Measurement(timing, sizes[name])
+                if WORKLOADS[workload].keeps_polling:
+                    self._processes.pop(name).shutdown()
         return row
 
     def _ask(self, row: Row, name: str, function: Callable[..., T], *arguments: str) -> T | None:

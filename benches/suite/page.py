@@ -56,7 +56,7 @@ def _against_pocketflow(builds: Mapping[str, str]) -> str:
     """Measures each generated workflow by itself, with the Python of each build."""
     lines = []
     for build, python in builds.items():
-        command = [python, "-m", "realistic", "compare", "--reporting", "--json", "--rounds", "21"]
+        command = [python, "-E", "-m", "realistic", "compare", "--reporting", "--json", "--rounds", "21"]
         times = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
         speedups = [row["pocketflow"] / row["loopledger"] for row in times.values()]
         lines.append([build, *(ratio(of(speedups)) for of in (statistics.geometric_mean, min, max))])
@@ -102,7 +102,7 @@ def _slower(results: Results) -> str:
             if time < ours and CONTESTANTS[contestant].distribution
         ]
         if faster:
-            lines.append(f"- {WORKLOADS[name].title}: {', and '.join(faster)}")
+            lines.append(f"- {WORKLOADS[name].title}: {'; '.join(faster)}")
     return "\n".join(lines) or "No other library was faster in any workload."
 
 

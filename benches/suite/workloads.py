@@ -42,6 +42,8 @@ class Workload:
     """The contestants, where the row would say nothing new of the rest."""
     subject: str = "loopledger"
     """The way to run that stands for loopledger."""
+    keeps_polling: bool = False
+    """Its workers would disturb later workloads, so their processes are ended after it."""
 
     def job(self, contestant: Contestant, size: int) -> Job | None:
         build = contestant.builder(self.function)
@@ -94,8 +96,8 @@ def _duel(title: str, function: str, size: int, faster: float | None = None, **o
     return Workload(title, function, size, "step", _pocketflow(faster), options=options, only=DUEL)
 
 
-def _realistic(title: str, function: str) -> Workload:
-    return Workload(title, function, len(REPORTING_SEEDS), "run", (Target(),), generated.outputs)
+def _realistic(title: str, function: str, **more: Any) -> Workload:
+    return Workload(title, function, len(REPORTING_SEEDS), "run", (Target(),), generated.outputs, **more)
 
 
 def _option(title: str, option: str, floor: str = "the steps alone") -> Workload:
@@ -114,7 +116,9 @@ def _option(title: str, option: str, floor: str = "the steps alone") -> Workload
 WORKLOADS = {
     "realistic_memory": _realistic("generated workflows, in memory", "realistic"),
     "realistic_stored": _realistic("generated workflows, with a store", "realistic_stored"),
-    "realistic_queued": _realistic("generated workflows, through a queue", "realistic_queued"),
+    "realistic_queued": _realistic(
+        "generated workflows, through a queue", "realistic_queued", keeps_polling=True
+    ),
     "counting_1k": _counting(1_000),
     "counting_1m": _counting(1_000_000),
     "history_2k": _history(2_000),

@@ -72,7 +72,7 @@ def start_steppers(run: Run, context: Context, loop: asyncio.AbstractEventLoop, 
     """Starts `count` tasks that make a run's async calls. It is called on the loop's thread."""
     for _ in range(count):
         # The run holds each task for as long as it is suspended.
-        loop.create_task(_step(run, loop, context))  # noqa: RUF006
+        loop.create_task(_step(run, loop, context))
 
 
 async def _step(run: Run, loop: asyncio.AbstractEventLoop, context: Context) -> None:
