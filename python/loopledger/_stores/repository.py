@@ -27,7 +27,7 @@ from .owners import new_token
 from .pauses import PendingPause
 from .queue import Queue, RunCounts, Taken
 from .reading import StoredRun, read_each
-from .runs import PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found
+from .runs import PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
 from .schema import IS_REAL, decode, indexable, is_run_id
 from .sqlite import Sqlite
 from .writer import Keeper, Writer
@@ -113,12 +113,16 @@ class Repository:
         return [name for (name,) in self.database.query(statement)]
 
     def status_of(self, run_id: str, workflow: str) -> str | None:
-        """Returns a run's status, or None if there is no such run. Raises if it is another workflow's."""
+        return info.status if (info := self.info_of(run_id, workflow)) else None
+
+    def info_of(self, run_id: str, workflow: str | None = None) -> RunInfo | None:
+        """Reads only a run's row. Returns None if there is none, and raises if it is not of `workflow`."""
 
         def read(sql: Sql) -> list[tuple[Found, None]]:
             return [(found, None)] if (found := self._find_own(sql, run_id, workflow)) else []
 
-        return next((seen[0] for seen in runs.observe(self.database, lambda: self.database.run(read))), None)
+        seen = runs.observe(self.database, lambda: self.database.run(read))
+        return next((found.info(status) for status, found, _ in seen), None)
 
     def ids_from(self, start: str, limit: int, backtest: str = "") -> list[str]:
         """Returns the first run ids that are `start` or sort after it."""

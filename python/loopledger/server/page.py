@@ -73,9 +73,9 @@ def read_timeline(caller: Calling, run: Annotated[list[str], Query(min_length=1,
 def list_approvals(caller: Calling, limit: Limit, workflow: str | None = None) -> Response:
     """Lists the pauses that have waited longest, each with its run's workflow and tags."""
     pauses = [*visible_pauses(caller, caller.store.pending(workflow=workflow, limit=limit))]
-    runs = {id: repository_of(caller.store).find(id) for id in {pause["run_id"] for pause in pauses}}
+    runs = {id: repository_of(caller.store).info_of(id) for id in {pause["run_id"] for pause in pauses}}
     found = ((pause, run) for pause in pauses if (run := runs[pause["run_id"]]))
-    return json_response([{**pause, "workflow": run.workflow, "tags": run.info.tags} for pause, run in found])
+    return json_response([{**pause, "workflow": run.workflow, "tags": run.tags} for pause, run in found])
 
 
 @router.get("/api/page/chats", response_model=list[Data])
@@ -96,13 +96,9 @@ def read_transcript(caller: Calling, id: str) -> Response:
             for each, turn in seen
         ]
         unfinished = [
-            {
-                "run_id": run_id,
-                "is_open": state == OPEN,
-                "status": repository.status_of(run_id, info.workflow),
-            }
-            for _, run_id, state in sorted((turn.order, turn.run_id, turn.state) for turn in turns)
-            if state != SUCCEEDED
+            {"run_id": run.run_id, "is_open": turn.state == OPEN, "status": run.status}
+            for turn in sorted(turns, key=lambda turn: turn.order)
+            if turn.state != SUCCEEDED and (run := repository.info_of(turn.run_id))
         ]
         pending = [
             *visible_pauses(caller, (each for each in stored.pending() if not is_for_user(each.fields)))

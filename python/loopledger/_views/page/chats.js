@@ -95,7 +95,7 @@ async function chatView(view, { id, query, signal }) {
   }
 
   function drawMessages() {
-    const statuses = new Map(chat.turns.filter(({ status }) => status).map((run) => [run.run_id, run.status]));
+    const statuses = new Map(chat.turns.map((run) => [run.run_id, run.status]));
     const lastOfTurn = new Map(chat.messages.map((message) => [message.run_id, message]));
     const items = chat.messages.map((message) => {
       const isLast = lastOfTurn.get(message.run_id) === message && message.run_id !== turn?.run_id;

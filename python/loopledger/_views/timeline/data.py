@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+from ..._core import dump_plain_json
 from ..._definition import Graph
 from ..._values import readable
 from .. import wording
@@ -213,8 +214,8 @@ class ValuePages:
             return known[0]
         try:
             text = self._encode(value)
-        except (TypeError, ValueError):  # NaN, or keys that are not text
-            text = self._encode(readable(value))
+        except (TypeError, ValueError):  # NaN, keys that are not text, or more digits than Python prints
+            text = dump_plain_json(readable(value))
         if len(text) < _LARGE:
             return self._append(text)
         if text not in self._by_text:
