@@ -13,7 +13,7 @@ use crate::raw::{Attached, Obj};
 use crate::values::{Classes, Kept, Shown, int, text};
 
 /// The arguments of its constructor.
-type Fields = (String, usize, Kept, i64, i64, bool);
+type Fields = (String, usize, Kept, i64, i64, bool, u32);
 
 #[pyclass(frozen, immutable_type, module = "loopledger")]
 pub struct Record {
@@ -24,6 +24,11 @@ pub struct Record {
     /// Whether its outputs were taken over from an earlier run.
     #[pyo3(get)]
     reused: bool,
+    /// How often its step was tried: 1 without a retry, and 0 if it was reused.
+    #[pyo3(get)]
+    attempts: u32,
+    #[pyo3(get, name = "_has_failed")]
+    has_failed: bool,
     /// Its node in its run, which knows the rest. A `NodeInRun` of `_results/records.py`.
     origin: Option<Attached<Obj>>,
 }
@@ -45,6 +50,8 @@ pub fn records(
             classes.clone().unbind(),
         ),
         reused: entry.route.contains(&Mark::REUSED),
+        attempts: Mark::attempts_in(&entry.route),
+        has_failed: entry.route.contains(&Mark::FAILED),
         origin: origin.cloned().map(Attached::new),
     };
     entries.map(record).collect()
@@ -85,7 +92,8 @@ impl Record {
 #[pymethods]
 impl Record {
     #[new]
-    #[pyo3(signature = (short_id, execution_index, outputs, started_at, timestamp, reused = false))]
+    #[pyo3(signature = (short_id, execution_index, outputs, started_at, timestamp, reused = false, attempts = 1))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python<'_>,
         short_id: &str,
@@ -94,13 +102,14 @@ impl Record {
         started_at: i64,
         timestamp: i64,
         reused: bool,
+        attempts: u32,
     ) -> PyResult<Self> {
         let number = short_id::parse(short_id.as_bytes())
             .ok_or_else(|| crate::hooks::InputError::new_err((format!("`{short_id}` is no short id"),)))?;
         let (stamp, classes) =
             (Stamp { number, started_at, finished_at: timestamp }, Classes::or_standard(py, None)?);
         let outputs = Shown::new(classes.get().mapping(&outputs, "the outputs")?, classes);
-        Ok(Record { stamp, execution_index, outputs, reused, origin: None })
+        Ok(Record { stamp, execution_index, outputs, reused, attempts, has_failed: false, origin: None })
     }
 
     #[getter]
@@ -161,6 +170,7 @@ impl Record {
             self.started_at(),
             self.timestamp(),
             self.reused,
+            self.attempts,
         );
         (py.get_type::<Self>(), fields)
     }

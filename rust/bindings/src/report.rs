@@ -144,6 +144,11 @@ impl Report {
         found.into_iter().flatten().map(spent).collect()
     }
 
+    /// The key and the attempts of each execution that failed without a record.
+    fn failures(&self, py: Python<'_>) -> PyResult<Vec<(String, u32)>> {
+        self.with(py, |run| run.journal.log.as_ref().map(|log| log.failures()).unwrap_or_default())
+    }
+
     /// The last that an execution remembered under this name.
     fn memo(&self, py: Python<'_>, execution: &str, name: &str) -> PyResult<Option<Kept>> {
         let found = self.with(py, |run| {

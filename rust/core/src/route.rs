@@ -36,7 +36,19 @@ impl Mark {
     pub const WRAPPED: Mark = Mark(Self::REUSED.0 + 3);
     /// A flow or its step returned null.
     pub const NOTHING: Mark = Mark(Self::REUSED.0 + 4);
+    const NO_ATTEMPT: u32 = Self::REUSED.0 + (1 << 29);
     const FIRST_CALL: u32 = 1 << 31;
+
+    /// Says how many attempts a step took. A record without it took one.
+    pub fn attempts(count: u32) -> Mark {
+        Mark(Self::NO_ATTEMPT.saturating_add(count).min(Self::FIRST_CALL - 1))
+    }
+
+    /// How many attempts were made for a record with this route. A reused one took none.
+    pub fn attempts_in(route: &[Mark]) -> u32 {
+        let noted = route.iter().find(|mark| (Self::NO_ATTEMPT..Self::FIRST_CALL).contains(&mark.0));
+        if route.contains(&Self::REUSED) { 0 } else { noted.map_or(1, |mark| mark.0 - Self::NO_ATTEMPT) }
+    }
 
     /// Says which of a step's calls a flow's record is of. It is the second of its route, after [`Self::ASIDE`].
     pub fn call(index: u32) -> Mark {

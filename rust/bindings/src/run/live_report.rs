@@ -77,7 +77,8 @@ impl LiveReport {
     /// How the run ended, which its records don't tell.
     fn summary(this: &Bound<'_, Self>) -> PyResult<Summary> {
         let (py, run) = (this.py(), run_of(this));
-        let machine = &run.lock(py)?.machine;
+        let machine = &mut run.lock(py)?.machine;
+        let failed_node = machine.failed_node().map(|id| text(py, id));
         let ending = machine.ending.as_ref();
         let failure = ending.and_then(|ending| ending.failure.as_ref());
         let pending = machine
@@ -85,7 +86,7 @@ impl LiveReport {
             .map(|(id, pause)| Pending::new(id.clone(), pause.clone(), run.classes.bind(py)));
         Ok((
             failure.map(|failure| failure.message.clone()),
-            failure.and_then(|failure| Some(machine.root().program.object.get().id(py, failure.node?))),
+            failed_node,
             machine.started_at,
             ending.map_or(machine.started_at, |ending| ending.finished_at),
             machine.journal.counter,

@@ -85,6 +85,9 @@ pub fn write_executions<'a, L: Leaf>(
                 printer.close(b']');
             } else if entry.route.contains(&Mark::REUSED) {
                 printer.raw(",\"reused\":true");
+            } else if let attempts @ 2.. = Mark::attempts_in(&entry.route) {
+                printer.raw(",\"attempts\":");
+                write_int(&mut printer.out, attempts);
             }
             printer.raw("},");
         });

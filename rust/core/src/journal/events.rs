@@ -20,7 +20,7 @@ pub const DRAFT_MEMO: &str = "characters streamed";
 pub fn is_progress(facts: &[u8]) -> bool {
     let mut reader = Reader::new(facts);
     std::iter::from_fn(|| read_fact(&mut reader, None).ok()).any(|fact| match fact.body {
-        Body::Usage { .. } | Body::LargeValue { .. } => false,
+        Body::Usage { .. } | Body::Failure { .. } | Body::LargeValue { .. } => false,
         Body::Memo { name, .. } => name != DRAFT_MEMO.as_bytes(),
         _ => true,
     })

@@ -67,6 +67,8 @@ pub enum Fact<'a, L> {
     Input { value: &'a Value<L>, previous: &'a Value<L> },
     /// Tokens were spent. `bill` says on what, and `sent`, a mapping, what a model was asked. Both may be null.
     Usage { usage: Usage, bill: &'a Value<L>, sent: &'a Value<L> },
+    /// An execution failed its frame, and so got no record. It had so many attempts.
+    Failure { attempts: u32 },
     /// A pause was answered. Its record follows.
     Answer { fingerprint: u64 },
     /// The frame's next record rests on a frame beneath it that was `Partial`.
@@ -136,6 +138,7 @@ impl<L: Leaf> Fact<'_, L> {
                 writer.outputs(out, input);
             }
             Fact::Restart => begin_fact(out, b'r', number, key, 0),
+            Fact::Failure { attempts } => put_count(out, b'f', number, key, attempts.into()),
             Fact::Answer { fingerprint } => put_count(out, b'a', number, key, fingerprint),
             Fact::Memo { name, fingerprint, value } => {
                 begin_fact(out, b'm', number, key, 3);
@@ -216,6 +219,7 @@ pub(super) enum Body<'a> {
     Memo { name: &'a [u8], fingerprint: u64, value: Range<usize> },
     Input { value: Range<usize>, previous: Range<usize> },
     Usage { usage: Usage, bill: Range<usize>, sent: Range<usize> },
+    Failure { attempts: u32 },
     Answer { fingerprint: u64 },
     // Format 1 has no child, and counts it for the run whatever its key.
     Shortfall { child: &'a [u8], why: &'a [u8] },
@@ -290,6 +294,7 @@ impl<'a> FactReader<'_, 'a> {
                 Body::Open { fingerprint: self.number()?, graph: Some(self.text()?), input: self.mapping()? }
             }
             (b"r", 0) => Body::Restart,
+            (b"f", 1) => Body::Failure { attempts: self.number()? },
             (b"a", 1) => Body::Answer { fingerprint: self.number()? },
             (b"m", 3) => Body::Memo { name: self.text()?, fingerprint: self.number()?, value: self.value()? },
             (b"i", 2) => Body::Input { value: self.mapping()?, previous: self.mapping()? },

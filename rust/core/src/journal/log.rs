@@ -153,6 +153,19 @@ impl Log {
             .collect()
     }
 
+    /// The key and the attempts of each execution that failed without a record, oldest first.
+    pub fn failures(&self) -> Vec<(String, u32)> {
+        let facts = self.segments().flat_map(facts_in);
+        facts
+            .filter_map(|fact| match fact.body {
+                Body::Failure { attempts } => {
+                    Some((String::from_utf8_lossy(fact.key).into_owned(), attempts))
+                }
+                _ => None,
+            })
+            .collect()
+    }
+
     fn indexed(&mut self) -> (&Index, &Archive) {
         let index = self.index.get_or_insert_default();
         for segment in index.reached.0..self.archive.segment_count() {

@@ -37,11 +37,12 @@ impl Saved {
     }
 
     /// The run just before the execution that wrote this record, with nothing that it had done so far.
-    /// It is another run, which has spent nothing yet.
+    /// It is another run, which has spent nothing and had no failure yet.
     pub fn before(&self, number: u64) -> Option<Saved> {
         let execution = self.execution_key(number)?;
         let (mut rewound, mut input_is_rewound) = (self.without_records_from(number), false);
-        for fact in facts_in(&self.others).filter(|fact| !matches!(fact.body, Body::Usage { .. })) {
+        let facts = facts_in(&self.others);
+        for fact in facts.filter(|fact| !matches!(fact.body, Body::Usage { .. } | Body::Failure { .. })) {
             let is_within = matches!(fact.key.strip_prefix(execution.as_bytes()), Some([] | [b'/', ..]));
             let is_later = match fact.body {
                 Body::Record { .. } | Body::Shortfall { .. } => fact.number >= number,

@@ -234,6 +234,7 @@ impl<H: Host> Machine<H> {
             let what = if self.frames[frame].program.is_flow() { "the flow" } else { "node" };
             let message = format!("{what} `{id}` failed{tries}: {}{}", failure.message, failure.place);
             self.remove_call(slot);
+            self.note_failure(frame, node, attempt);
             self.fail_frame(frame, Failure { message, node: Some(node), cause: failure.cause.take() });
         }
         self.effects.push(Effect::Discard(failure));

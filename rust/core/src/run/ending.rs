@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::calls::{Call, LONG_GRACE, Phase};
 use super::machine::ROOT;
 use super::{AttemptFailure, Effect, Host, Machine, Moment};
+use crate::journal::{Fact, FlowFact};
 
 /// How long the end of a run waits for a blocking call, which in a tight loop is about to return.
 const SHORT_GRACE: Duration = Duration::from_millis(20);
@@ -88,7 +89,32 @@ impl<H: Host> Machine<H> {
 
     #[cold]
     pub(super) fn fail_node(&mut self, frame: usize, node: usize, message: String) {
+        self.note_failure(frame, node, 0);
         self.fail_frame(frame, Failure { message, node: Some(node), cause: None });
+    }
+
+    /// Journals a node's failure that gets no record, unless the whole run is being stopped.
+    #[cold]
+    pub(super) fn note_failure(&mut self, frame: usize, node: usize, attempts: u32) {
+        // A flow's step has a record of its failure.
+        if !self.must_fail && self.frames[frame].step().is_none() {
+            self.journal.note(&Fact::Failure { attempts }, &self.frames[frame].execution_key(node));
+        }
+    }
+
+    /// The id of the node that ended the run; in a flow, that of the step whose failure the flow let through.
+    pub fn failed_node(&mut self) -> Option<&str> {
+        let node = self.ending.as_ref()?.failure.as_ref()?.node?;
+        let (root, counter) = (&self.frames[ROOT], self.journal.counter);
+        let mut facts = self.journal.log.iter_mut().flat_map(|log| log.flow_facts(""));
+        let fatal = facts.find_map(|fact| match fact {
+            (at, FlowFact::Withheld(number)) if at == counter => Some(number),
+            _ => None,
+        });
+        let ids = || root.frame.ids(&root.program.plan);
+        let has = |step, number| root.frame.ledger.entries(step, 0).any(|entry| entry.stamp.number == number);
+        let step = fatal.and_then(|number| (0..ids().count()).find(|&step| has(step, number)));
+        ids().nth(step.unwrap_or(node))
     }
 
     /// Nothing new starts in the frame, and it ends when the calls under way have.

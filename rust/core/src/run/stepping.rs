@@ -119,6 +119,9 @@ impl<H: Host> Machine<H> {
         if !origin.is_empty() {
             frame.frame.note_origin(node, origin);
         }
+        if attempt > 1 {
+            frame.frame.note_origin(node, &[Mark::attempts(attempt)]);
+        }
         self.publish_record(index, node, attempt);
         if let Err(message) = left {
             self.fail_node(index, node, message.into());

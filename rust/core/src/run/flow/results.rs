@@ -165,6 +165,9 @@ impl<H: Host> Machine<H> {
         }
         form.into_iter().for_each(|mark| route.push(mark));
         origin.iter().filter(|mark| mark.is_about_origin()).for_each(|&mark| route.push(mark));
+        if attempt > 1 {
+            route.push(Mark::attempts(attempt));
+        }
         let frame = &mut self.frames[flow_frame];
         frame.frame.write_call(&frame.program.plan, name.node, stamp, route, outputs);
         let frame = &self.frames[flow_frame];
