@@ -26,7 +26,7 @@ from .._runs import (
     checked_tags,
     made_on_thread,
 )
-from .._stores import CHAT_TAG, PendingPause, repository_of
+from .._stores import CHAT_TAG, PendingPause, RunSet, Selection, repository_of
 from .._workflow import Workflow, compiled_of
 from .homes import Home, InMemory, InStore
 from .turns import Call, Deciding, Sending, queue
@@ -105,6 +105,19 @@ class Session:
         """The tokens and the cost of all turns, as `Result.usage` has them for one."""
         turns = self._home.read(lambda chat: [*chat.turns.values()], whole=True)
         return usage_of(dict(spent) for turn in turns for spent in turn.spendings)
+
+    @property
+    def turns(self) -> RunSet:
+        """The runs of a stored chat, oldest first.
+
+        Raises:
+            InputError: The chat is not in a store.
+        """
+        if not isinstance(home := self._home, InStore):
+            raise InputError(
+                "`turns` reads a chat's runs from its store, so it needs a session with `id` and `store`"
+            )
+        return RunSet(Selection(home.repository, ids=home.stored_ids))
 
     def send(
         self, text: Said, *, message_id: str | None = None, check: bool = True, **options: Unpack[RunOptions]

@@ -42,6 +42,7 @@ class ItemOutcome(NamedTuple):
     spent: Usage = NOTHING
     was_finished: bool = False
     stale: StaleRun | None = None  # ends the batch, in place of the result
+    stored_id: int = 0  # the store's own for the run, which a later redo does not change
 
 
 class ChunkResults(NamedTuple):
@@ -152,7 +153,9 @@ class Assignment:
                 if stored is None:
                     return self._replace(store, runs, item)
                 if stored.status != "Running":
-                    return self._go_on(store, stored, item) or self._replace(store, runs, item)
+                    if outcome := self._go_on(store, stored, item):
+                        return outcome._replace(stored_id=stored.found.id)
+                    return self._replace(store, runs, item)
             except RunTaken:
                 continue  # another worker got there between the look and the start
             except StoreError:
@@ -227,7 +230,8 @@ class Assignment:
         finally:
             self._stop.remove(job.run)
         spent = result.usage if spent_before or contents_of(result).may_have_spent() else NOTHING
-        return ItemOutcome(result, combined(spent, spent_before, -1) if spent_before else spent)
+        spent = combined(spent, spent_before, -1) if spent_before else spent
+        return ItemOutcome(result, spent, stored_id=job.recorder.stored_id if job.recorder else 0)
 
 
 def _sync(store: Repository, earlier_failure: object) -> StoreError | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import uuid
+from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -14,7 +15,7 @@ from .._definition import whole_number
 from .._errors import InputError
 from .._results import refused_result
 from .._runs import node_ids
-from .._stores import Repository, Store, repository_of
+from .._stores import Repository, RunSet, Selection, Store, repository_of
 from .._workflow import compiled_of
 from .assignment import Assignment, Changed, Item, ItemOutcome, combined
 from .dispatch import Dispatcher
@@ -35,10 +36,12 @@ class Batch:
     finished in the store, and `usage` what this batch has spent on them.
     """
 
-    def __init__(self, outcomes: Generator[ItemOutcome], workflow: Workflow, keyed: bool) -> None:
+    def __init__(
+        self, outcomes: Generator[ItemOutcome], workflow: Workflow, keyed: bool, store: Repository | None
+    ) -> None:
         self._outcomes = outcomes
         self._versions = compiled_of(workflow).versions
-        self._keyed = keyed
+        self._keyed, self._store, self._stored_ids = keyed, store, array("q")
         self.skipped = 0
         self.counts: Counter[Status] = Counter()
         self.usage: dict[str, Any] = refused_result(InputError()).usage
@@ -48,14 +51,28 @@ class Batch:
         """The objects that steps name and that can't be looked into. A change behind one redoes nothing."""
         return self._versions.now().trusted()
 
+    @property
+    def runs(self) -> RunSet:
+        """The stored runs behind the results so far, in order. They stay, whatever is redone later.
+
+        Raises:
+            InputError: The batch has no store.
+        """
+        if self._store is None:
+            raise InputError("`batch.runs` reads the batch's runs from its store, so `map` needs `store`")
+        ids = self._stored_ids  # inputs with the same key have the same run
+        return RunSet(Selection(self._store, ids=lambda: [*dict.fromkeys(ids)]))
+
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Result:
-        result, spent, was_finished, stale = next(self._outcomes)
+        result, spent, was_finished, stale, stored_id = next(self._outcomes)
         if stale:
             self.close()
             raise stale
+        if stored_id:
+            self._stored_ids.append(stored_id)
         self.skipped += was_finished and self._keyed
         self.counts[result.status] += 1
         if any(spent.values()):
@@ -114,10 +131,11 @@ def map_inputs(
         )
     if key is not None and not callable(key):
         raise InputError(f"`key` is a function from an input to its run id, not {key!r}")
-    assignment = Assignment(workflow, None if store is None else _opened(store), changed, rerun, run_options)
+    opened = None if store is None else _opened(store)
+    assignment = Assignment(workflow, opened, changed, rerun, run_options)
     items = _items(iter(inputs), key, stored=store is not None)
     return Batch(
-        _outcomes(assignment, items, on, workers, total_token_budget), workflow, keyed=key is not None
+        _outcomes(assignment, items, on, workers, total_token_budget), workflow, key is not None, opened
     )
 
 

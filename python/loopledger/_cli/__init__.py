@@ -20,6 +20,8 @@ _COMMANDS = {
     "runs": "history_commands",
     "show": "history_commands",
     "read": "history_commands",
+    "stats": "runset_commands",
+    "export": "runset_commands",
     "diff": "history_commands",
     "save": "history_commands",
     "timeline": "history_commands",

@@ -19,7 +19,6 @@ from .._results import (
     stored_result,
 )
 from .._results import diff as diff_of
-from .._stores import STATUSES
 from .._views.changes import changed_fields
 from .._views.timeline import Drawn, drawn, timeline_html
 from . import options
@@ -36,14 +35,7 @@ _CAUSES = {
 
 
 @click.command()
-@options.once(
-    "--status",
-    type=click.Choice(STATUSES, case_sensitive=False),
-    metavar="STATUS",
-    help=f"Only runs that are: {', '.join(STATUSES)}.",
-)
-@options.once("--workflow", metavar="NAME", help="Only runs of this workflow.")
-@options.tag_filter
+@options.run_filters
 @click.option("-n", "--limit", type=options.COUNT, default=20, metavar="N", help="At most N. Default: 20.")
 @options.store
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")

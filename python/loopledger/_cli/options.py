@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +14,11 @@ import click
 
 from .._definition import whole_number
 from .._errors import StoreError
-from .._stores import Store, StoredRun, repository_of
+from .._stores import STATUSES, Store, StoredRun, repository_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def _pairs(_ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -64,6 +68,20 @@ class _Count(click.IntRange):
         return super().convert(value, param, ctx)
 
 
+class _Time(click.ParamType):  # type: ignore[type-arg]
+    """A time span, which becomes a timedelta, or a date, which becomes a datetime."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if span := re.fullmatch(r"([0-9]{1,6})([smhdw])", value):
+            return timedelta(**{_UNITS[span[2]]: int(span[1])})
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+        kinds = "a time span such as 30d or 12h, or a date such as 2030-01-31"
+        raise click.UsageError(f"{param and param.opts[0]} is {kinds}, not {value!r}")
+
+
 class _Target(click.Path):
     """A workflow's file, or `module:name`."""
 
@@ -76,6 +94,7 @@ class _Target(click.Path):
 
 
 COUNT = _Count(1)
+TIME = _Time()
 EXISTING_FILE = _Target(exists=True, dir_okay=False)
 
 file = click.argument("file", type=EXISTING_FILE)
@@ -116,6 +135,24 @@ token_budget = click.option(
     "--token-budget", type=COUNT, metavar="N", help="Stop a run that has used this many tokens."
 )
 whole_result = click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+
+
+def run_filters(command: Command) -> Command:
+    """Adds the options that choose runs. They arrive under the names that `Store.select` takes."""
+    status = click.Choice(STATUSES, case_sensitive=False)
+    filters = [
+        once("--status", type=status, metavar="STATUS", help=f"Only runs that are: {', '.join(STATUSES)}."),
+        once("--workflow", metavar="NAME", help="Only runs of this workflow."),
+        tag_filter,
+        once(
+            "--since", type=TIME, metavar="AGE|DATE", help="Only runs started since: 7d, 12h or 2030-01-31."
+        ),
+        once("--until", type=TIME, metavar="AGE|DATE", help="Only runs started before that."),
+        once("--backtest", metavar="NAME", help="The runs of this backtest, in place of the real ones."),
+    ]
+    for option in reversed(filters):
+        command = option(command)
+    return command
 
 
 def module_of(target: str) -> str | None:

@@ -1,10 +1,10 @@
-"""Lays out the output of `runs` and `show` for people."""
+"""Lays out the output of `runs`, `stats` and `show` for people."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import TextIO
+from collections.abc import Mapping, Sequence
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -43,6 +43,15 @@ def print_runs(out: TextIO, runs: Sequence[RunInfo]) -> None:
     for run in runs:
         if run.note:
             console.print(_text(f"{run.run_id}: {run.note}", "yellow"), soft_wrap=True)
+
+
+def print_nodes(out: TextIO, nodes: Sequence[Mapping[str, Any]]) -> None:
+    (first, *others), *rows = wording.node_table(nodes)
+    numbers = [Column(heading.upper(), justify="right", no_wrap=True) for heading in others]
+    table = _table(Column(first.upper(), overflow="fold", min_width=8), *numbers)
+    for row in rows:
+        table.add_row(*map(_text, row))
+    _console(out).print(table)
 
 
 def print_result(out: TextIO, result: Result, status: str, where: str | None) -> None:

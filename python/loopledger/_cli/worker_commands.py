@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import signal
-from datetime import datetime, timedelta
 from typing import Any, BinaryIO
 
 import click
@@ -19,8 +17,6 @@ from .launch import Launch
 from .options import store_exists, store_to_read, store_to_write
 from .output import printable, say, take_stdout, write_json
 from .single_run import question_and_command
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @click.command()
@@ -88,7 +84,12 @@ def worker(
 @options.providers
 @options.mcp
 @options.once("--run-id", metavar="ID", help="The run's id. Default: a random one.")
-@options.once("--at", metavar="DELAY|DATE", help="Not before this: in 30m or 2h, or at 2030-01-31T09:00.")
+@options.once(
+    "--at",
+    type=options.TIME,
+    metavar="DELAY|DATE",
+    help="Not before this: in 30m or 2h, or at 2030-01-31T09:00.",
+)
 @options.once("--group", metavar="NAME", help="Workers take turns between groups. Default: the workflow.")
 @options.tags
 @options.store
@@ -102,14 +103,13 @@ def start(
     providers: dict[str, str | None],
     mcp: dict[str, str],
     where: str | None,
-    at: str | None,
     **run_options: Any,
 ) -> None:
     """Queue a run for a worker, and print its id."""
-    out, when = take_stdout(), _time(at, "--at")
+    out = take_stdout()
     workflow = Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load()
     input = given_input(compiled_of(workflow).definition.input_fields, values, input_file)
-    print(workflow.start(input, store=store_to_write(where), at=when, **run_options), file=out)
+    print(workflow.start(input, store=store_to_write(where), **run_options), file=out)
 
 
 @click.command()
@@ -154,7 +154,12 @@ def pending(run: str | None, limit: int, where: str | None, as_json: bool, **fil
 
 
 @click.command()
-@options.once("--before", metavar="AGE|DATE", help="Only runs last changed before: 30d, 12h or 2030-01-31.")
+@options.once(
+    "--before",
+    type=options.TIME,
+    metavar="AGE|DATE",
+    help="Only runs last changed before: 30d, 12h or 2030-01-31.",
+)
 @click.option(
     "--status",
     multiple=True,
@@ -164,12 +169,13 @@ def pending(run: str | None, limit: int, where: str | None, as_json: bool, **fil
 )
 @options.once("--workflow", metavar="NAME", help="Only runs of this workflow.")
 @options.tag_filter
+@options.once("--backtest", metavar="NAME", help="Delete this backtest whole, in place of real runs.")
 @options.store
-def prune(before: str | None, status: tuple[str, ...], where: str | None, **filters: Any) -> None:
+def prune(status: tuple[str, ...], where: str | None, **filters: Any) -> None:
     """Delete the runs that match all the options."""
-    if not (before or status or any(filters.values())):
+    if not status and all(value in (None, {}) for value in filters.values()):
         raise click.UsageError("say which runs to delete: give --before, --status, --workflow or --tag")
-    count = store_to_read(where).prune(before=_time(before, "--before"), status=status or None, **filters)
+    count = store_to_read(where).prune(status=status or None, **filters)
     say(f"Deleted {count:,} {'run' if count == 1 else 'runs'}.")
 
 
@@ -191,16 +197,3 @@ def migrate(where: str | None) -> None:
     """Bring a store of an older release up to date. That release can't use it afterwards."""
     was_old = repository_of(options.existing_store(where)).database.migrate()
     say("The store has been migrated." if was_old else "The store is up to date.")
-
-
-def _time(text: str | None, option: str) -> datetime | timedelta | None:
-    if text is None:
-        return None
-    if span := re.fullmatch(r"([0-9]{1,6})([smhdw])", text):
-        return timedelta(**{_UNITS[span[2]]: int(span[1])})
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise click.UsageError(
-            f"{option} is a time span such as 30d or 12h, or a date such as 2030-01-31, not {text!r}"
-        ) from None

@@ -8,7 +8,8 @@ from .checkpoint import Checkpoint
 from .contents import LARGE_JOURNAL, LiveContents, RunContents, SavedContents, StoredContents
 from .differences import Difference, Recording, Steps, diff, differences, differing_fields
 from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States, Upgrade
-from .records import executions_of
+from .prices import Prices
+from .records import Row, executions_of, joined
 from .result import (
     Edge,
     Pause,
@@ -70,11 +71,15 @@ if TYPE_CHECKING:
         Trial,
         Verdict,
     )
+    from .overviews import Overview, overview_json
+    from .tallies import SPENT, NodeTallies, Spent, node_rows
 else:
     __getattr__ = imported_on_use(
         globals(),
         journals="Change Ending Fit History JournaledRun Journals JournalWriter Listener NewRun "
         "PauseChange Terms Trial Verdict",
+        overviews="Overview overview_json",
+        tallies="SPENT NodeTallies Spent node_rows",
     )
 
 __all__ = [
@@ -82,6 +87,7 @@ __all__ = [
     "LARGE_JOURNAL",
     "ROOT",
     "SCHEME",
+    "SPENT",
     "WENT_WELL",
     "Alias",
     "Bill",
@@ -103,13 +109,17 @@ __all__ = [
     "ModelCall",
     "NewRun",
     "NodeSpec",
+    "NodeTallies",
     "NodeVersion",
     "Noted",
     "NotedGraph",
+    "Overview",
     "Pause",
     "PauseChange",
+    "Prices",
     "Recording",
     "Result",
+    "Row",
     "RunContents",
     "RunFailed",
     "RunHeader",
@@ -117,6 +127,7 @@ __all__ = [
     "SavedContents",
     "SavedPause",
     "Secrets",
+    "Spent",
     "States",
     "Status",
     "Steps",
@@ -139,8 +150,11 @@ __all__ = [
     "hashes_of",
     "is_about_service",
     "is_flow",
+    "joined",
     "layout_of",
+    "node_rows",
     "output_of",
+    "overview_json",
     "pause_of",
     "raise_if_failed",
     "read_noted",

@@ -46,9 +46,13 @@ class RunContents:
     @shared_property
     def report(self) -> _core.Report:
         """The run's ledger and edges, rebuilt by replaying its records on the graph's shape."""
+        return self.replayed(window_only=self.header.history == "window")
+
+    def replayed(self, *, window_only: bool) -> _core.Report:
+        """Makes a new report. Without `window_only`, it has every record that was saved."""
         header = self.header
         upgrades = before_upgrades(header.upgrades) if header.upgrades else None
-        return _core.Report(skeleton(header.graphs[ROOT], header.history == "window"), self.saved, upgrades)
+        return _core.Report(skeleton(header.graphs[ROOT], window_only), self.saved, upgrades)
 
     @shared_property
     def retracer(self) -> _core.Retracer:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .._core import Kept, Record
 from .checkpoint import Checkpoint
-from .records import executions_of, outputs_of
+from .records import frames_of, outputs_of
 from .result import Result, contents_of, recorded
 from .starts import record_number
 
@@ -45,11 +45,10 @@ class Steps:
 
     def __init__(self, result: Result) -> None:
         self._run = contents_of(result)
-        report = self._run.report
         self.by_key: dict[str, KeyedRecord] = {}
         self._dropped: dict[str, int] = {}  # by a node's key: how many of its records a window has dropped
-        for frame in ("", *report.frame_keys("")):
-            for node, records in executions_of(report.frame(frame) or report, self._run, frame).items():
+        for frame, executions in frames_of(self._run.report, self._run):
+            for node, records in executions.items():
                 name = f"{frame}/{node}" if frame else node
                 if records and records[0].execution_index:
                     self._dropped[name] = records[0].execution_index

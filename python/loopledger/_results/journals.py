@@ -70,6 +70,7 @@ class Ending(NamedTuple):
     output: str = ""  # empty if it is to be worked out from the journal
     wakes_in: int | None = None  # the ms until a paused run's first `wait` is over
     is_synced_later: bool = False  # by a batch, once for several runs, before anybody is told of them
+    overview: str = ""  # empty if it is to be worked out from the journal
 
 
 class Change(NamedTuple):
@@ -126,6 +127,7 @@ class JournalWriter(Protocol):
     `here`, the caller is going to wait for that, and so the commit may be made on its own thread.
     """
 
+    id: int  # the store's own for the run; 0 until that is entered
     last: Promise  # of the latest write
     keeps_events: bool
     listener: Listener | None

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, overload
 
 from .._core import Kept, Ledger, Record, Report
 from .contents import RunContents
+from .shape import GraphShape, skeleton
 from .starts import record_number
 
 Executions = dict[str, "Records"]
+Row = tuple[dict[str, Any], dict[str, Any]]
+"""The two parts of a table's row: what the user has named, and the columns that we add."""
 _AT_ONCE = 256
 
 
@@ -96,25 +100,62 @@ def outputs_of(record: Record) -> Kept:
     return record._kept  # noqa: SLF001
 
 
+def has_failed(record: Record) -> bool:
+    """Tells whether a record is that of a failure."""
+    return record._has_failed  # noqa: SLF001
+
+
+def key_of(frame: str, node: str, record: Record) -> str:
+    """Returns the key of the execution that made a record."""
+    return f"{frame}{frame and '/'}{node}[{record.execution_index}]"
+
+
+def frames_of(report: Report, run: RunContents | None = None) -> Iterator[tuple[str, Executions]]:
+    """Yields the key and the records of the run's own frame, and then of each child frame."""
+    for frame in ("", *report.frame_keys("")):
+        yield frame, executions_of((frame and report.frame(frame)) or report, run, frame)
+
+
+def loops_of(graph: GraphShape) -> dict[str, list[str]]:
+    """Returns the heads of the loops around each node, outermost first."""
+    return dict(zip(graph["nodes"], skeleton(graph, False).loops_around(), strict=True))
+
+
 def rows_of(
     node: str, executions: Mapping[str, Sequence[Record]], loops: Mapping[str, list[str]]
-) -> list[dict[str, Any]]:
-    """Returns a row for each record. `loops` has the heads of the loops around each node, outermost first."""
-    records = list(executions.get(node, ()))
-    outputs = [outputs_of(record).plain() for record in records]
-    names = ["execution_index", "short_id", "started_at", "timestamp", "duration_ms"]
-    names += [f"round_of_{head}" for head in loops[node]]
-    taken = {name for each in outputs for name in each}
-    for at in range(len(names)):
-        while names[at] in taken:
-            names[at] = f"_{names[at]}"
-    rows = []
-    for record, own, rounds in zip(records, outputs, _rounds(node, executions, loops), strict=True):
-        times = record.started_at, record.timestamp, record.timestamp - record.started_at
-        rows.append(
-            own | dict(zip(names, (record.execution_index, record.short_id, *times, *rounds), strict=True))
-        )
-    return rows
+) -> Iterator[tuple[Record, Row]]:
+    """Yields each of a node's records with its row."""
+    # `loops` lacks a flow's steps, and the nodes that an upgrade has removed.
+    loops = {id: [] for id in (node, *executions)} | dict(loops)
+    for record, rounds in zip(executions.get(node, ()), _rounds(node, executions, loops), strict=True):
+        columns = {
+            "execution_index": record.execution_index,
+            "short_id": record.short_id,
+            "started_at": record.started_at,
+            "timestamp": record.timestamp,
+            "duration_ms": None if record.reused else record.timestamp - record.started_at,
+        }
+        columns.update((f"round_of_{head}", round) for head, round in zip(loops[node], rounds, strict=True))
+        yield record, (outputs_of(record).plain(), columns)
+
+
+def joined(rows: Iterable[Row], ahead: int | None = None) -> Iterator[dict[str, Any]]:
+    """Makes one dict of each row. A column gets a `_` before its name if the user's part has that name too.
+
+    That is decided for so many rows `ahead`, or for all, and then holds for the later ones.
+    """
+    rows, taken = iter(rows), set[str]()
+    while some := [*islice(rows, ahead)]:
+        names = {name for own, _ in some for name in own}
+        taken = names | {name for name in taken if str(name).lstrip("_") in some[0][1]}
+        for own, columns in some:
+            if not taken.isdisjoint(columns):
+                columns = {_free(name, taken): value for name, value in columns.items()}
+            yield own | columns
+
+
+def _free(name: str, taken: Collection[str]) -> str:
+    return _free(f"_{name}", taken) if name in taken else name
 
 
 def _rounds(

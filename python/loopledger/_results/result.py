@@ -16,8 +16,8 @@ from .._errors import InputError, LoopledgerError, ResumeError
 from .checkpoint import Checkpoint
 from .contents import LARGE_JOURNAL, RunContents, SavedContents, StoredContents
 from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States
-from .records import executions_of, rows_of
-from .shape import ROOT, GraphShape, skeleton
+from .records import executions_of, joined, loops_of, rows_of
+from .shape import ROOT, GraphShape
 from .usage import ModelCall, calls_as_data, calls_of, usage_of
 
 if TYPE_CHECKING:
@@ -86,9 +86,7 @@ class Result:
         if not isinstance(node, str) or (node not in graph["nodes"] and node not in self.executions):
             hint = did_you_mean(str(node), graph["nodes"]) or "`rows` takes the id of a node of the top graph"
             raise InputError(f"there is no node `{node}`; {hint}")
-        loops = dict(zip(graph["nodes"], skeleton(graph, False).loops_around(), strict=True))
-        # An upgrade may have removed nodes.
-        return rows_of(node, self.executions, {id: [] for id in self.executions} | loops)
+        return [*joined(row for _, row in rows_of(node, self.executions, loops_of(graph)))]
 
     @property
     def run_id(self) -> str | None:
@@ -99,6 +97,11 @@ class Result:
     def error(self) -> str | None:
         """Why the run did not succeed."""
         return self._contents.summary.error
+
+    @property
+    def failed_node(self) -> str | None:
+        """The id of the node whose failure ended the run, or None. In a flow, it is the step's name."""
+        return self._contents.summary.failed_node
 
     @cached_property
     def usage(self) -> dict[str, Any]:

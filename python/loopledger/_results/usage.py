@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypedDict
 
 from .._core import dump_plain_json
+from .prices import Charge, cost_of
 
 _RECURRING = ("settings", "system", "tools", "schema")
 _CUT_OFF = "the request was cut off before its reply"
@@ -75,16 +74,24 @@ def _settled(spendings: Iterable[Spending]) -> list[Spending]:
     return settled
 
 
-def usage_of(spendings: Iterable[Spending]) -> dict[str, Any]:
-    """The tokens and the cost of `spendings`, in all and by model. A request that was refused is free."""
-    paid = [
-        spent
-        for spent in _settled(spendings)
-        if "error" not in spent["bill"] or spent["bill"].get("was_cut_off")
+def _paid(spendings: Iterable[Spending]) -> list[Spending]:
+    """Leaves out the requests that were refused, which are free."""
+    return [
+        each for each in _settled(spendings) if "error" not in each["bill"] or each["bill"].get("was_cut_off")
     ]
+
+
+def charges_of(spendings: Iterable[Spending]) -> list[tuple[str, Charge]]:
+    """Returns what decides the cost of each request, after the key of the execution that made it."""
+    return [(spent["execution"], _charge(spent)) for spent in _paid(spendings)]
+
+
+def usage_of(spendings: Iterable[Spending]) -> dict[str, Any]:
+    """Returns the tokens and the cost of `spendings`, in all and by model."""
+    paid = _paid(spendings)
     by_model: dict[str, list[Spending]] = {}
     for spent in paid:
-        spent["cost"] = _cost(spent)
+        spent["cost"] = cost_of(_charge(spent))
         if name := spent["bill"].get("model") or spent["bill"].get("provider"):
             by_model.setdefault(name, []).append(spent)
     return _sum(paid) | {"by_model": {name: _sum(own) for name, own in by_model.items()}}
@@ -110,7 +117,7 @@ def calls_of(spendings: Iterable[Spending]) -> list[ModelCall]:
             spent["input_tokens"],
             spent["output_tokens"],
             spent["bill"].get("cached_tokens", 0),
-            _cost(spent),
+            cost_of(_charge(spent)),
             spent["bill"].get("error"),
             **spent["sent"].read_only(),
         )
@@ -133,26 +140,11 @@ def calls_as_data(calls: Sequence[ModelCall]) -> dict[str, Any]:
     return {"model_calls": rows, "model_call_parts": parts}
 
 
-def _cost(spent: Mapping[str, Any]) -> float | None:
+def _charge(spent: Spending) -> Charge:
     bill: Bill = spent["bill"]
-    if "cost" in bill or "seller" not in bill or not (spent["input_tokens"] or spent["output_tokens"]):
-        return bill.get("cost")
-    try:
-        import genai_prices
-    except ImportError:  # it comes with each provider's extra
-        return None
-    seller: Any = {"provider_api_url" if "://" in bill["seller"] else "provider_id": bill["seller"]}
-    for model in filter(None, (bill.get("answered_by"), bill.get("model"))):
-        with suppress(LookupError, ValueError):  # it has no such price, or the counts don't add up
-            usage = genai_prices.Usage(
-                input_tokens=spent["input_tokens"],
-                output_tokens=spent["output_tokens"],
-                cache_read_tokens=bill.get("cached_tokens", 0),
-                cache_write_tokens=bill.get("cache_write_tokens", 0),
-                cache_write_1h_tokens=bill.get("cache_write_1h_tokens", 0),
-            )
-            then = datetime.fromtimestamp(bill["at"], UTC)
-            return float(
-                genai_prices.calc_price(usage, model, genai_request_timestamp=then, **seller).total_price
-            )
-    return None
+    tokens = spent["input_tokens"], spent["output_tokens"], bill.get("cached_tokens", 0)
+    if "cost" in bill or "seller" not in bill or not (tokens[0] or tokens[1]):
+        return (*tokens, bill.get("cost"))
+    written = bill.get("cache_write_tokens", 0), bill.get("cache_write_1h_tokens", 0)
+    models = filter(None, (bill.get("answered_by"), bill.get("model")))
+    return (*tokens, None, *written, bill["at"], bill["seller"], *models)

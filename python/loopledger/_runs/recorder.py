@@ -47,6 +47,7 @@ from .._results import (
     Terms,
     Verdict,
     contents_of,
+    overview_json,
 )
 
 if TYPE_CHECKING:
@@ -109,6 +110,11 @@ class Recorder:
     @shared_property
     def pauses(self) -> StoredPauses:
         return StoredPauses(self._compiled, self._run, self._writer.pauses if self._writer else {})
+
+    @property
+    def stored_id(self) -> int:
+        """The store's own id for the run, or 0 if the run was not entered."""
+        return self._writer.id if self._writer else 0
 
     def claim(self, pause: SavedPause) -> None:
         """Notes that an answer comes with the resume. A store that has the run judges it."""
@@ -301,7 +307,9 @@ class Recorder:
             self._bytes_written += len(unsaved[0].facts) if unsaved else 0
             is_handed_on = self.hands_on and status is Status.Cancelled
             how = summary.to_json(), self._output(result), ms_until(summary.wakes_at)
-            ending = Ending(Status.Queued if is_handed_on else status, *how, self.is_synced_later)
+            # A run may pause very often, and its overview takes longer the more it has done.
+            overview = "" if status is Status.Paused else overview_json(contents, not self.history)
+            ending = Ending(Status.Queued if is_handed_on else status, *how, self.is_synced_later, overview)
             if unsaved:
                 change = self._change(unsaved.pop(), ending)
             else:

@@ -59,7 +59,7 @@ class Commit:
     link: Link | None = None
     release: int = 0  # of the workflow that has begun or resumed the run
     events: tuple[int, bytes] | None = None  # the id of the last, and their tape
-    ending: tuple[bytes, bytes] | None = None  # the summary and the output
+    ending: tuple[bytearray, bytearray, bytearray, int] | None = None  # its columns in the table
     is_synced_later: bool = False
     states: Sequence[tuple[bytes, bytes]] = ()
     pauses: Sequence[PauseChange] = ()
@@ -233,7 +233,7 @@ def _add_endings(sql: Sql, commits: Sequence[Commit]) -> None:
     rows = [
         (
             c.id,
-            *map(bytearray, c.ending),
+            *c.ending,
             (c.id << SEQUENCE_BITS) + c.row.taken_at - 1,
             c.row.commits - c.row.taken_at,
         )
@@ -241,10 +241,11 @@ def _add_endings(sql: Sql, commits: Sequence[Commit]) -> None:
         if c.ending
     ]
     statement = (
-        "INSERT INTO loopledger3_endings SELECT run, summary, output "
-        "FROM GIVEN(run, summary, output, first, more) "
+        "INSERT INTO loopledger3_endings SELECT run, summary, overview_sum, overview, output "
+        "FROM GIVEN(run, summary, output, overview, overview_sum, first, more) "
         f"WHERE (SELECT count(*) {JOURNAL.replace('? AND ?', 'v.first AND v.first + v.more')}) = v.more + 1 "
-        "ON CONFLICT (run) DO UPDATE SET summary = excluded.summary, output = excluded.output"
+        "ON CONFLICT (run) DO UPDATE SET summary = excluded.summary, output = excluded.output, "
+        "overview = excluded.overview, overview_sum = excluded.overview_sum"
     )
     _require(sql.change_each(statement, rows), rows)
     sql.news.update([commit.id for commit in commits if commit.row.keeps_events])

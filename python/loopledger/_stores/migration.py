@@ -31,7 +31,7 @@ _TABLES_1 = "runs journal states definitions"
 _TABLES_2 = "runs starts texts states endings tags pauses histories"
 _COPIED_2 = {
     "states": "*",
-    "endings": "run, summary, coalesce(output, substr(summary, 1, 0))",
+    "endings": "run, summary, 0, substr(summary, 1, 0), coalesce(output, substr(summary, 1, 0))",
     "tags": "*",
     "pauses": "*",
     "histories": "*",
@@ -186,7 +186,7 @@ def _with_rows_of_format_1(sql: Sql, id: int, old_id: int, old: _Row2, summary: 
         "INSERT INTO loopledger3_states SELECT * FROM GIVEN(run, name, state)", [(id, *row) for row in states]
     )
     if summary is not None:
-        sql.change("INSERT INTO loopledger3_endings VALUES (?, ?, ?)", id, summary, b"")
+        sql.change("INSERT INTO loopledger3_endings VALUES (?, ?, 0, ?, ?)", id, summary, b"", b"")
         pending = RunSummary.from_json(decode(summary)).pending if old.status == PAUSED else ()
         pauses.apply(
             sql, [(id, old.run_id, PauseChange("opened", each.id, each.to_json())) for each in pending]

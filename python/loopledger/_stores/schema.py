@@ -82,6 +82,8 @@ TABLES = (
     """CREATE TABLE loopledger3_endings (
         run {integer} PRIMARY KEY,
         summary {bytes} NOT NULL,
+        overview_sum BIGINT NOT NULL,
+        overview {bytes} NOT NULL,
         output {bytes} NOT NULL)""",
     """CREATE TABLE loopledger3_tags (
         run BIGINT NOT NULL,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,21 +13,25 @@ from .runs import Found, RunInfo
 
 
 class Selection(NamedTuple):
-    """The runs that match a filter, newest first; or those with the given row `ids`, in that order."""
+    """The runs that match a filter, newest first; or those whose row ids `ids` gives, in that order."""
 
     repository: Repository
     wanted: Filter = Filter()
     limit: int | None = None
     after: str | None = None
-    ids: Sequence[int] | None = None
+    ids: Callable[[], Sequence[int]] | None = None
 
     def seen(self, details: Details | None = None) -> Iterator[Seen]:
         """Yields each run with its details. Only one page is in memory at a time."""
-        database, ids = self.repository.database, self.ids
-        if ids is None:
+        database = self.repository.database
+        if self.ids is None:
             return listing.listed(database, self.wanted, self.limit, self.after, details)
+        ids = self.ids()[: self.limit]
         finds = (partial(runs.get_each, ids=ids[at : at + PAGE]) for at in range(0, len(ids), PAGE))
         return (seen for find in finds for seen in listing.page(database, find, details))
+
+    def first(self, most: int) -> Selection:
+        return self._replace(limit=most if self.limit is None else min(self.limit, most))
 
     def listed(self) -> Iterator[Found]:
         """Yields each run's row, without checking its seal."""

@@ -71,6 +71,15 @@ class StoredChat:
                 is_busy |= chats.is_asleep(found, chat)
         return Standing(chat, chat.revision, is_busy, asking, crashed, answered, {**rows.tags, **self._tags})
 
+    def stored_ids(self) -> list[int]:
+        """Returns the row ids of the chat's runs, oldest first."""
+
+        def read(sql: Sql) -> list[int]:
+            self._load(sql)  # which refuses other tags than the chat's
+            return [found.id for found in chats.runs_of(sql, self.id)]
+
+        return self._database.read(read)
+
     def pending(self) -> list[PendingPause]:
         turns = self.read(lambda chat: chat.in_state(PAUSED, OPEN))
         begun = (turn.run_id for turn in turns if turn.is_answered or not turn.queued)

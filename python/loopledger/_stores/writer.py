@@ -275,15 +275,18 @@ class Writer:
             row = row._replace(states_sum=states_total(self._state_sums))
         if not change.ending:
             return row._replace(commits=commits)
-        status, summary, output, wakes_in, commit.is_synced_later = change.ending
+        status, summary, output, wakes_in, commit.is_synced_later, overview = change.ending
         if self._replaces and len(output) >= loans.SMALLEST:
             output = ""  # it follows from the journal, which may have borrowed it
-        commit.ending = summary_data, output_data = encode(summary), encode(output)
+        summary_data, output_data, overview_data = encode(summary), encode(output), encode(overview)
+        summary_sum = checksum(summary_data)
+        mixed = checksum(overview_data) ^ summary_sum  # so that it fits no other ending
+        commit.ending = bytearray(summary_data), bytearray(output_data), bytearray(overview_data), mixed
         commit.wakes_in = 0 if status == QUEUED else NEVER if wakes_in is None else max(wakes_in, 0)
         return row._replace(
             status=str(status),
             commits=commits,
-            summary_sum=checksum(summary_data),
+            summary_sum=summary_sum,
             output_sum=checksum(output_data) if output else 0,
             sleeps=int(wakes_in is not None),
         )

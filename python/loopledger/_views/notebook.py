@@ -1,9 +1,10 @@
-"""Shows results and graphs in Jupyter, with no script and in the notebook's own colours."""
+"""Shows results, sets of runs and graphs in Jupyter, with no script and in the notebook's own colours."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import wording
 from .mermaid import flowchart
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _COLOURS = {"Success": "#187a43", "Paused": "#a86400", "Partial": "#8445cf", "Running": "#3f6fdb"}
 _FAILED = "#cf2f3a"
 _SHOWN_PAUSES = 10
+_SHOWN_NODES = 40
 _CELL = "padding:2px 14px 2px 0;text-align:left;vertical-align:top"
 
 
@@ -27,8 +29,6 @@ def diagram(definition: Definition) -> dict[str, str]:
 
 def summary_html(result: Result) -> str:
     summary = summarise(result, preview_width=100)
-    colour = _COLOURS.get(result.status, _FAILED)
-    badge = _tag("b", result.status, f"background:{colour};color:#fff;padding:1px 9px;border-radius:10px")
     rows = "".join(
         "<tr>"
         + _tag("td", node.name, f"{_CELL};font-weight:600")
@@ -46,14 +46,36 @@ def summary_html(result: Result) -> str:
     ]
     if result.output:
         lines.append(f"Output: {wording.preview(result.output, 1000)}")
+    heading = f"{_badge(result.status, result.status)} {_tag('span', summary.facts, 'opacity:.7')}"
+    return _box(_COLOURS.get(result.status, _FAILED), heading, rows, lines)
+
+
+def runs_html(statuses: Mapping[str, int], nodes: Sequence[Mapping[str, Any]], most: int) -> str:
+    """Shows how many runs have each status, and the summary of the first `most` of them."""
+    total = sum(statuses.values())
+    badges = " ".join(_badge(status, f"{count:,} {status}") for status, count in statuses.items())
+    header, *rows = wording.node_table(nodes[:_SHOWN_NODES])
+    lines = ["".join(_tag("th", cell, f"{_CELL};opacity:.7") for cell in header)]
+    lines += ["".join(_tag("td", cell, _CELL) for cell in row) for row in rows]
+    notes = [f"{len(nodes) - _SHOWN_NODES:,} more nodes ran"] * (len(nodes) > _SHOWN_NODES)
+    notes += [f"The table covers the first {most:,} runs; summary() covers all"] * (total > most)
+    table = "".join(f"<tr>{line}</tr>" for line in lines if rows)
+    return _box("#888", f"{_tag('b', wording.counted(total, 'run'), '')} {badges}", table, notes)
+
+
+def _box(colour: str, heading: str, rows: str, lines: Sequence[str]) -> str:
     # The two classes keep MathJax from reading a value's dollar signs as a formula.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore" style="border-left:3px solid {colour};padding:2px 12px">'
-        f"{badge} {_tag('span', summary.facts, 'opacity:.7')}"
-        f'<table style="margin:6px 0;border-collapse:collapse">{rows}</table>'
+        f'{heading}<table style="margin:6px 0;border-collapse:collapse">{rows}</table>'
         + "".join(_tag("div", line, "white-space:pre-wrap;overflow-wrap:anywhere") for line in lines)
         + "</div>"
     )
+
+
+def _badge(status: str, text: str) -> str:
+    colour = _COLOURS.get(status, _FAILED)
+    return _tag("b", text, f"background:{colour};color:#fff;padding:1px 9px;border-radius:10px")
 
 
 def _tag(name: str, text: str, style: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +40,22 @@ def tokens(usage: Mapping[str, Any]) -> str:
 def dollars(amount: float) -> str:
     """Formats an amount with at least two significant digits."""
     return f"${amount:,.{max(2, 1 - math.floor(math.log10(amount))) if amount else 2}f}"
+
+
+def node_table(nodes: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """Returns the rows of `RunSet.summary` as texts, after a row of headings."""
+    has_several = len({node["workflow"] for node in nodes}) > 1
+    counts = ["calls", "reused", "retries", "failures"]
+    table = [["node", *counts, "median", "95%", "tokens", "cost"]]
+    for node in nodes:
+        name = f"{node['workflow']}: {node['node']}" if has_several else node["node"]
+        times = ["" if node[each] is None else duration(node[each]) for each in ("median_ms", "p95_ms")]
+        used = node["input_tokens"] + node["output_tokens"]
+        cost = "unknown" if node["cost"] is None else dollars(node["cost"]) if node["cost"] else ""
+        table.append(
+            [name, *(f"{node[each]:,}" for each in counts), *times, f"{used:,}" if used else "", cost]
+        )
+    return table
 
 
 def preview(value: Any, width: int) -> str:
