@@ -261,7 +261,7 @@ class Repository:
     def erase(self, tags: Mapping[str, str]) -> int:
         """Cancels and removes the runs and chats with these tags, and returns how many."""
         wanted = Filter(tags=tags, backtest=None)
-        chosen = self._chosen(wanted._replace(statuses=UNDER_WAY))
+        chosen = self._chosen(Filter(UNDER_WAY, tags=tags))
         # An owner stops its calls when it reads its mail, which goes with the run's row.
         running = [found for found in chosen if found.row.status == RUNNING]
         # A chat's next turn would begin when the one before it is cancelled.
