@@ -19,7 +19,7 @@ from store_workloads import chain
 
 postgres, where = test_stores.postgres, test_stores.where
 
-RUNS, STREAMS = 100, 1000
+RUNS, STREAMS = 30, 1000
 INPUT = {"n": 0}
 
 
@@ -84,7 +84,7 @@ def test_a_thousand_open_streams(where, report):
 
     run_ids = asyncio.run(start_all())
     with store, serving(create_app(store, workflow, authorize=as_tenant)) as url, ExitStack() as stack:
-        threads, files, memory = threading.active_count(), process.num_fds(), process.memory_info().rss
+        files, memory = process.num_fds(), process.memory_info().rss
         responses = []
         for run_id in run_ids:
             connection = stack.enter_context(connection_to(url))
@@ -93,7 +93,7 @@ def test_a_thousand_open_streams(where, report):
         began = time.process_time()
         time.sleep(2)
         idle = (time.process_time() - began) / 2
-        threads = threading.active_count() - threads
+        threads = threading.active_count()
         files = process.num_fds() - files - 2 * STREAMS  # both ends of each stream are in this process
         memory = (process.memory_info().rss - memory) / STREAMS
 
@@ -102,7 +102,7 @@ def test_a_thousand_open_streams(where, report):
             assert all(b'"status":"Success"' in response.read() for response in responses)
             seconds = time.perf_counter() - began
 
-    report(f"{STREAMS:,} streams: {threads} more threads, {files} more files and database connections")
+    report(f"{STREAMS:,} streams: {threads} threads in all, {files} more files and database connections")
     report(f"{memory / 1000:.0f} kB each, with its client; {idle:.0%} of a core while they wait")
     report(f"running all the runs and reading the streams to their ends: {seconds:.1f} s")
     assert max(threads, files) < 40

@@ -8,11 +8,10 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._driving import Promise, Soon, asyncio_part, block
 from .._errors import InputError, StoreError
-from .._results import Result
 from . import events, news
 from .database import Database, Sql
 from .runs import PARKED, PAUSED, UNDER_WAY
@@ -20,6 +19,8 @@ from .schema import SEQUENCE_BITS, encode, is_run_id
 
 if TYPE_CHECKING:
     from .events import AnyStoredEvent
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 # However short a timeout is, there is time for one look.
@@ -69,7 +70,7 @@ class Watcher(news.Service[_Watch | Collection[int]]):
         self._run_ids: dict[int, str] = {}
         self._next_poll = 0.0
 
-    def result(self, run_id: str, timeout: float | None, load: Callable[[], Result | None]) -> Result:
+    def result(self, run_id: str, timeout: float | None, load: Callable[[], T | None]) -> T:
         """Waits until a run is at rest. `load` gives None if it has gone on since it was seen."""
         end = _end_of(timeout)
         while _blocking(self._until(run_id), end):
@@ -77,10 +78,10 @@ class Watcher(news.Service[_Watch | Collection[int]]):
                 return result
         raise _timed_out(run_id, timeout)
 
-    async def aresult(self, run_id: str, timeout: float | None, load: Callable[[], Result | None]) -> Result:
+    async def aresult(self, run_id: str, timeout: float | None, load: Callable[[], T | None]) -> T:
         end = _end_of(timeout)
         while await _awaiting(self._until(run_id), end):
-            result: Result | None = await self._later(load)
+            result: T | None = await self._later(load)
             if result:
                 return result
         raise _timed_out(run_id, timeout)

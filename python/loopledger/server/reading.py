@@ -4,6 +4,7 @@ The plain functions wait for the store, so routes call them on a thread.
 """
 
 from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException
@@ -46,6 +47,12 @@ def read_run(caller: Caller, run_id: str) -> Run:
     )
 
 
+async def run_at_rest(caller: Caller, run_id: str, timeout: float | None = None) -> Run:
+    """Waits as `Store.await_result` does, but does not read the run's journal. Raises `TimeoutError`."""
+    watcher = repository_of(caller.store).watcher
+    return await watcher.aresult(run_id, timeout, partial(read_run, caller, run_id))
+
+
 def visible_pauses(caller: Caller, pauses: Iterable[PendingPause]) -> Iterator[Pause]:
     """Gives an operator all the pauses, and a tenant only its chats' questions to their users."""
     is_operator = caller.access.operator
@@ -74,7 +81,7 @@ def _is_turn(caller: Caller, run_id: str) -> bool:
 async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tuple[int, Event]]:
     """Gives a run's events with their ids, until it has ended or waits only for answers."""
     if not run.found.row.keeps_events:  # `start` did not begin it
-        await caller.store.await_result(run.run_id)
+        await run_at_rest(caller, run.run_id)
         return
     events: AsyncIterator[StoredEvent[Any, Any]] = caller.store.aevents(run.run_id, after=after)
     async for id, kind, node, index, attempt, frame, data in events:

@@ -103,12 +103,11 @@ async def follow_run(
 @router.get("/runs/{run_id:path}", response_model=Run)
 async def read_run(caller: Calling, run_id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
     """Reads a run. With `wait`, it first waits up to that many seconds for the run to end or pause."""
-    run = await caller.on_thread(reading.read_run, caller, run_id)
-    if wait and run["output"] is None:
+    if wait:
+        await _visible_run(caller, run_id)
         with suppress(TimeoutError):
-            await caller.store.await_result(run_id, timeout=wait)
-        run = await caller.on_thread(reading.read_run, caller, run_id)
-    return json_response(run)
+            return json_response(await reading.run_at_rest(caller, run_id, wait))
+    return json_response(await caller.on_thread(reading.read_run, caller, run_id))
 
 
 @router.post("/runs/{run_id:path}/answer", response_model=Accepted)
