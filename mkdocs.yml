@@ -49,6 +49,7 @@ nav:
           - how-to/background-job.md
           - how-to/schedule.md
           - how-to/deploy.md
+          - how-to/query-runs.md
           - how-to/erase-a-user.md
       - Coming from another library:
           - how-to/from-langgraph.md
@@ -78,6 +79,7 @@ nav:
           - reference/stores.md
           - reference/workers.md
           - reference/batches.md
+          - reference/runsets.md
       - Changing a workflow:
           - reference/changes.md
           - reference/versions.md
