@@ -109,6 +109,12 @@ def read_transcript(caller: Calling, id: str) -> Response:
     return json_response(None)
 
 
+@router.get("/api/page/summary", response_model=list[Data])
+def read_summary(caller: Calling, workflow: str, limit: Limit) -> Response:
+    """Sums up a workflow's latest runs by node."""
+    return json_response(caller.store.select(workflow=workflow, limit=limit).summary())
+
+
 @router.get("/api/page/backtests", response_model=list[Data])
 def list_backtests(caller: Calling) -> Response:
     """Lists the stored backtests."""

@@ -105,7 +105,7 @@ def _notices(result: Mapping[str, Any], tree: _Tree, values: ValuePages) -> list
 
     if result.get("error") and result["status"] != "Running":
         node = result.get("failed_node")
-        kind = "failed" if result["status"] != "Partial" else "limit"
+        kind = {"Partial": "limit", "Queued": "changed"}.get(result["status"], "failed")
         notice(kind, result["error"], None if node is None else tree.node_row(None, node))
     for pause in result.get("pending", ()):
         own_part = pause["id"].rfind(f"/{pause['node']}[")

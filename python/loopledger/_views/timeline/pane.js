@@ -40,7 +40,7 @@ function openPane(root, run, { onSelect = () => {}, signal } = {}) {
     const facts = [
       run.runId && `Run ${run.runId}`,
       run.origin && new Date(run.origin).toLocaleString(),
-      formatElapsed(run.axes.time.last - run.axes.time.first),
+      run.status !== "Queued" && formatElapsed(run.axes.time.last - run.axes.time.first),
       counted(run.size, "record"),
       run.reusedCount && `${grouped(run.reusedCount)} reused`,
       run.tokens,
