@@ -198,6 +198,10 @@ NATIVE = {
     "@functools.cache\ndef get(): return S()\n"
     "def step(x): return pl.read_csv(get().data / 'rules.csv').item()",
     "written in the step": "def step(x): return pl.read_csv(pathlib.Path('data') / 'rules.csv').item()",
+    "from a property": "class S:\n root = P.parent\n @property\n def rules(self): return self.root / 'rules.csv'\n"
+    "def step(x): return pl.read_csv(S().rules).item()",
+    "with another suffix": "Q = P.with_suffix('.txt')\n"
+    "def step(x): return pl.read_csv(Q.with_suffix('.csv')).item()",
     "beside another": "def step(x): return pl.read_csv(P.parent / 'rules.csv').item()",
     "beside a file that Python reads": "D = P.parent\n(D / 'a.txt').write_text('')\nA, R = 'a', 'rules'\n"
     "def step(x): return open(D / f'{A}.txt').read() + pl.read_csv(D / f'{R}.csv').item()",
@@ -277,12 +281,11 @@ def test_whether_a_file_exists_counts(project, test):
     assert redo(workflow, [1]) == ([True], [1])
 
 
-def test_a_folder_counts_without_the_store_the_logs_and_hidden_files_in_it(project):
+def test_a_folder_counts_without_the_store_and_hidden_files_in_it(project):
     code = IMPORTS + "D = pathlib.Path()\ndef step(x): return os.popen(f'cat {D}/*/*/rules').read()"
     os.makedirs("a/b")
     for number, (text, called) in enumerate([("old", [1]), ("old", []), ("new", [1])]):
         Path("a/b/rules").write_text(text)
-        Path(f"{number}.log").touch()
         Path(f".{number}").touch()
         assert redo(load(project(code)), [1]) == ([text], called)
 
@@ -301,6 +304,9 @@ def test_a_flows_step_counts_a_path_in_its_argument(project):
 
 
 OUTPUTS = {
+    "that settings have for other code": "class S:\n root = P.parent\n"
+    " @property\n def out(self): return self.root / 'out'\n"
+    "def step(x):\n if S.root.name and x == 3: open('data/out', 'a').write('.')",
     "that a program writes": "D = P.parent\ndef step(x): os.system(f'echo $$ > {D}/out{x}')",
     "that is written under another name": "D = P.parent\ndef step(x):\n out = D / f'{x}.csv'\n"
     " if x == 3: pl.DataFrame({'a': [x]}).write_csv(out)",

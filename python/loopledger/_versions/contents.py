@@ -94,7 +94,8 @@ class Reading:
             self._bytes += len(view)
             return "buffer", [buffer_digest(view)], None
         if issubclass(kind, set | frozenset) or name.startswith("HashTrie"):  # as in jsonschema
-            members = sorted(value.items() if name == "HashTrieMap" else value, key=_sketch)
+            members = list(value.items() if name == "HashTrieMap" else value)
+            members = members if ATOMS.issuperset(map(type, members)) else sorted(members, key=_sketch)
             return f"{name} set", [*members, kind, attributes_of(value)], None
         if hasattr(kind, "get_secret_value") or (module == "logging" and name.endswith("Logger")):
             return "left out", [], None
@@ -176,7 +177,7 @@ class Reading:
     def _loads(self, function: FunctionType | None) -> bool:
         """Returns whether a function of the user's seems to read a file, as it may have before any run."""
         words = names_in(function.__code__).words if function and self._is_own(function) else ()
-        return any(word.startswith(("open", "read", "load")) for word in words)
+        return any(word.partition("_")[0] in ("open", "read", "load") for word in words)
 
     def _cached_results(self, value: Any) -> list[Any]:
         """Returns what a function's cache holds, if the function loads settings or has no parameters."""

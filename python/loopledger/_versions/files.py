@@ -94,7 +94,8 @@ class Reader:
 
     @cached_property
     def code(self) -> PathUses:
-        return PathUses(each.__code__ for reach in self._reaches for each in reach.functions)
+        functions = (each.__code__ for reach in self._reaches for each in reach.functions)
+        return PathUses(functions, {word for reach in self._reaches for word in reach.words})
 
     @cached_property
     def salt(self) -> str:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, MethodType, ModuleType
@@ -37,12 +37,13 @@ _LITERALS = "Path()"  # the name under which each `Path("text")` in the code is 
 class PathUses:
     """What some functions do with each variable, and with each `.attribute` or `.key`, if it is a path."""
 
-    def __init__(self, functions: Iterable[CodeType]) -> None:
+    def __init__(self, functions: Iterable[CodeType], words: Collection[str]) -> None:
+        """`words` are the globals and attributes that the functions name."""
         self._uses: dict[str, set[Use]] = {}
         for code in (each for function in functions for each in constants_in(function)):
             # The methods that a dataclass is given name all of its fields.
             if type(code) is CodeType and not (code.co_filename == "<string>" and code.co_name[:2] == "__"):
-                for name, uses in _uses_in(code).items():
+                for name, uses in _uses_in(code, code.co_name in words or code.co_name[0] in "<_").items():
                     self._uses[name] = self._uses.get(name, set()) | uses
 
     def paths_named(self, slots: Iterable[tuple[str, Any]]) -> set[Use]:
@@ -125,7 +126,8 @@ def _slots_of(kind: Any) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=4096)
-def _uses_in(code: CodeType) -> dict[str, set[Use]]:
+def _uses_in(code: CodeType, is_called: bool) -> dict[str, set[Use]]:
+    """Returns the uses in one function. A path that it returns is used only if the function `is_called`."""
     steps = [Step("", None, 0)] * 2
     for step in steps_of(code):
         before, last = steps[-2:]
@@ -146,7 +148,10 @@ def _uses_in(code: CodeType) -> dict[str, set[Use]]:
         if kind in LOADS:
             below, following, taker = _joined(steps, at)
             start = next(each for each in range(at, -1, -1) if steps[each].name != "LOAD_ATTR")
-            found = {(below, _action(name, steps[start - 1], following, taker))}
+            is_unused = taker[:2] == ("STORE_ATTR", name) or (
+                following.name == "RETURN_VALUE" and not is_called
+            )
+            found = {(below, _OTHER if is_unused else _action(steps[start - 1], following, taker))}
             if following.name == "STORE_FAST" and following.argument in uses:  # it gets another name
                 found = {(os.path.join(below, more), action) for more, action in uses[following.argument]}
             uses[f".{name}" if kind == "LOAD_ATTR" else name] |= found
@@ -168,6 +173,8 @@ def _joined(steps: list[Step], at: int) -> tuple[str, Step, Step]:
             )
         elif step[:2] == ("LOAD_ATTR", "parent") and not operand:
             below = os.path.join(below, os.pardir)
+        elif step.name == "LOAD_ATTR" and step.argument.startswith("with_") and not operand:
+            return os.path.join(below, os.pardir, "**"), step, step  # as in `with_suffix`: any file beside it
         elif height > 0 and (operand or step.name != "LOAD_ATTR"):
             operand.append(step)
         else:
@@ -175,10 +182,9 @@ def _joined(steps: list[Step], at: int) -> tuple[str, Step, Step]:
     return below, (operand or [step])[0], step
 
 
-def _action(name: str, callee: Step, following: Step, taker: Step) -> str:
+def _action(callee: Step, following: Step, taker: Step) -> str:
     attributes = [each.argument for each in (callee, following) if each.name == "LOAD_ATTR"]
-    is_stored = taker[:2] == ("STORE_ATTR", name)
-    if is_stored or callee[:2] == ("LOAD_GLOBAL", "open") or any(a.startswith(_WRITERS) for a in attributes):
+    if callee[:2] == ("LOAD_GLOBAL", "open") or any(a.startswith(_WRITERS) for a in attributes):
         return _OTHER
     if following.name == "LOAD_ATTR":
         return _ACTIONS.get(following.argument, _READS)

@@ -34,7 +34,7 @@ fn pair(first: u128, second: u128) -> u128 {
 /// The digest of what a path holds now, or 0 if it can't be read.
 ///
 /// A path that ends in `/` stands for the names in a folder. One with a `*` in its last part stands for all
-/// files, at any depth, whose paths begin and end as it does.
+/// files, at any depth, whose paths begin and end as it does, but for hidden ones and installed packages.
 #[pyfunction]
 pub fn file_digest(py: Python<'_>, path: PathBuf) -> u128 {
     py.detach(|| digest_at(&path))
@@ -53,15 +53,15 @@ pub fn digest_at(path: &Path) -> u128 {
     digest.unwrap_or(0)
 }
 
-/// Leaves out what changes without anyone's editing it: hidden files, caches of Python, logs and databases.
+/// Leaves out what comes and goes by itself: Python's caches, and the side files of an open database.
 fn entries_of(folder: &Path) -> io::Result<impl Iterator<Item = DirEntry> + use<>> {
     let entries = fs::read_dir(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })?;
-    Ok(entries.flatten().filter(|entry| {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let is_unedited =
-            name.starts_with('.') || name.ends_with(".log") || UNEDITED.contains(&name.as_str());
-        !(is_unedited || is_database(&entry.path()))
-    }))
+    Ok(entries.flatten().filter(|entry| entry.file_name() != "__pycache__" && !is_side_file(&entry.path())))
+}
+
+fn is_side_file(path: &Path) -> bool {
+    let name = path.to_string_lossy();
+    SIDE_FILES.iter().filter_map(|ending| name.strip_suffix(ending)).any(|main| Path::new(main).is_file())
 }
 
 /// A database must not even be opened: to close a file drops all the locks that the process has on it.
@@ -80,12 +80,14 @@ fn tree_digest(root: &Path, start: &str, end: &str) -> io::Result<u128> {
             // Nothing is known of the rest, so the folder counts as changed.
             return Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
         }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         match fs::metadata(&path) {
+            _ if name.starts_with('.') || INSTALLED.contains(&&*name) => {}
             Ok(found) if found.is_dir() => {
                 waiting.extend(entries_of(&path).into_iter().flatten().map(|entry| entry.path()));
             }
             Ok(found) if path.to_string_lossy().ends_with(end) => {
-                size += found.len();
+                size += if is_database(&path) { 0 } else { found.len() };
                 files.push(path);
             }
             _ => {}
@@ -98,10 +100,11 @@ fn tree_digest(root: &Path, start: &str, end: &str) -> io::Result<u128> {
     }))
 }
 
-const UNEDITED: [&str; 3] = ["__pycache__", "site-packages", "node_modules"];
-const DATABASES: [&str; 7] = [".db", ".sqlite", ".sqlite3", ".duckdb", "-wal", "-shm", "-journal"];
+const INSTALLED: [&str; 2] = ["site-packages", "node_modules"];
+const DATABASES: [&str; 4] = [".db", ".sqlite", ".sqlite3", ".duckdb"];
+const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 /// A folder with more files and folders below it is not searched to its end.
-const MOST_FILES: usize = 1_000_000;
+const MOST_FILES: usize = 200_000;
 /// A larger file, and each file of a larger folder, counts by its size and the time of its last change.
 const LARGEST_READ: u64 = 256 << 20;
 /// A file that was changed more recently may be changed again within one tick of the file system's clock.
@@ -114,8 +117,9 @@ static KNOWN_FILES: LazyLock<Mutex<HashMap<PathBuf, (Stamp, u128)>>> = LazyLock:
 
 fn contents_digest(path: &Path, largest: u64) -> io::Result<u128> {
     let metadata = fs::metadata(path)?;
-    if !metadata.is_file() {
-        return Ok(1); // to read a pipe would take its data away
+    // To read a pipe would take its data away.
+    if !metadata.is_file() || is_database(path) || is_side_file(path) {
+        return Ok(1);
     }
     if metadata.len() > largest {
         let modified = metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -126,9 +130,6 @@ fn contents_digest(path: &Path, largest: u64) -> io::Result<u128> {
     let known = KNOWN_FILES.try_lock().ok().and_then(|known| known.get(path).copied());
     if let Some((_, digest)) = known.filter(|(then, _)| *then == stamp) {
         return Ok(digest);
-    }
-    if is_database(path) {
-        return Ok(1);
     }
     let is_settled = stamp.1.elapsed().is_ok_and(|age| age > SETTLED_AFTER);
     let (mut file, mut hasher, mut chunk) = (File::open(path)?, Xxh3::new(), [0; 16 << 10]);
