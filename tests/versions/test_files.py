@@ -198,7 +198,8 @@ NATIVE = {
     "@functools.cache\ndef get(): return S()\n"
     "def step(x): return pl.read_csv(get().data / 'rules.csv').item()",
     "written in the step": "def step(x): return pl.read_csv(pathlib.Path('data') / 'rules.csv').item()",
-    "from a property": "class S:\n root = P.parent\n @property\n def rules(self): return self.root / 'rules.csv'\n"
+    "from a property": "class S:\n root = P.parent\n"
+    " @property\n def rules(self): return self.root / 'rules.csv'\n"
     "def step(x): return pl.read_csv(S().rules).item()",
     "with another suffix": "Q = P.with_suffix('.txt')\n"
     "def step(x): return pl.read_csv(Q.with_suffix('.csv')).item()",

@@ -68,7 +68,7 @@ class Reader:
         self.is_watched = False  # its calls may rest on files that they don't open
         self.scans: dict[str, tuple[int | None, float]] = {}  # of large folders, and when to repeat each
         # What any thread reads outside a call, if the executor may hand work to one.
-        self.on_threads = CallFiles(self)
+        self.on_threads: CallFiles | None = None
         self.follow(reach)
         _readers.update({(id(program), node): self for program, node in nodes})
         _listen()
@@ -84,6 +84,7 @@ class Reader:
         self.data = [each for each in data if not hasattr(type(each.value), "cache_clear")]
         self.keepers = {id(self), *self.caches, *(id(each.value) for each in self.data)}
         if not reach.words.isdisjoint(_THREADS) or "ThreadPool" in " ".join(reach.trusted()):
+            self.on_threads = self.on_threads or CallFiles(self)
             _on_threads.add(self.on_threads)
         self._checks, self._has_read = 0, False
         vars(self).pop("code", None)
@@ -120,7 +121,8 @@ class Reader:
 
     def kept_files(self, offered: Digests, found: Digests) -> Digests:
         """Returns the files that an ending call may have found in memory. Written data keeps `found`."""
-        kept, self._checks = self.on_threads.found(), self._checks + bool(offered)
+        kept = self.on_threads.found() if self.on_threads else {}
+        self._checks += bool(offered)
         for slot in self.data:
             # Large data is read again only after 1, 2, 4, 8, ... calls.
             is_due = slot.first.size < _CHEAP_SECONDS * 1e6 or (offered and self._checks.bit_count() == 1)
