@@ -79,7 +79,12 @@ def page(database: Database, find: Callable[[Sql], Sequence[Found]], details: De
 
 
 def _next_page(wanted: Filter, last: Found | None, size: int, sql: Sql) -> list[Found]:
-    tables, condition = runs.with_tags(sql, wanted.tags, runs.RUNS, wanted.condition(), prefers_tags=True)
+    condition = wanted.condition()
+    if wanted.statuses and wanted.workflow is not None and wanted.backtest == "":
+        by_status = wanted._replace(workflow=None).condition()
+        if runs.are_few(sql, by_status):  # `||` keeps SQLite from going through all the workflow's runs
+            condition = by_status.also("workflow || '' = ?", indexable(wanted.workflow))
+    tables, condition = runs.with_tags(sql, wanted.tags, runs.RUNS, condition, prefers_tags=True)
     age, id = ("started_at", "r.id") if tables == runs.RUNS else ("t.since", "t.run")
     if last:
         condition = condition.also(f"({age}, {id}) < (?, ?)", last.started_at, last.id)

@@ -138,8 +138,9 @@ class Repository:
             tables = "loopledger3_pauses p CROSS JOIN loopledger3_runs r"
             condition = wanted.condition().also(f"r.id = p.run AND {pauses.IS_OPEN}")
             if run_id is not None:
-                tables = "loopledger3_runs r CROSS JOIN loopledger3_pauses p"
                 condition = condition.also("run_id = ?", run_id)
+            if run_id is not None or (wanted.workflow and runs.are_few(sql, wanted.condition())):
+                tables = "loopledger3_runs r CROSS JOIN loopledger3_pauses p"
             tables, condition = runs.with_tags(sql, wanted.tags, tables, condition, prefers_tags=False)
             statement = (
                 f"SELECT run_id, {pauses.ASKED}, deadline, refusal FROM {tables} WHERE {condition.text} "

@@ -357,6 +357,11 @@ def with_tags(
     )
 
 
+def are_few(sql: Sql, condition: Condition) -> bool:
+    """Tells whether so few runs meet a condition on one index that they should lead a search."""
+    return _count(sql, RUNS, condition) < _MANY
+
+
 def _count(sql: Sql, tables: str, condition: Condition) -> int:
     statement = f"SELECT count(*) FROM (SELECT 1 FROM {tables} WHERE {condition.text} LIMIT {_MANY}) AS few"
     return int(sql.value(statement, *condition.values))

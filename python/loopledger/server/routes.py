@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from .._core import Status
 from .._errors import StoreError
-from .._stores import StoredRun
+from .._stores import StoredRun, repository_of
 from . import actions, reading
 from .access import Calling
 from .bodies import (
@@ -72,7 +72,9 @@ async def list_runs(
     limit: Limit = 100,
 ) -> Response:
     """Lists runs, newest first. For the next page, pass the last run's id as `after`."""
-    if after is not None:
+    # An operator's check reads only the row, so that a damaged run does not end the paging.
+    find_row = repository_of(caller.store).info_of
+    if after is not None and not (caller.access.operator and await caller.on_thread(find_row, after)):
         await _visible_run(caller, after)
     runs = await caller.store.aruns(
         status=status, workflow=workflow, tags=tags, since=since, until=until, after=after, limit=limit
