@@ -1,11 +1,17 @@
-//! The allocator: the system's, counting what a thread holds while a script runs on it.
+//! The whole extension's allocator. It counts what a thread holds while a script runs on it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// About what the system's allocator keeps beside each block.
+use mimalloc::MiMalloc;
+
+/// About what the allocator loses to each block.
 const BLOCK_OVERHEAD: isize = 16;
+
+/// Blocks up to this size come from mimalloc, which is quicker for them. Larger ones come from the system, which
+/// grows them in place and takes them back at once. mimalloc would make a system call each time one grows a little.
+const LARGEST_SMALL_BLOCK: usize = 4 << 10;
 
 /// Spares the rest of the library a thread-local access per allocation while no script runs.
 static METERS: AtomicUsize = AtomicUsize::new(0);
@@ -52,25 +58,55 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-// SAFETY: each call goes to `System` unchanged, and `count` neither allocates nor unwinds.
+#[inline(always)]
+fn is_small(size: usize) -> bool {
+    size <= LARGEST_SMALL_BLOCK
+}
+
+// SAFETY: a block's size tells which of the two allocators has it, and `count` neither allocates nor unwinds.
 unsafe impl GlobalAlloc for Counting {
+    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(cost(layout));
-        unsafe { System.alloc(layout) }
+        unsafe { if is_small(layout.size()) { MiMalloc.alloc(layout) } else { System.alloc(layout) } }
     }
 
+    #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         count(cost(layout));
-        unsafe { System.alloc_zeroed(layout) }
+        unsafe {
+            if is_small(layout.size()) { MiMalloc.alloc_zeroed(layout) } else { System.alloc_zeroed(layout) }
+        }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count(new_size.wrapping_sub(layout.size()).cast_signed());
-        unsafe { System.realloc(block, layout, new_size) }
+        unsafe {
+            if is_small(layout.size()) != is_small(new_size) {
+                let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
+                    self.dealloc(block, layout);
+                }
+                return moved;
+            }
+            count(new_size.wrapping_sub(layout.size()).cast_signed());
+            if is_small(new_size) {
+                MiMalloc.realloc(block, layout, new_size)
+            } else {
+                System.realloc(block, layout, new_size)
+            }
+        }
     }
 
+    #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         count(cost(layout).wrapping_neg());
-        unsafe { System.dealloc(block, layout) }
+        unsafe {
+            if is_small(layout.size()) {
+                MiMalloc.dealloc(block, layout)
+            } else {
+                System.dealloc(block, layout)
+            }
+        }
     }
 }
