@@ -1,7 +1,7 @@
 //! Hears SIGINT on its way from the operating system to Python.
 //!
-//! Python has the system call one C function, whichever Python function is to handle the signal. While we listen,
-//! [`relay`] stands in for that C function. Any other handler of the system's is left alone.
+//! Python has the system call one C function, whichever Python function is to handle the signal. To listen is to
+//! put [`relay`] in front of that C function, where it stays until someone sets a handler. Any other handler of the system's is left alone.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,11 +43,11 @@ pub fn find_pythons_handler<E>(install: impl FnOnce() -> Result<(), E>) -> Resul
 /// Begins to listen, if the signal goes straight to Python. Returns whether we were listening already.
 /// Only the main thread may call this, after [`find_pythons_handler`].
 pub fn listen() -> bool {
-    replace(PYTHONS_HANDLER.load(Relaxed), our_handler()) == our_handler()
-}
-
-pub fn stop_listening() {
-    replace(our_handler(), PYTHONS_HANDLER.load(Relaxed));
+    let current = Disposition::current();
+    if current.handler() == PYTHONS_HANDLER.load(Relaxed) {
+        current.set(our_handler());
+    }
+    current.handler() == our_handler()
 }
 
 #[inline(always)]
@@ -57,15 +57,6 @@ pub fn was_heard() -> bool {
 
 pub fn forget_what_was_heard() {
     WAS_HEARD.store(false, Relaxed);
-}
-
-/// Sets the handler `new` if the system has `old`. Returns the one that it had.
-fn replace(old: sighandler_t, new: sighandler_t) -> sighandler_t {
-    let current = Disposition::current();
-    if current.handler() == old {
-        current.set(new);
-    }
-    current.handler()
 }
 
 /// What the system does on SIGINT.

@@ -60,13 +60,9 @@ impl Drop for Exposure<'_, '_> {
         let (run, py) = (self.0, self.0.py());
         heed_ctrl_c(py, None);
         // Among greenlets, it need not be the last.
-        let (own, was_the_only) = EXPOSED.with_borrow_mut(|runs| {
-            let place = runs.iter().rposition(|other| other.is(run));
-            (place.map(|place| runs.swap_remove(place)), runs.is_empty())
+        let own = EXPOSED.with_borrow_mut(|runs| {
+            runs.iter().rposition(|other| other.is(run)).map(|place| runs.swap_remove(place))
         });
-        if was_the_only {
-            signals::stop_listening();
-        }
         own.into_iter().for_each(|own| own.drop_ref(py));
     }
 }
