@@ -9,7 +9,6 @@ import sys
 import types
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import FunctionType, ModuleType
@@ -18,7 +17,6 @@ from typing import Any, NamedTuple
 from .._core import file_digest
 from .._values import annotations_of
 from .bytecode import code_digest, names_in
-from .contents import cell_contents
 from .origins import module_of, package_of, package_version
 from .spelling import digest, is_secret_name, is_secret_variable, spell
 from .statements import Setup
@@ -112,8 +110,7 @@ class Reach:
             self._members(function, namespace, re.findall(r"(?<!\w)@(\w+)", " ".join(names.texts)), ())
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name not in self._ignores:
-                label, holder = f"the closure variable {name}", partial(cell_contents, cell)
-                self._add(function, survey.slot(label, holder, name, cell, function))
+                self._add(function, survey.slot(f"the closure variable {name}", cell, name, cell, function))
         parameters = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
         for name, value in (defaults | (function.__kwdefaults__ or {})).items():

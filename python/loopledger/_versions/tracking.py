@@ -9,16 +9,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from types import CellType
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 
 from .._core import Watch
 from .._driving import RLock
-from .contents import ATOMS, Reading
+from .contents import ATOMS, Reading, cell_contents
 from .origins import Project
 from .spelling import is_secret_variable, secrets_in_environment
 
-Holder = dict[str, Any] | Callable[[str], Any]
+Holder = dict[str, Any] | CellType | Callable[[str], Any]
 """A namespace, or a function that gives the value for a name."""
 
 
@@ -62,6 +63,8 @@ class Slot:
         self.offered: dict[str, int] = {}  # the files that calls under way have read, and may put here
 
     def _get(self) -> Any:
+        if isinstance(self.holder, CellType):
+            return cell_contents(self.holder)
         return self.holder.get(self.name) if isinstance(self.holder, dict) else self.holder(self.name)
 
     @property

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::gc::{PyTraverseError, PyVisit};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
@@ -161,7 +162,7 @@ fn stamp_of(metadata: &Metadata) -> io::Result<Stamp> {
 /// Checks that some places still hold the objects that they held.
 #[pyclass(frozen, module = "loopledger._core")]
 pub struct Watch {
-    /// A dict and a key, or else a function that takes the key; and the value, or `None` if there was none.
+    /// A dict and a key, a function that takes the key, or a closure's cell; and the value, or `None` if there was none.
     places: Vec<(Py<PyAny>, Py<PyAny>, Py<PyAny>)>,
     has_run: AtomicBool,
 }
@@ -179,7 +180,11 @@ impl Watch {
             let (holder, then) = (holder.bind(py), then.bind(py));
             let now = match holder.cast::<PyDict>() {
                 Ok(dict) => dict.get_item(key)?.unwrap_or_else(|| py.None().into_bound(py)),
-                Err(_) => holder.call1((key,))?,
+                Err(_) if holder.is_callable() => holder.call1((key,))?,
+                // A cell raises `ValueError` while it is empty.
+                Err(_) => {
+                    holder.getattr(intern!(py, "cell_contents")).unwrap_or_else(|_| py.None().into_bound(py))
+                }
             };
             let are_texts =
                 || now.is_exact_instance_of::<PyString>() && then.is_exact_instance_of::<PyString>();
