@@ -4,6 +4,7 @@ use loopledger_core::run;
 use loopledger_core::value::{Holds, Value};
 use pyo3::exceptions::PyException;
 use pyo3::gc::{PyTraverseError, PyVisit};
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::hooks;
@@ -106,6 +107,18 @@ impl CalleeSpec {
     #[inline(always)]
     pub fn takes_values_as_they_are(&self) -> bool {
         self.form == Form::ReadOnly && self.converters.is_empty()
+    }
+
+    /// Whether the coroutine or other awaitable that a call has returned may have to wait.
+    #[inline]
+    pub fn may_suspend(&self, returned: &Obj) -> bool {
+        let Some(code) = self.awaitless_code.as_ref().filter(|_| returned.is_coroutine()) else {
+            return true;
+        };
+        // The function is asked first, since reading `cr_code` raises an audit event.
+        let py = returned.py();
+        !self.function.has_code(code)
+            && !returned.bind(py).getattr(intern!(py, "cr_code")).is_ok_and(|own| own.is(code.bind(py)))
     }
 
     #[inline(always)]

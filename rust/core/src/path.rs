@@ -52,8 +52,8 @@ pub struct Path<L> {
     pub source: Source,
     pub selector: Selector,
     pub accesses: Arc<[Access<L>]>,
-    /// The node and the key, if it is one field of a known node's latest record, as most paths are.
-    pub(crate) latest_field: Option<(usize, L)>,
+    /// Its keys, if it only follows fields from the input or from a node's latest record, as most paths do.
+    pub(crate) keys: Option<Box<[L]>>,
 }
 
 impl<L: Leaf> Path<L> {
@@ -73,10 +73,12 @@ impl<L: Leaf> Path<L> {
         if self.source == Source::Unknown {
             self.source = find(&self.node).map_or(Source::Unknown, Source::Node);
         }
-        if let (Source::Node(node), Selector::Latest, [Access::Field { key: Value::Text(key), .. }]) =
-            (self.source, self.selector, &*self.accesses)
-        {
-            self.latest_field = Some((node, key.clone()));
+        if matches!(self.selector, Selector::Latest | Selector::Index(-1)) {
+            let key = |access: &Access<L>| match access {
+                Access::Field { key: Value::Text(key), .. } => Some(key.clone()),
+                _ => None,
+            };
+            self.keys = self.accesses.iter().map(key).collect();
         }
     }
 }
@@ -167,14 +169,7 @@ impl<'a> Cursor<'a> {
             accesses.push(access);
         }
         let text = self.text[start..self.at].to_owned();
-        Ok(Path {
-            text,
-            node: node.to_owned(),
-            source,
-            selector,
-            accesses: accesses.into(),
-            latest_field: None,
-        })
+        Ok(Path { text, node: node.to_owned(), source, selector, accesses: accesses.into(), keys: None })
     }
 
     fn selector(&mut self, node: &str) -> Result<Selector, SyntaxError> {

@@ -74,6 +74,16 @@ impl Obj {
         }
     }
 
+    /// Whether this is a function with this code.
+    #[inline]
+    pub fn has_code(&self, code: &Obj) -> bool {
+        // SAFETY: the type is checked, and only an address is compared.
+        unsafe {
+            ffi::PyFunction_Check(self.as_ptr()) != 0
+                && ffi::PyFunction_GetCode(self.as_ptr()) == code.as_ptr()
+        }
+    }
+
     pub fn is_generator(&self) -> bool {
         // SAFETY: the object is alive.
         unsafe { ffi::PyGen_CheckExact(self.as_ptr()) != 0 }

@@ -29,6 +29,12 @@ impl Variables {
         }
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: a context has a length, and finding it runs no Python code.
+        unsafe { ffi::PyObject_Size(self.0.as_ptr()) == 0 }
+    }
+
     pub fn object(&self) -> &Obj {
         &self.0
     }

@@ -39,6 +39,7 @@ pub fn perform<'py>(
             match call(run, program.get(), node, callee, bench) {
                 Ok(object) if !object.is_plain_dict() && (object.is_awaitable() || object.is_generator()) => {
                     let routine = Routine {
+                        may_suspend: callee.may_suspend(&object),
                         object,
                         arguments: if bench.arguments.is_empty() {
                             Vec::new()
@@ -46,7 +47,6 @@ pub fn perform<'py>(
                             std::mem::take(&mut bench.arguments)
                         },
                         snapshot: callee.snapshot.clone(),
-                        awaitless_code: callee.awaitless_code.clone(),
                         variables: None,
                         asker: None,
                     };

@@ -22,17 +22,19 @@ impl<'a> Scope<'a> {
         self.own.take().map(|own| own.variables().clone())
     }
 
-    /// Enters a new copy. Call it between two calls.
+    /// Enters a new copy, unless no variable is set in this one. Call it between two calls.
     #[inline(always)]
     pub fn renew(&mut self, py: Python<'_>) -> PyResult<()> {
-        self.own = None;
-        self.own = Some(self.callers.copy(py)?.enter(py)?);
-        Ok(())
+        if self.own.as_ref().is_some_and(|own| own.variables().is_empty()) {
+            return Ok(());
+        }
+        self.hand_over(py).map(drop)
     }
 
     /// Returns the current copy, for a call that goes on elsewhere, and enters a new one.
     pub fn hand_over(&mut self, py: Python<'_>) -> PyResult<Option<Variables>> {
-        let used = self.own.as_ref().map(|own| own.variables().clone());
-        self.renew(py).map(|()| used)
+        let used = self.own.take().map(|own| own.variables().clone());
+        self.own = Some(self.callers.copy(py)?.enter(py)?);
+        Ok(used)
     }
 }

@@ -151,7 +151,7 @@ impl Stepper {
                     scope.renew(py)?;
                     match perform(run, scope, &mut state.bench, ticket, work)? {
                         Performed::Awaits(mut routine)
-                            if self.is_in_callers_task(py) && routine.may_suspend(py) =>
+                            if self.is_in_callers_task(py) && routine.may_suspend =>
                         {
                             if routine.variables.is_none() {
                                 routine.variables = scope.hand_over(py)?;
@@ -159,7 +159,7 @@ impl Stepper {
                             CallState::Finished(Some((ticket, Outcome::NeedsTask(Box::new(routine)))))
                         }
                         Performed::Awaits(mut routine) => {
-                            if !self.is_in_callers_task(py) && routine.may_suspend(py) {
+                            if !self.is_in_callers_task(py) && routine.may_suspend {
                                 routine.with_variables(py, |_| pass_call_to_tasks(run, ticket))?;
                             }
                             if !routine.object.is_coroutine() {

@@ -22,30 +22,20 @@ pub struct Routine {
     /// The arguments that the call could change, which are checked when it ends.
     pub arguments: Vec<Obj>,
     pub snapshot: Option<Obj>,
-    pub awaitless_code: Option<Obj>,
+    pub may_suspend: bool,
     /// Its context variables, once it has left the worker that began it.
     pub variables: Option<Variables>,
     /// Who is to get the outcomes of the children that the call waits for.
     pub asker: Option<Asker>,
 }
 
-thread_safe!(Routine { object, arguments, snapshot, awaitless_code, variables, asker });
+thread_safe!(Routine { object, arguments, snapshot, may_suspend, variables, asker });
 
 impl Routine {
     #[inline(always)]
     pub fn with_variables<T>(&self, py: Python<'_>, resume: impl FnOnce(&Obj) -> PyResult<T>) -> PyResult<T> {
         let _entered = self.variables.clone().map(|variables| variables.enter(py)).transpose()?;
         resume(&self.object)
-    }
-
-    pub fn may_suspend(&self, py: Python<'_>) -> bool {
-        let is_its = |code: &Obj| {
-            self.object
-                .bind(py)
-                .getattr(intern!(py, "cr_code"))
-                .is_ok_and(|own| own.as_ptr() == code.as_ptr())
-        };
-        !(self.object.is_coroutine() && self.awaitless_code.as_ref().is_some_and(is_its))
     }
 
     /// Closes the coroutine or generator. Dropping it would too, but would warn that it was never awaited.

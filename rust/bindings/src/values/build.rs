@@ -332,6 +332,8 @@ pub fn scalar(py: Python<'_>, value: &PyValue) -> Option<Obj> {
         Value::Int(number) => Some(PyInt::new(py, *number).into()),
         Value::Text(leaf) => Some(leaf.clone()),
         Value::Float(number) => Some(PyFloat::new(py, number.get()).into()),
+        Value::Bool(flag) => Some(super::flag(py, flag.get())),
+        Value::Null => Some(none(py)),
         _ => None,
     }
 }

@@ -30,7 +30,7 @@ impl<L: Leaf> Condition<L> {
     fn quick_truth(&self, expr: &Expr<L>, scope: &mut Scope<'_, L>) -> Outcome<bool> {
         if let (Expr::Compare(comparison, sides), None) = (expr, scope.answered)
             && let [Expr::Read(index), Expr::Literal(literal)] = &**sides
-            && let Some(value) = scope.ledger.latest_field(&self.paths[*index])
+            && let Some(value) = scope.ledger.peek(&self.paths[*index])
         {
             return compare(*comparison, value, literal);
         }

@@ -52,10 +52,14 @@ impl<L: Leaf> Frame<L> {
         mut out: impl FnMut(Cow<'_, Value<L>>),
     ) -> Result<(), Box<Unbound>> {
         for (name, binding) in &plan.nodes[node].bindings {
-            if let Binding::Read(read) = binding
-                && let [only] = &read.sources[..]
-                && let Some(value) = self.ledger.latest_field(only).filter(|value| !value.is_null())
-            {
+            let at_hand = match binding {
+                Binding::Read(read) if read.sources.len() == 1 => {
+                    self.ledger.peek(&read.sources[0]).filter(|value| !value.is_null())
+                }
+                Binding::Literal(value) => Some(value),
+                _ => None,
+            };
+            if let Some(value) = at_hand {
                 out(Cow::Borrowed(value));
                 continue;
             }

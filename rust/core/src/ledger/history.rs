@@ -13,8 +13,8 @@ pub const MAX_RECORDS_PER_NODE: usize = 500;
 /// Of a node's live records, but for its last two.
 const MAX_LIVE_BYTES: u64 = 8 << 20;
 
-/// Packing several at once is quicker, as long as the allocator keeps all their blocks at hand: glibc's keeps 7.
-const PACKED_AT_ONCE: usize = 6;
+/// Packing several at once is quicker.
+const PACKED_AT_ONCE: usize = 16;
 
 /// Where the records go that leave the window.
 pub(super) struct Keeping<'a, L> {

@@ -7,8 +7,11 @@ use super::{Ledger, MAX_RECORDS_PER_NODE, Outputs};
 use crate::path::{Access, Path, Selector, Source};
 use crate::short_id::ShortId;
 use crate::tape::decode_field;
-use crate::value::{Column, Prefix, position};
+use crate::value::{Column, List, Prefix, position};
 use crate::value::{Leaf, Value, View, is_truthy};
+
+/// Up to this many records, it is quicker to list a field anew than to keep a column of it.
+const SHORT_HISTORY: usize = 8;
 
 pub enum Miss<L> {
     /// The node has no record, or not the one asked for.
@@ -86,7 +89,7 @@ impl<L: Leaf> Findings<L> {
 impl<L: Leaf> Ledger<L> {
     #[inline(always)]
     pub fn read(&mut self, path: &Path<L>) -> Result<Value<L>, Miss<L>> {
-        match self.latest_field(path) {
+        match self.peek(path) {
             Some(value) => Ok(value.clone()),
             None => self.read_any(path),
         }
@@ -94,9 +97,17 @@ impl<L: Leaf> Ledger<L> {
 
     /// What most paths read, where it lies. `None` if this one needs [`Self::read`].
     #[inline(always)]
-    pub fn latest_field(&self, path: &Path<L>) -> Option<&Value<L>> {
-        let (node, key) = path.latest_field.as_ref()?;
-        self.histories[*node].latest()?.field(key)
+    pub fn peek(&self, path: &Path<L>) -> Option<&Value<L>> {
+        let keys = path.keys.as_ref()?;
+        let mut value = match path.source {
+            Source::Node(node) => self.histories[node].latest()?,
+            Source::Input => &self.input,
+            Source::Unknown => return None,
+        };
+        for key in keys {
+            value = value.field(key)?;
+        }
+        Some(value)
     }
 
     #[inline(never)]
@@ -112,7 +123,9 @@ impl<L: Leaf> Ledger<L> {
             Selector::Latest => len.checked_sub(1),
             Selector::Index(index) => position(index, len),
             Selector::ShortId(number) => self.find(node, number),
-            Selector::All if dropped == 0 => return self.read_all(node, &path.accesses),
+            Selector::All if dropped == 0 && len > SHORT_HISTORY => {
+                return self.read_all(node, &path.accesses);
+            }
             Selector::All => return self.read_range(node, &path.accesses, dropped..len),
             Selector::Slice(start, end) => {
                 let bound = |index: i64| position(index, len).unwrap_or(if index < 0 { 0 } else { len });
@@ -215,10 +228,12 @@ impl<L: Leaf> Ledger<L> {
             let View::List(items) = all.view() else { return Ok(all) };
             return Ok(Value::list(items.starting_at(range.start).take(range.len()).cloned().collect()));
         }
-        let (entries, mut findings) = (self.entries(node, range.start).take(range.len()), Findings::new());
-        let items =
-            entries.map(|entry| findings.or_null(self.field_of(node, &entry.outputs, accesses))).collect();
-        findings.check().map(|()| Value::list(items))
+        let (mut entries, mut findings) = (self.entries(node, range.start), Findings::new());
+        let list = List::try_from_fn(range.len(), |_| {
+            let entry = entries.next().ok_or(Miss::NoRecord)?;
+            Ok(findings.or_null(self.field_of(node, &entry.outputs, accesses)))
+        });
+        findings.check().and(list)
     }
 
     pub fn explain(&self, path: &Path<L>, miss: &Miss<L>) -> String {

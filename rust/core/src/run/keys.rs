@@ -4,7 +4,8 @@ use super::{Host, Machine, Site, Ticket};
 use crate::journal::fingerprint;
 
 pub fn execution_key(frame: &str, node: &str, index: usize) -> String {
-    format!("{frame}{}{node}[{index}]", if frame.is_empty() { "" } else { "/" })
+    [frame, if frame.is_empty() { "" } else { "/" }, node, "[", itoa::Buffer::new().format(index), "]"]
+        .concat()
 }
 
 /// The answers that a run has taken. One checkpoint can be answered twice, and each answer leads to other work.

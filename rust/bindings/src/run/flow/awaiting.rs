@@ -198,7 +198,7 @@ fn make_call<'py>(
     let (run, mut scope) = (this.run.bind(py), Scope::enter(py, this.variables.get(py), None)?);
     hurry.step_out.call(py, &[])?;
     let outcome = perform(run, &mut scope, bench, ticket, work).and_then(|performed| match performed {
-        Performed::Awaits(routine) if routine.may_suspend(py) => {
+        Performed::Awaits(routine) if routine.may_suspend => {
             Ok(Outcome::NeedsTask(Box::new(Routine { variables: scope.leave(), ..routine })))
         }
         Performed::Awaits(routine) => {
