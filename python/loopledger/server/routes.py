@@ -74,7 +74,7 @@ async def list_runs(
     """Lists runs, newest first. For the next page, pass the last run's id as `after`."""
     # An operator's check reads only the row, so that a damaged run does not end the paging.
     find_row = repository_of(caller.store).info_of
-    if after is not None and not (caller.access.operator and await caller.on_thread(find_row, after)):
+    if after is not None and (not caller.access.operator or await caller.on_thread(find_row, after) is None):
         await _visible_run(caller, after)
     runs = await caller.store.aruns(
         status=status, workflow=workflow, tags=tags, since=since, until=until, after=after, limit=limit

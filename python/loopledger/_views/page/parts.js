@@ -29,11 +29,14 @@ const empty = (title, ...advice) =>
 
 const code = (text) => element("code", {}, text);
 
+const TIME_PARTS = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" };
+const timeFormats = {};  // making one is slow
+
 function moment(ms) {
   const date = new Date(ms);
   const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-  const parts = { year, month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" };
-  return element("time", { dateTime: date.toISOString() }, date.toLocaleString(undefined, parts));
+  timeFormats[year] ??= new Intl.DateTimeFormat(undefined, { year, ...TIME_PARTS });
+  return element("time", { dateTime: date.toISOString() }, timeFormats[year].format(date));
 }
 
 /** Each tag leads to the runs that have it. */
