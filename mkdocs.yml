@@ -59,6 +59,7 @@ nav:
       - concepts/ledger.md
       - concepts/loops-and-joins.md
       - concepts/durability.md
+      - concepts/reuse.md
   - Reference:
       - Defining a workflow:
           - reference/flows.md

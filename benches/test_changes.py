@@ -1,6 +1,7 @@
 """What reuse, replay and upgrades cost, and what a batch that is redone pays for."""
 
 import copy
+import dataclasses
 import json
 import logging
 import os
@@ -137,6 +138,27 @@ def test_the_check_of_globals_before_a_plain_run(compare):
 
     run, check = compare({"a five-node run": runs, "its check": checks}, per=count).values()
     assert check <= 0.1 * (run - check)
+
+
+@dataclasses.dataclass
+class Product:
+    number: int
+    name: str
+
+
+@pytest.mark.parametrize("make", [Product, lambda *fields: fields], ids=["dataclass objects", "tuples"])
+def test_a_first_run_is_linear_in_the_data_that_its_step_names(compare, make):
+    def first_run(size):
+        table = [make(number, str(number)) for number in range(size)]
+        return lambda: loopledger.loads(
+            "nodes: [{id: s, type: s}]", executors={"s": lambda: len(table)}
+        ).run()
+
+    sizes = {f"{size:,} items": size for size in (10_000, 100_000)}
+    small, large = compare(
+        {name: first_run(size) for name, size in sizes.items()}, per=sizes, rounds=3
+    ).values()
+    assert large <= 2.5 * small
 
 
 def unrelated_work():
