@@ -8,12 +8,13 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from itertools import pairwise
 from sqlite3 import connect
 
 import loopledger
 import pytest
 from loopledger import ModelReply
-from loopledger._stores.runs import Row
+from loopledger._stores.runs import COLUMNS, Row
 from loopledger._stores.schema import SEQUENCE_BITS, seal
 from loopledger.testing import Scripted
 from stores.server import running_server, sql
@@ -53,7 +54,7 @@ def pipeline():
     definition = {
         "name": "pipeline",
         "nodes": nodes,
-        "edges": [{"from": a["id"], "to": b["id"]} for a, b in zip(nodes, nodes[1:], strict=False)],
+        "edges": [{"from": a["id"], "to": b["id"]} for a, b in pairwise(nodes)],
         "templates": {"ask": {"user_prompt": "Sum this up: {{text}}"}},
     }
     return loopledger.Workflow(definition, executors=[tidy], providers={"openai": Scripted(reply)})
@@ -103,14 +104,14 @@ def large_file(sqlite_file, tmp_path_factory):
     with closing(connect(sqlite_file)) as small, closing(connect(path)) as large:
         small.backup(large)
         large.create_function("sealed", -1, seal)
-        large.execute(
-            f"CREATE TEMP TABLE c AS SELECT id * {RUNS} AS shift FROM loopledger3_runs LIMIT {MANY // RUNS - 1}"
-        )
         changed = {"run_id": "run_id || '~' || shift", "first_id": "run_id"}
         row = ", ".join(changed.get(name, name) for name in Row._fields)
         large.executescript(f"""
-            INSERT INTO loopledger3_runs (id, seal, {", ".join(Row._fields)}, started_at, updated_at, lease_until)
-            SELECT id + shift, sealed({row}), {row}, started_at + shift * 1000, updated_at, 0 FROM c, loopledger3_runs;
+            CREATE TEMP TABLE c AS
+            SELECT id * {RUNS} AS shift FROM loopledger3_runs WHERE id < {MANY // RUNS};
+            INSERT INTO loopledger3_runs (id, seal, {COLUMNS}, started_at, updated_at, lease_until)
+            SELECT id + shift, sealed({row}), {row}, started_at + shift * 1000, updated_at, 0
+            FROM c, loopledger3_runs;
             INSERT INTO loopledger3_journal SELECT position + (shift << {SEQUENCE_BITS}), data
             FROM c CROSS JOIN loopledger3_journal;
             INSERT INTO loopledger3_endings SELECT run + shift, summary, overview_sum, overview, output

@@ -18,7 +18,7 @@ from .._views.mermaid import flowchart
 from .._views.wording import counted
 from .._workflow import Workflow, compiled_of
 from . import options
-from .launch import Launch, executors_in, import_all, read_target
+from .launch import Launch, executors_in, import_all, launching, read_target
 from .options import store_to_read
 from .output import Exit, printable, say, take_stdout, write_json
 
@@ -29,9 +29,7 @@ _AS_IT_IS, _UPGRADED, _BLOCKED = "can be resumed", "can be upgraded", "can't be 
 
 @click.command()
 @options.file
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @click.option(
     "--store",
     "where",
@@ -42,23 +40,15 @@ _AS_IT_IS, _UPGRADED, _BLOCKED = "can be resumed", "can be upgraded", "can't be 
     help="Also say which unfinished runs of this store the file can take over, and why not.",
 )
 @click.pass_context
-def check(
-    ctx: click.Context,
-    /,
-    file: str,
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
-    where: str | None,
-) -> None:
+def check(ctx: click.Context, /, launch: Launch, where: str | None) -> None:
     """Report every mistake in a workflow, without running it.
 
     With --store, the exit status is 1 if a run can't be taken over even with --upgrade.
     """
     out = take_stdout()
-    workflow = Launch(file, modules, providers, mcp=mcp).load()
+    workflow = launch.load()
     loaded = compiled_of(workflow).definition.graph
-    say(f"{file}: ok ({counted(len(loaded.nodes), 'node')}, {counted(len(loaded.edges), 'edge')})")
+    say(f"{launch.file}: ok ({counted(len(loaded.nodes), 'node')}, {counted(len(loaded.edges), 'edge')})")
     if where is not None:
         where = (os.environ.get("LOOPLEDGER_STORE") or None) if where == _USUAL_STORE else where
         ctx.exit(report_takeover(out, workflow, where))

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from .._core import load_json
 from .._errors import InputError
 from .._results import (
     Difference,
@@ -24,7 +23,7 @@ from .._views.timeline import Drawn, drawn, timeline_html
 from . import options
 from .inputs import read_object
 from .options import store_exists, store_to_read, stored_run
-from .output import Exit, integers_of_any_size, printable, say, take_stdout, write_json, write_result
+from .output import Exit, integers_of_any_size, printable, say, take_stdout, write_json, write_result, writing
 from .tables import print_calls, print_result, print_runs
 
 _CAUSES = {
@@ -36,9 +35,9 @@ _CAUSES = {
 
 @click.command()
 @options.run_filters
-@click.option("-n", "--limit", type=options.COUNT, default=20, metavar="N", help="At most N. Default: 20.")
+@options.first_twenty
 @options.store
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@options.json_list
 def runs(limit: int, where: str | None, as_json: bool, **filters: Any) -> None:
     """List the stored runs, newest first."""
     out = take_stdout()
@@ -75,18 +74,14 @@ def show(run: str | None, where: str | None, as_json: bool, calls: bool, record:
     if record is not None:
         if as_json:
             raise click.UsageError("give --definition or --json, not both")
-        store = store_to_read(where)
-        print(printable(store.definition(store.find(run), record)).rstrip("\n"), file=out, flush=True)
-        return
-    result, status = _stored_result(run, where)
-    if calls:
-        print_calls(out, result)
-    elif not as_json:
-        print_result(out, result, status, where)
-    elif status == result.status:
-        write_result(out, result)
+        store, stored = stored_run(run, where)
+        print(printable(store.definition(stored.run_id, record)).rstrip("\n"), file=out, flush=True)
+    elif calls:
+        print_calls(out, _stored_result(run, where))
+    elif as_json:
+        write_result(out, _stored_result(run, where))
     else:
-        write_json(out, _as_data(result, status))
+        print_result(out, _stored_result(run, where), where)
 
 
 @click.command()
@@ -99,20 +94,14 @@ def read(words: tuple[str, ...], where: str | None) -> None:
     """
     if len(words) not in (1, 2) or not all(words):
         raise click.UsageError("give a PATH, or a RUN and a PATH; put the path in quotes")
-    result, _ = _stored_result(words[0] if len(words) == 2 else None, where)
+    result = _stored_result(words[0] if len(words) == 2 else None, where)
     write_json(take_stdout(), result.read(words[-1]))
 
 
 @click.command()
 @options.run
 @click.argument("other", required=False, callback=options.not_empty)
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="timeline.html",
-    help="The HTML file to write. Default: timeline.html.",
-)
+@options.output("The HTML file to write. Default: timeline.html.", default="timeline.html")
 @options.store
 @integers_of_any_size()
 def timeline(run: str | None, other: str | None, output: Path, where: str | None) -> None:
@@ -129,21 +118,12 @@ def timeline(run: str | None, other: str | None, output: Path, where: str | None
     else:
         results, runs = zip(*(_drawn(each, where) for each in given), strict=True)
         page = timeline_html(*runs, differences=diff_of(*results) if other else ())
-    try:
+    with writing(output):
         output.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output} can't be written: {error.strerror}") from error
-    say(f"Wrote {output}")
 
 
-def _stored_result(run: str | None, where: str | None) -> tuple[Result, str]:
-    """Returns a run's result and its stored status, which tells a running run from a cancelled one."""
-    _, stored = stored_run(run, where)
-    return stored_result(stored, None), stored.status
-
-
-def _as_data(result: Result, status: str) -> dict[str, Any]:
-    return {**load_json(result.to_json()), "status": status}
+def _stored_result(run: str | None, where: str | None) -> Result:
+    return stored_result(stored_run(run, where)[1], None)
 
 
 def _drawn(run: str | None, where: str | None) -> tuple[Result, Drawn]:
@@ -175,7 +155,7 @@ def _timeline_of_json(name: str, result: dict[str, Any]) -> str:
     "-n", "--limit", type=options.COUNT, metavar="N", help="At most N. Default: 10, and all with --json."
 )
 @options.store
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@options.json_list
 @click.pass_context
 @integers_of_any_size()
 def diff(ctx: click.Context, /, a: str, b: str, limit: int | None, where: str | None, as_json: bool) -> None:
@@ -184,7 +164,10 @@ def diff(ctx: click.Context, /, a: str, b: str, limit: int | None, where: str | 
     Each is a run's id, the start of it, or a file that `save` wrote.
     """
     out = take_stdout()
-    then, now = (Steps(_saved_or_stored(each, where)) for each in (a, b))
+    then, now = (
+        Steps(recorded(each, "RUN") if _is_saved_run(each) else _stored_result(each, where))
+        for each in (a, b)
+    )
     found = [difference for _, difference in sorted(differences(then, now), key=lambda pair: pair[0])]
     shown = found[: limit or (None if as_json else 10)]
     if as_json:
@@ -208,13 +191,7 @@ def _described(difference: Difference, then: Steps, now: Steps) -> list[str]:
 
 @click.command()
 @options.run
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    required=True,
-    help="The file to write.",
-)
+@options.output("The file to write.", required=True)
 @options.store
 @integers_of_any_size()
 def save(run: str | None, output: Path, where: str | None) -> None:
@@ -222,20 +199,10 @@ def save(run: str | None, output: Path, where: str | None) -> None:
 
     RUN is a run's id or the start of it. Default: the last run.
     """
-    store = store_to_read(where)
-    try:
-        store.result(store.find(run)).save(output)
-    except OSError as error:
-        raise InputError(f"{output} can't be written: {error.strerror}") from error
-    say(f"Wrote {output}")
+    result = _stored_result(run, where)
+    with writing(output):
+        result.save(output)
 
 
 def _is_saved_run(run: str) -> bool:
     return run.endswith(".json") or os.path.isfile(run)
-
-
-def _saved_or_stored(run: str, where: str | None) -> Result:
-    if _is_saved_run(run):
-        return recorded(run, "RUN")
-    store = store_to_read(where)
-    return store.result(store.find(run))

@@ -10,8 +10,9 @@ import os
 import shlex
 import sys
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from .._executors import NodeType, PerRun, Pool, Roster, Shareable
 from .._results import RunHeader
 from .._stores import StoredRun
 from .._workflow import Workflow, compiled_of
+from . import options
 from .options import DEFAULT, module_of
 from .output import user_traceback
 
@@ -49,14 +51,9 @@ class Launch(NamedTuple):
             return None
         return Path(self.file) if self.module else self.directory / self.file
 
-    def changed(
-        self,
-        file: str | None,
-        modules: tuple[str, ...],
-        providers: dict[str, str | None],
-        mcp: Mapping[str, str],
-    ) -> Launch:
+    def changed(self, given: Launch) -> Launch:
         """Returns a copy with the options of `resume`, whose paths start from the working directory."""
+        file, modules = given.file, given.modules
         moved = not self.directory.exists() or not self.directory.samefile(os.curdir)
         place = os.path.abspath if moved else str
         if modules:
@@ -65,8 +62,8 @@ class Launch(NamedTuple):
             )
         return self._replace(
             file=(place(file) if names_a_file(module_of(file) or "/") else file) if file else self.file,
-            providers=self.providers | providers,
-            mcp={**self.mcp, **mcp},
+            providers=self.providers | given.providers,
+            mcp={**self.mcp, **given.mcp},
         )
 
     def import_modules(self) -> dict[str, ModuleType]:
@@ -82,21 +79,21 @@ class Launch(NamedTuple):
                     f"the URL of provider `{name}` may have held a secret, so it was not stored; "
                     f"give it again with --provider {name}=URL"
                 )
-        source, options = self._read(text)
+        source, own = self._read(text)
         providers = {name: {"base_url": url} for name, url in self.providers.items()}
         servers = {name: {"command": _words(name, command)} for name, command in self.mcp.items()}
         modules = import_all(self.modules, self.directory)
-        options |= {
-            "executors": options.get("executors", {}) | executors_in(modules),
-            "codecs": _declared_in(modules, "codecs", options),
-            "schemas": _declared_in(modules, "schemas", options),
-            "providers": _laid_over(options.get("providers"), providers),
-            "mcp_servers": _laid_over(options.get("mcp_servers"), servers),
+        own |= {
+            "executors": own.get("executors", {}) | executors_in(modules),
+            "codecs": _declared_in(modules, "codecs", own),
+            "schemas": _declared_in(modules, "schemas", own),
+            "providers": _laid_over(own.get("providers"), providers),
+            "mcp_servers": _laid_over(own.get("mcp_servers"), servers),
         }
         source = copy(source)  # a `Workflow` in the user's module may have it too
         source.launch = self._to_json()
         try:
-            return Workflow(source, **options)
+            return Workflow(source, **own)
         except DefinitionError as error:
             if not self.modules and "no executor" in str(error) and "-x" not in str(error):
                 error.add_note("Name the Python file that has the executors, as in: -x steps.py")
@@ -105,12 +102,12 @@ class Launch(NamedTuple):
     def _read(self, text: str | None) -> tuple[Source, dict[str, Any]]:
         if text is not None and not self.module:
             return Source.from_store(text, None if self.path is None else str(self.path)), {}
-        source, options = read_target(str(self.file), self.directory)
+        source, own = read_target(str(self.file), self.directory)
         if text is None:
-            return source, options
+            return source, own
         stored = Source.from_store(text, source.file)
         stored.directory = source.directory
-        return stored, options
+        return stored, own
 
     def _to_json(self) -> dict[str, Any]:
         return {
@@ -137,6 +134,24 @@ class Launch(NamedTuple):
             beside_store,
             dict.fromkeys(data.get("mcp", ())),
         )
+
+
+def launching(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that say how a workflow is loaded. The command gets them, and FILE, as `launch`."""
+
+    @wraps(command)
+    def with_launch(
+        *args: Any,
+        modules: tuple[str, ...],
+        providers: dict[str, str | None],
+        mcp: dict[str, str],
+        file: str | None = None,
+        **others: Any,
+    ) -> None:
+        launch = Launch(file, modules, providers, beside_store=others["where"] is None, mcp=mcp)
+        command(*args, launch=launch, **others)
+
+    return options.executors(options.providers(options.mcp(with_launch)))
 
 
 def _words(server: str, command: str | None) -> list[str]:

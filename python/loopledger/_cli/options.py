@@ -134,7 +134,17 @@ timeout = click.option(
 token_budget = click.option(
     "--token-budget", type=COUNT, metavar="N", help="Stop a run that has used this many tokens."
 )
+json_list = click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+first_twenty = click.option(
+    "-n", "--limit", type=COUNT, default=20, metavar="N", help="At most N. Default: 20."
+)
 whole_result = click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+
+
+def output(help: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(
+        "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help=help, **settings
+    )
 
 
 def run_filters(command: Command) -> Command:
@@ -194,7 +204,8 @@ def existing_store(where: str | None) -> str | Path:
 def stored_run(run: str | None, where: str | None) -> tuple[Store, StoredRun]:
     """Reads the run that the argument RUN names: by the start of its id, or else the last one."""
     store = store_to_read(where)
-    return store, repository_of(store).load(store.find(run))
+    exact = repository_of(store).find(run) if run else None  # only its whole id finds a backtest's run
+    return store, exact or repository_of(store).load(store.find(run))
 
 
 def store_exists(where: str | None) -> bool:

@@ -14,11 +14,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 import click
 
 from .._core import load_json
+from .._errors import InputError
 from .._results import Result
 from .._values import readable_json
 
@@ -72,6 +74,16 @@ def integers_of_any_size() -> Iterator[None]:
         yield
     finally:
         sys.set_int_max_str_digits(limit)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Tells the user that the block has written this file, or why it could not."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} can't be written: {error.strerror}") from error
+    say(f"Wrote {path}")
 
 
 def say(text: str, colour: str | None = None) -> None:

@@ -22,7 +22,7 @@ from .._views.wording import counted
 from .._workflow import Workflow, compiled_of
 from . import options
 from .inputs import given_input, typed_values
-from .launch import Launch
+from .launch import Launch, launching
 from .options import is_url, store_to_write, stored_run
 from .output import say, take_stdout
 from .single_run import RunCommand
@@ -38,9 +38,7 @@ _SHOWN_NODES = 20
 @options.file
 @options.input_values
 @options.input_file
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @options.store
 @click.option("--no-store", is_flag=True, help="Keep nothing. The run can't be shown or resumed.")
 @options.timeout
@@ -70,12 +68,9 @@ _SHOWN_NODES = 20
 def run(
     ctx: click.Context,
     /,
-    file: str,
     values: dict[str, str],
     input_file: BinaryIO | None,
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
+    launch: Launch,
     where: str | None,
     no_store: bool,
     as_json: bool,
@@ -102,7 +97,6 @@ def run(
         raise click.UsageError("--processes can't be combined with --workers or --dask")
 
     out = take_stdout()
-    launch = Launch(file, modules, providers, beside_store=where is None, mcp=mcp)
     workflow = launch.load()
     input = given_input(compiled_of(workflow).definition.input_fields, values, input_file)
     store = None if no_store else store_to_write(where)
@@ -131,9 +125,7 @@ def run(
 @click.option("--upgrade", is_flag=True, help="Go on in the file's graph, though it has changed.")
 @click.option("--restart", multiple=True, metavar="NODE", help="Start this unfinished node afresh.")
 @click.option("--original", is_flag=True, help="Use the definition that the run began with, not the file.")
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @click.option("--fresh", multiple=True, metavar="EXECUTOR", help="Let this stateful executor start empty.")
 @options.store
 @options.timeout
@@ -148,13 +140,10 @@ def resume(
     answers: dict[str, str],
     pause: str | None,
     values: dict[str, str],
-    file: str | None,
     upgrade: bool,
     restart: tuple[str, ...],
     original: bool,
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
+    launch: Launch,
     fresh: tuple[str, ...],
     where: str | None,
     as_json: bool,
@@ -181,7 +170,7 @@ def resume(
         _refuse_answer_as_input(stored, values)
     elif run is None and len(store.runs(status="Paused", limit=2)) > 1:
         say(f"Several runs are paused. This answers the last one, {stored.run_id}.", "yellow")
-    launch = Launch.of(stored, where).changed(file, modules, providers, mcp)
+    names_file, launch = launch.file is not None, Launch.of(stored, where).changed(launch)
 
     def resume_with(text: str | None) -> None:
         workflow = launch.load(text)
@@ -198,7 +187,7 @@ def resume(
             try:
                 resume_with(None)
             except GraphChanged as error:
-                if file or upgrade:
+                if names_file or upgrade:
                     error.add_note(_OR_ORIGINAL if upgrade else f"{_OR_UPGRADE} {_OR_ORIGINAL}")
                     raise
                 say(f"The graph of {launch.path} has changed, {_AS_IT_BEGAN} {_OR_UPGRADE}", "yellow")
@@ -235,9 +224,7 @@ def _refuse_answer_as_input(stored: StoredRun, values: dict[str, str]) -> None:
 @click.option("--node", "nodes", multiple=True, metavar="ID", help="Run this node again, changed or not.")
 @options.pairs("-i", "values", help="Change a field of the input.")
 @click.option("--file", type=options.EXISTING_FILE, help="The workflow's file, if it has moved.")
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @options.store
 @options.timeout
 @options.token_budget
@@ -250,10 +237,7 @@ def rerun(
     run: str | None,
     nodes: tuple[str, ...],
     values: dict[str, str],
-    file: str | None,
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
+    launch: Launch,
     where: str | None,
     as_json: bool,
     **limits: Any,
@@ -264,7 +248,7 @@ def rerun(
     """
     out = take_stdout()
     store, stored = stored_run(run, where)
-    launch = Launch.of(stored, where).changed(file, modules, providers, mcp)
+    launch = Launch.of(stored, where).changed(launch)
     if launch.file is None:
         raise InputError(f"run `{stored.run_id}` was started from Python; name its workflow with --file")
     workflow, earlier = launch.load(), stored_result(stored, repository_of(store))

@@ -6,16 +6,16 @@ import csv
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
-from .._errors import InputError
 from .._values import readable_json
 from . import options
-from .output import integers_of_any_size, printable, say, take_stdout, write_json
+from .output import integers_of_any_size, printable, say, take_stdout, write_json, writing
 from .tables import print_nodes
 
 # What a spreadsheet takes for the start of a formula, in full width too. It may skip white space before that.
@@ -28,7 +28,7 @@ _limit = click.option("-n", "--limit", type=options.COUNT, metavar="N", help="On
 @options.run_filters
 @_limit
 @options.store
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@options.json_list
 def stats(where: str | None, as_json: bool, **filters: Any) -> None:
     """Print each node's calls, retries, failures, times and cost, over all the runs that match."""
     out, nodes = take_stdout(), options.store_to_read(where).select(**filters).summary()
@@ -50,12 +50,7 @@ def stats(where: str | None, as_json: bool, **filters: Any) -> None:
     type=click.Choice(["jsonl", "csv"], case_sensitive=False),
     help="Default: csv if the output's name ends in .csv, else jsonl.",
 )
-@options.once(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The file to write. Default: standard output.",
-)
+@options.output("The file to write. Default: standard output.")
 @options.store
 @integers_of_any_size()
 def export(
@@ -73,23 +68,21 @@ def export(
             columns.update(dict.fromkeys(row if is_csv else ()))
             spool.write(readable_json(row) + "\n")
         spool.seek(0)
-        with _opened(output) if output else out as file:
-            if is_csv:
-                _write_csv(file, [*columns], map(json.loads, spool))
-            else:
-                file.writelines(map(printable, spool) if file.isatty() else spool)
-    if output:
-        say(f"Wrote {output}")
+        write = partial(_write_csv, [*columns]) if is_csv else _write_lines
+        if output is None:
+            return write(spool, out)
+        with (
+            writing(output),
+            output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            write(spool, file)
 
 
-def _opened(output: Path) -> TextIO:
-    try:
-        return output.open("w", encoding="utf-8", errors="backslashreplace", newline="")
-    except OSError as error:
-        raise InputError(f"{output} can't be written: {error.strerror}") from error
+def _write_lines(lines: Iterable[str], file: TextIO) -> None:
+    file.writelines(map(printable, lines) if file.isatty() else lines)
 
 
-def _write_csv(file: TextIO, columns: list[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def _write_csv(columns: list[str], lines: Iterable[str], file: TextIO) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     is_terminal = file.isatty()
 
@@ -103,4 +96,4 @@ def _write_csv(file: TextIO, columns: list[str], rows: Iterable[Mapping[str, Any
 
     if columns:
         writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
+    writer.writerows([cell(row.get(name)) for name in columns] for row in map(json.loads, lines))

@@ -12,7 +12,7 @@ import click
 
 from .._errors import InputError
 from . import options
-from .launch import Launch
+from .launch import Launch, launching
 from .options import store_to_read, store_to_write
 from .output import say, take_stdout
 
@@ -21,9 +21,7 @@ _TOKEN = "LOOPLEDGER_TOKEN"
 
 @click.command()
 @click.argument("files", nargs=-1, type=options.EXISTING_FILE)
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @options.store
 @click.option(
     "--host", default="127.0.0.1", help=f"The address to listen on. Beyond loopback, it needs ${_TOKEN}."
@@ -37,14 +35,7 @@ _TOKEN = "LOOPLEDGER_TOKEN"
     help="On leaving, cancel the steps that take longer than this. Default: 25.",
 )
 def serve(
-    files: tuple[str, ...],
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
-    where: str | None,
-    host: str,
-    port: int,
-    grace: float,
+    files: tuple[str, ...], launch: Launch, where: str | None, host: str, port: int, grace: float
 ) -> None:
     """Serve these workflows over HTTP, with a worker and a web page.
 
@@ -62,9 +53,7 @@ def serve(
     if own_token is not None and not re.fullmatch(r"[\w.~+/=-]{16,}", own_token, re.ASCII):
         raise InputError(f"{_TOKEN} must be 16 or more letters, digits or signs of `_.~+/=-`")
     token = own_token or secrets.token_urlsafe(24)
-    workflows = [
-        Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load() for file in files
-    ]
+    workflows = [launch._replace(file=file).load() for file in files]
     store = store_to_write(where) if files else store_to_read(where)
 
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TextIO
@@ -14,6 +13,7 @@ from .._errors import StoreError
 from .._results import Pause, Result, RunFailed, contents_of, output_of
 from .._stores import PendingPause
 from .._values import readable_json
+from .._views.wording import date
 from .._workflow import Workflow
 from .options import command
 from .output import (
@@ -134,8 +134,7 @@ def _question(pause: Pause | PendingPause) -> Iterator[str]:
     for name, value in pause.output.items():
         yield f"  {name}: " + _readable(value).replace("\n", "\n    ")
     if pause.deadline is not None:
-        deadline = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(pause.deadline / 1000))
-        yield f"It can be answered until {deadline}."
+        yield f"It can be answered until {date(pause.deadline)}."
     if pause.fields:
         yield "The answer's fields: " + ", ".join(map(_describe, pause.fields))
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
@@ -36,7 +35,7 @@ def print_runs(out: TextIO, runs: Sequence[RunInfo]) -> None:
         unfinished = run.status in ("Queued", "Running", "Interrupted")
         took = "" if unfinished else wording.duration(run.updated_at - run.started_at)
         table.add_row(
-            _text(run.run_id), _text(run.workflow), _status(run.status), _date(run.started_at), took
+            _text(run.run_id), _text(run.workflow), _status(run.status), wording.date(run.started_at), took
         )
     console = _console(out)
     console.print(table)
@@ -54,8 +53,8 @@ def print_nodes(out: TextIO, nodes: Sequence[Mapping[str, Any]]) -> None:
     _console(out).print(table)
 
 
-def print_result(out: TextIO, result: Result, status: str, where: str | None) -> None:
-    console = _console(out)
+def print_result(out: TextIO, result: Result, where: str | None) -> None:
+    console, status = _console(out), result.status
     widest = max(map(len, ["NODE", *result.executions]))
     summary = summarise(result, preview_width=max(20, min(console.width, 120) - widest - len("  ROUNDS  ")))
     console.print(_status(status), _text(f"run {result.run_id}"), _text(summary.facts, "dim"), sep="  ")
@@ -116,7 +115,3 @@ def _text(text: str, style: str = "") -> Text:
 
 def _status(status: str) -> Text:
     return Text(str(status), f"bold {_STYLES.get(status, 'red')}")
-
-
-def _date(ms: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(ms / 1000))

@@ -13,7 +13,7 @@ from .._worker import Worker
 from .._workflow import compiled_of
 from . import options
 from .inputs import given_input
-from .launch import Launch
+from .launch import Launch, launching
 from .options import store_exists, store_to_read, store_to_write
 from .output import printable, say, take_stdout, write_json
 from .single_run import question_and_command
@@ -21,9 +21,7 @@ from .single_run import question_and_command
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.EXISTING_FILE)
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @options.store
 @click.option("--concurrency", type=options.COUNT, metavar="N", help="How many runs at once. Default: 32.")
 @click.option(
@@ -42,22 +40,13 @@ from .single_run import question_and_command
     help="On leaving, cancel the steps that take longer than this. Default: wait for them.",
 )
 @click.option("--upgrade", is_flag=True, help="Also take the runs of older graphs that have no obstacles.")
-def worker(
-    files: tuple[str, ...],
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
-    where: str | None,
-    **limits: Any,
-) -> None:
+def worker(files: tuple[str, ...], launch: Launch, where: str | None, **limits: Any) -> None:
     """Drive these workflows' runs that are queued, interrupted, answered or due.
 
     On SIGTERM or Ctrl-C, steps under way finish and their runs are handed on. A second one leaves at once.
     """
     take_stdout()
-    workflows = [
-        Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load() for file in files
-    ]
+    workflows = [launch._replace(file=file).load() for file in files]
     given = {name: value for name, value in limits.items() if value is not None}
     worker = Worker(store_to_write(where), workflows, **given)
 
@@ -80,9 +69,7 @@ def worker(
 @options.file
 @options.input_values
 @options.input_file
-@options.executors
-@options.providers
-@options.mcp
+@launching
 @options.once("--run-id", metavar="ID", help="The run's id. Default: a random one.")
 @options.once(
     "--at",
@@ -96,18 +83,11 @@ def worker(
 @options.timeout
 @options.token_budget
 def start(
-    file: str,
-    values: dict[str, str],
-    input_file: BinaryIO | None,
-    modules: tuple[str, ...],
-    providers: dict[str, str | None],
-    mcp: dict[str, str],
-    where: str | None,
-    **run_options: Any,
+    values: dict[str, str], input_file: BinaryIO | None, launch: Launch, where: str | None, **run_options: Any
 ) -> None:
     """Queue a run for a worker, and print its id."""
     out = take_stdout()
-    workflow = Launch(file, modules, providers, beside_store=where is None, mcp=mcp).load()
+    workflow = launch.load()
     input = given_input(compiled_of(workflow).definition.input_fields, values, input_file)
     print(workflow.start(input, store=store_to_write(where), **run_options), file=out)
 
@@ -129,9 +109,9 @@ def cancel(run: str, where: str | None) -> None:
 @options.run
 @options.once("--workflow", metavar="NAME", help="Only the pauses of this workflow.")
 @options.tag_filter
-@click.option("-n", "--limit", type=options.COUNT, default=20, metavar="N", help="At most N. Default: 20.")
+@options.first_twenty
 @options.store
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@options.json_list
 def pending(run: str | None, limit: int, where: str | None, as_json: bool, **filters: Any) -> None:
     """List the pauses that wait for an answer, oldest first.
 

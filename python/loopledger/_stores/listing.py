@@ -15,8 +15,8 @@ PAGE = 512
 
 Details = Callable[[Sql, Sequence[Found]], Sequence[Any]]
 """Reads something for each run of a page, in the transaction in which the page was found."""
-Seen = tuple[str, Found, Any]
-"""A run's status, its row with the seal unchecked, and its details."""
+Seen = tuple[Found, Any]
+"""A run's row with the seal unchecked, and its details."""
 
 
 class Filter(NamedTuple):
@@ -61,21 +61,33 @@ def listed(
         raise database.error(f"has no run `{after}`, which `after` names")
     while size := PAGE if limit is None else min(limit, PAGE):
         seen = page(database, partial(_next_page, wanted, last, size), details)
-        matches = [each for each in seen if not wanted.statuses or each[0] in wanted.statuses]
+        matches = [each for each in seen if not wanted.statuses or each[0].status in wanted.statuses]
         yield from matches
         if len(seen) < size:
             return
-        last, limit = seen[-1][1], limit and limit - len(matches)
+        last, limit = seen[-1][0], limit and limit - len(matches)
 
 
 def page(database: Database, find: Callable[[Sql], Sequence[Found]], details: Details | None) -> list[Seen]:
-    """Returns the runs that `find` gives, with their details, as of one moment."""
+    """Returns the runs that `find` gives, with their details, and marks those whose owners are gone."""
 
-    def read(sql: Sql) -> list[tuple[Found, Any]]:
-        found = find(sql)
+    def read(gone: Collection[tuple[int, int]], sql: Sql) -> list[Seen]:
+        found = [
+            each._replace(is_ownerless=each.row.status == RUNNING)
+            if gone and (each.id, each.row.owner) in gone
+            else each
+            for each in find(sql)
+        ]
         return [*zip(found, details(sql, found) if details else [None] * len(found), strict=True)]
 
-    return runs.observe(database, lambda: database.read(read))
+    at_one_moment = database.read if details else database.run
+    seen = at_one_moment(partial(read, ()))
+    if ids := runs.ownerless(database, [found for found, _ in seen]):
+        # An owner also goes when it has finished, which it may have done since.
+        return at_one_moment(
+            partial(read, {(found.id, found.row.owner) for found, _ in seen if found.id in ids})
+        )
+    return seen
 
 
 def _next_page(wanted: Filter, last: Found | None, size: int, sql: Sql) -> list[Found]:

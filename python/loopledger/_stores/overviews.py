@@ -29,5 +29,5 @@ def overviews(sql: Sql, page: Sequence[Found], *, with_values: bool) -> list[Ove
             if not with_values or (overview.input is not None and overview.output is not None):
                 read[found.id] = overview
     others = [found for found in page if found.id not in read]
-    read.update(zip([found.id for found in others], read_each(sql, others, journals=True), strict=True))
+    read.update(zip([found.id for found in others], read_each(sql, others), strict=True))
     return [read[found.id] for found in page]

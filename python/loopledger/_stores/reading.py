@@ -5,10 +5,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ JOURNAL = "FROM loopledger3_journal WHERE position BETWEEN ? AND ?"
 _SMALL_OUTPUT = 64 * 1024
 _ENDING = f"summary, CASE WHEN length(output) <= {_SMALL_OUTPUT} THEN output END"
 _OF_GIVEN = (
-    "FROM GIVEN(id) CROSS JOIN loopledger3_journal "
+    "FROM loopledger3_journal "
     f"WHERE position BETWEEN v.id << {SEQUENCE_BITS} AND ((v.id + 1) << {SEQUENCE_BITS}) - 1"
 )
 
@@ -71,7 +71,7 @@ class StoredRun:
         """`sql` is in the transaction in which `found` was read. What the caller gives is not read again."""
         self._database = sql.database
         self.found, row = found, found.row
-        self.run_id, self.workflow, self.status = row.run_id, row.workflow, row.status
+        self.run_id, self.workflow, self.status = row.run_id, row.workflow, found.status
         self.is_cancelled = bool(row.is_cancelled)
         self._commits = commits or journal_length(sql, found.id)
         if self._commits < row.commits:
@@ -87,7 +87,7 @@ class StoredRun:
 
     @property
     def info(self) -> RunInfo:
-        return self.found.info(self.status)
+        return self.found.info()
 
     @property
     def terms(self) -> Terms:
@@ -101,11 +101,6 @@ class StoredRun:
             if (facts := self._database.run(partial(self._read_journal, joins=True))) is not None:
                 return facts
         return self._later(self.journal_in)
-
-    def read_small_journal(self, sql: Sql) -> None:
-        """Reads the journal now, which spares a transaction, unless it is large."""
-        if (sql.value(f"SELECT sum(length(data)) {JOURNAL}", *positions(self.found.id)) or 0) < _SMALL_OUTPUT:
-            self.journal = self.journal_in(sql)
 
     def journal_in(self, sql: Sql, rows: Sequence[object] = ()) -> bytes:
         """Reads the journal within a transaction, unless its `rows` are given, and checks it."""
@@ -223,30 +218,36 @@ class StoredRun:
         return self._database.damaged(self.run_id, part)
 
 
-def read_each(sql: Sql, chosen: Sequence[Found], journals: bool) -> list[StoredRun | Damaged]:
-    """Reads many runs with a few statements. With `journals`, the small journals are read too."""
-    ids = [(found.id,) for found in chosen]
-    statement = f"SELECT run, {_ENDING} FROM GIVEN(id) CROSS JOIN loopledger3_endings WHERE run = v.id"
-    endings = {row[0]: row[1:] for row in sql.rows_each(statement, ids)}
-    spans = sql.rows_each(f"SELECT v.id, max(position), sum(length(data)) {_OF_GIVEN} GROUP BY v.id", ids)
-    lengths = {id: last - positions(id)[0] + 1 for id, last, _ in spans}
-    rows = defaultdict(list)
-    small = [(id,) for id, _, size in spans if journals and (size or 0) < _SMALL_OUTPUT]
-    for position, data in sorted(
-        sql.rows_each(f"SELECT position, data {_OF_GIVEN}", small), key=itemgetter(0)
-    ):
-        rows[position >> SEQUENCE_BITS].append(data)
+def read_each(
+    sql: Sql, chosen: Sequence[Found], needs_journal: Callable[[StoredRun], bool] = lambda _: True
+) -> list[StoredRun | Damaged]:
+    """Reads many runs with a few statements, and those of their journals that are needed and small."""
+    statement = (
+        f"SELECT v.id, (SELECT max(position) {_OF_GIVEN}), {_ENDING} "
+        "FROM GIVEN(id) LEFT JOIN loopledger3_endings ON run = v.id"
+    )
+    parts = {row[0]: row[1:] for row in sql.rows_each(statement, [(found.id,) for found in chosen])}
+    read: dict[int, StoredRun | Damaged] = {}
     starts: dict[str, Start] = {}
-
-    def read(found: Found) -> StoredRun | Damaged:
+    wanted: dict[int, StoredRun] = {}
+    for found in chosen:
+        last, *ending = parts[found.id]
         try:
-            id, start = found.checked(sql.database).id, found.row.start
-            stored = StoredRun(sql, found, lengths.get(id, 0), starts.get(start), endings.get(id, ()))
-            starts[start] = stored.last_start
-            if id in rows:
-                stored.journal = stored.journal_in(sql, rows.pop(id))
+            length, start = last - positions(found.id)[0] + 1 if last else 0, starts.get(found.row.start)
+            read[found.id] = stored = StoredRun(sql, found.checked(sql.database), length, start, ending)
         except Damaged as damage:
-            return damage
-        return stored
-
-    return [*map(read, chosen)]
+            read[found.id] = damage
+            continue
+        starts[found.row.start] = stored.last_start
+        if needs_journal(stored):
+            wanted[found.id] = stored
+    statement = f"SELECT id FROM GIVEN(id) WHERE (SELECT sum(length(data)) {_OF_GIVEN}) < {_SMALL_OUTPUT}"
+    small = sql.rows_each(statement, [*zip(wanted)])
+    statement = f"SELECT position, data FROM GIVEN(id) CROSS JOIN {_OF_GIVEN.removeprefix('FROM ')}"
+    rows = sorted(sql.rows_each(statement, small), key=itemgetter(0))
+    for id, own in groupby(rows, lambda row: row[0] >> SEQUENCE_BITS):
+        try:
+            wanted[id].journal = wanted[id].journal_in(sql, [data for _, data in own])
+        except Damaged as damage:
+            read[id] = damage
+    return [read[found.id] for found in chosen]

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from .._errors import LoopledgerError, ResumeError, StoreError
 from .._results import Fit, NewRun, Trial, pause_of
@@ -31,8 +31,6 @@ from .runs import PAUSED, QUEUED, RUNNING, UNDER_WAY, Condition, Found, RunInfo
 from .schema import IS_REAL, decode, indexable, is_run_id
 from .sqlite import Sqlite
 from .writer import Keeper, Writer
-
-T = TypeVar("T")
 
 DEFAULT_LEASE = 30.0
 
@@ -73,33 +71,23 @@ class Repository:
 
     def find(self, run_id: str, workflow: str | None = None) -> StoredRun | None:
         """Returns a run as it is now, or None. Raises if it does not belong to `workflow`."""
-
-        def read(sql: Sql) -> list[tuple[Found, StoredRun]]:
-            found = self._find_own(sql, run_id, workflow)
-            return [(found, StoredRun(sql, found))] if found else []
-
-        for status, _, stored in runs.observe(self.database, lambda: self.database.read(read)):
-            stored.status = status
-            return stored
-        return None
+        seen = listing.page(
+            self.database,
+            partial(_find_own, run_id, workflow),
+            lambda sql, found: [StoredRun(sql, each) for each in found],
+        )
+        return next((stored for _, stored in seen), None)
 
     def load(self, run_id: str) -> StoredRun:
         if (stored := self.find(run_id)) is None:
             raise self.database.error(f"has no run `{run_id}`")
         return stored
 
-    def read_each(self, ids: Sequence[int], journals: bool = True) -> list[StoredRun | Damaged]:
+    def read_each(self, ids: Sequence[int]) -> list[StoredRun | Damaged]:
         """Reads the runs that have these row ids, as of one moment. Those that were deleted are left out."""
-
-        def read(sql: Sql) -> list[tuple[Found, StoredRun | Damaged]]:
-            found = runs.get_each(sql, ids)
-            return [*zip(found, read_each(sql, found, journals), strict=True)]
-
-        seen = runs.observe(self.database, lambda: self.database.read(read))
-        for status, _, stored in seen:
-            if isinstance(stored, StoredRun):
-                stored.status = status
-        return [stored for _, _, stored in seen]
+        return [
+            stored for _, stored in listing.page(self.database, partial(runs.get_each, ids=ids), read_each)
+        ]
 
     def workflow_names(self) -> list[str]:
         """Returns the names of the workflows that have runs, in order."""
@@ -117,12 +105,8 @@ class Repository:
 
     def info_of(self, run_id: str, workflow: str | None = None) -> RunInfo | None:
         """Reads only a run's row. Returns None if there is none, and raises if it is not of `workflow`."""
-
-        def read(sql: Sql) -> list[tuple[Found, None]]:
-            return [(found, None)] if (found := self._find_own(sql, run_id, workflow)) else []
-
-        seen = runs.observe(self.database, lambda: self.database.run(read))
-        return next((found.info(status) for status, found, _ in seen), None)
+        seen = listing.page(self.database, partial(_find_own, run_id, workflow), None)
+        return next((found.info() for found, _ in seen), None)
 
     def ids_from(self, start: str, limit: int, backtest: str = "") -> list[str]:
         """Returns the first run ids that are `start` or sort after it."""
@@ -206,19 +190,24 @@ class Repository:
 
         Where `reads` says that a key's journal will be needed, a small one is read at once.
         """
-        asked = [(id, each) for id in keys if is_run_id(id) for each in (id, f"{id}~1")]
-        used = "SELECT v.id FROM GIVEN(id, run_id) CROSS JOIN loopledger3_runs r WHERE r.run_id = v.run_id"
+        asked = [(id, each) for id in {*keys} if is_run_id(id) for each in (id, f"{id}~1")]
+        statement = (
+            f"SELECT v.id, run_id, r.id FROM GIVEN(id, asked) CROSS JOIN {runs.RUNS} WHERE run_id = asked"
+        )
 
         def read(sql: Sql) -> dict[str, KeyRuns]:
-            found = {}
-            for key in {key for (key,) in sql.rows_each(used, asked)}:
-                row = self._find_own(sql, key, workflow)
-                stored = StoredRun(sql, row) if row else None
-                is_needed = stored is None or reads(stored)
-                if stored and is_needed:
-                    stored.read_small_journal(sql)
-                found[key] = KeyRuns(key, stored, earlier_ids(sql, key) if is_needed else None)
-            return found
+            used, present = sql.rows_each(statement, asked), dict[str, StoredRun]()
+            rows = runs.get_each(sql, [id for key, run_id, id in used if key == run_id])
+            for stored in read_each(sql, rows, reads):
+                if isinstance(stored, Damaged):
+                    raise stored
+                _require_workflow(sql, stored.found, workflow)
+                present[stored.run_id] = stored
+            needed = {key: key not in present or reads(present[key]) for key, _, _ in used}
+            return {
+                key: KeyRuns(key, present.get(key), earlier_ids(sql, key) if is_needed else None)
+                for key, is_needed in needed.items()
+            }
 
         found = self.database.read(read)
         for key, each in found.items():
@@ -316,17 +305,21 @@ class Repository:
         return len(removed)
 
     def _chosen(self, wanted: Filter) -> list[Found]:
-        return [found for _, found, _ in listing.listed(self.database, wanted)]
+        return [found for found, _ in listing.listed(self.database, wanted)]
 
-    def _find_own(self, sql: Sql, run_id: str, workflow: str | None) -> Found | None:
-        found = runs.find(sql, run_id)
-        if found and workflow is not None and found.row.workflow != indexable(workflow):
-            raise ResumeError(
-                f"run `{run_id}` in the store {self.database.name} belongs to the workflow "
-                f"`{found.row.workflow}`, not to `{workflow}`. "
-                "Give each workflow its own keys, or its own store"
-            )
-        return found
+
+def _find_own(run_id: str, workflow: str | None, sql: Sql) -> list[Found]:
+    if (found := runs.find(sql, run_id)) and workflow is not None:
+        _require_workflow(sql, found, workflow)
+    return [found] if found else []
+
+
+def _require_workflow(sql: Sql, found: Found, workflow: str) -> None:
+    if found.row.workflow != indexable(workflow):
+        raise ResumeError(
+            f"run `{found.row.run_id}` in the store {sql.database.name} belongs to the workflow "
+            f"`{found.row.workflow}`, not to `{workflow}`. Give each workflow its own keys, or its own store"
+        )
 
 
 def locate(where: str | os.PathLike[str]) -> str:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
 from operator import ne
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .._core import checksum
 from .._errors import ResumeError
@@ -21,8 +21,6 @@ from .._results import Fit, Terms
 from .database import Database, Sql
 from .owners import gone_among
 from .schema import decode, encode, indexable, is_run_id, seal
-
-T = TypeVar("T")
 
 QUEUED, RUNNING, INTERRUPTED, PAUSED = "Queued", "Running", "Interrupted", "Paused"
 UNDER_WAY = (QUEUED, RUNNING, INTERRUPTED)
@@ -148,11 +146,16 @@ class Found(NamedTuple):
     has_mail: bool
     setbacks: str | None
     note: str | None
+    is_ownerless: bool = False  # its row says that it is running, but its owner was seen to be gone
 
-    def info(self, status: str) -> RunInfo:
+    @property
+    def status(self) -> str:
+        return INTERRUPTED if self.is_ownerless else self.row.status
+
+    def info(self) -> RunInfo:
         row = self.row
         return RunInfo(
-            row.run_id, row.workflow, status, self.started_at, self.updated_at, row.tags, self.note
+            row.run_id, row.workflow, self.status, self.started_at, self.updated_at, row.tags, self.note
         )
 
     def checked(self, database: Database) -> Found:
@@ -306,19 +309,6 @@ def refuse_if_of_backtest(found: Found) -> None:
             f"run `{found.row.run_id}` belongs to the backtest `{found.row.backtest}`, so it can't be "
             "resumed or answered. To finish that backtest, start it again under its name"
         )
-
-
-def observe(database: Database, read: Callable[[], list[tuple[Found, T]]]) -> list[tuple[str, Found, T]]:
-    """Puts each run's status before what `read` gives: `Interrupted` where the owner is gone."""
-    rows = read()
-    ids = ownerless(database, [found for found, _ in rows])
-    gone = {(found.id, found.row.owner) for found, _ in rows if found.id in ids} if ids else ()
-    if gone:
-        rows = read()  # an owner also goes when it has finished, which it may have done since
-    return [
-        (INTERRUPTED if f.row.status == RUNNING and (f.id, f.row.owner) in gone else f.row.status, f, more)
-        for f, more in rows
-    ]
 
 
 # Tags are in a run's own row, and once more in a table by which runs are found.

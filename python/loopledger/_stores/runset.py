@@ -45,7 +45,6 @@ _RUN_COLUMNS: tuple[str, ...] = (
     "duration_ms",
 )
 _RUN_COLUMNS += ("input", "output", "error", "failed_node", *SPENT)
-_WHOLE_RUNS = partial(read_each, journals=True)
 # So many rows are looked at before one is given, to find the outputs that have the name of a column.
 _ROWS_AHEAD = 100
 
@@ -130,7 +129,7 @@ class RunSet:
             and `cost` of its own requests, without its children's.
         """
         tallies = NodeTallies()
-        for _ in self._sound(_WHOLE_RUNS, lambda found, run: tallies.add(found.row.workflow, run)):
+        for _ in self._sound(read_each, lambda found, run: tallies.add(found.row.workflow, run)):
             pass
         return tallies.rows()
 
@@ -163,13 +162,13 @@ class RunSet:
     def _repr_html_(self) -> str:
         from .._views.notebook import runs_html
 
-        statuses = Counter(status for status, _, _ in self._selection.seen())
+        statuses = Counter(found.status for found in self._selection.listed())
         return runs_html(statuses, RunSet(self._selection.first(PAGE)).summary(), PAGE)
 
     def _run_rows(self) -> Iterator[dict[str, Any]]:
         prices = Prices()
-        for status, found, seen in self._each(partial(overviews, with_values=True), _overview):
-            row = found.row
+        for found, seen in self._each(partial(overviews, with_values=True), _overview):
+            row, status = found.row, found.status
             if isinstance(seen, Exception):
                 yield dict.fromkeys(_RUN_COLUMNS) | {
                     "run_id": row.run_id,
@@ -206,7 +205,7 @@ class RunSet:
                 may_exist = bool(rows) or node in known or any(is_flow(*each) for each in nodes)
             return rows
 
-        for _, rows in self._sound(_WHOLE_RUNS, rows_in):
+        for _, rows in self._sound(read_each, rows_in):
             yield from rows
         if known and not may_exist:
             hint = did_you_mean(node, known) or "`summary()` lists those that ran"
@@ -214,22 +213,21 @@ class RunSet:
 
     def _each(
         self, details: Details, read: Callable[[Found, RunContents], T]
-    ) -> Iterator[tuple[str, Found, T | Exception]]:
+    ) -> Iterator[tuple[Found, T | Exception]]:
         """Yields each run's details. Where those are the whole run, it is what `read` makes of that."""
-        for status, found, seen in self._selection.seen(details):
+        for found, seen in self._selection.seen(details):
             if isinstance(seen, StoredRun):
-                seen = copy(seen)  # or the page would keep each large journal that is read now
-                seen.status = status
                 try:
-                    seen = read(found, StoredContents(seen))
+                    # With a copy, the page does not keep each large journal that is read now.
+                    seen = read(found, StoredContents(copy(seen)))
                 except (Damaged, ResumeError) as damage:
                     seen = damage
-            yield status, found, seen
+            yield found, seen
 
     def _sound(self, details: Details, read: Callable[[Found, RunContents], T]) -> Iterator[tuple[Found, T]]:
         """Likewise, but leaves out the damaged runs."""
         damaged, first = 0, None
-        for _, found, seen in self._each(details, read):
+        for found, seen in self._each(details, read):
             if isinstance(seen, Exception):
                 damaged, first = damaged + 1, first or seen
             else:

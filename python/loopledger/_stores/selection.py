@@ -35,10 +35,10 @@ class Selection(NamedTuple):
 
     def listed(self) -> Iterator[Found]:
         """Yields each run's row, without checking its seal."""
-        return (found for _, found, _ in self.seen())
+        return (found for found, _ in self.seen())
 
     def infos(self) -> list[RunInfo]:
-        return [found.checked(self.repository.database).info(status) for status, found, _ in self.seen()]
+        return [found.checked(self.repository.database).info() for found in self.listed()]
 
     def size(self) -> int:
         """Returns how many runs there are now."""
