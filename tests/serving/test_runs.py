@@ -118,7 +118,7 @@ def test_any_value_is_served_as_json_without_importing_its_class(tmp_path, monke
     Parcel.__module__, Parcel.__qualname__ = "parcels", "Parcel"
     sys.modules["parcels"] = types.ModuleType("parcels")
     sys.modules["parcels"].Parcel = Parcel
-    value = [Parcel(date(2030, 1, 2)), float("nan"), b"hi", "</script>\ud800\n\ndata: 1"]
+    value = [Parcel(date(2030, 1, 2)), float("nan"), b"hi", "</script>\ud800\u2028\n\ndata: 1"]
     workflow = loopledger.loads(DOUBLE, executors={"double": lambda n: {"n": value}})
     with loopledger.Store(tmp_path / "runs.db") as store:
         with loopledger.Worker(store, workflow):
@@ -135,6 +135,11 @@ def test_any_value_is_served_as_json_without_importing_its_class(tmp_path, monke
     )
     assert "default-src 'none'" in stream.headers["content-security-policy"]
     assert stream.headers["x-content-type-options"] == "nosniff"
+
+
+def test_an_integer_of_any_size_is_served(server, operator):
+    run_id = loopledger.loads(DOUBLE, executors=[double]).run({"n": 10**5000}, store=server.store).run_id
+    assert f'"n":2{"0" * 5000}}}' in operator.get(f"/runs/{run_id}").text
 
 
 def test_responses_fit_the_openapi_document(server, operator):

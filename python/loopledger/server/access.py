@@ -20,7 +20,7 @@ from .._definition import did_you_mean
 from .._driving import asyncio_part
 from .._errors import InputError
 from .._runs import checked_tags
-from .._stores import CHAT_TAG, Store, StoredRun, repository_of
+from .._stores import CHAT_TAG, RunInfo, Store, StoredRun, repository_of
 from .._workflow import Workflow
 
 T = TypeVar("T")
@@ -90,16 +90,24 @@ class Caller:
             raise HTTPException(404, f"there is no workflow `{name:.80}`" + (f"; {hint}" if hint else ""))
         return self.workflows[name]
 
+    def info(self, run_id: str) -> RunInfo:
+        """Reads only a run's row, and blocks."""
+        return self._own(run_id, repository_of(self.store).info_of(run_id))
+
     def run(self, run_id: str) -> StoredRun:
-        """Reads a run, and blocks. Another tenant's run gets the same 404 as one that does not exist."""
+        """Reads a run, and blocks."""
         stored = repository_of(self.store).find(run_id)
-        if stored is None or not (self.access.operator or self._owns(stored)):
-            raise HTTPException(404, f"there is no run `{run_id:.80}`")
+        # A backtest's run has the tags of its original, but it is the operators' experiment.
+        is_visible = stored and (self.access.operator or not stored.found.row.backtest)
+        self._own(run_id, stored.info if stored and is_visible else None)
+        assert stored
         return stored
 
-    def _owns(self, run: StoredRun) -> bool:
-        """A backtest's run has the tags of its original, but it is the operators' experiment."""
-        return self.access.tags.items() <= run.info.tags.items() and not run.found.row.backtest
+    def _own(self, run_id: str, info: RunInfo | None) -> RunInfo:
+        """Another tenant's run gets the same 404 as one that does not exist."""
+        if info is None or not self.access.tags.items() <= info.tags.items():
+            raise HTTPException(404, f"there is no run `{run_id:.80}`")
+        return info
 
     async def on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         """Calls a function that waits for the store, without blocking the event loop."""

@@ -70,10 +70,15 @@ async def ag_ui_turn(
     """Takes a turn in the chat `threadId`, or answers its interrupts, and streams AG-UI 1.0 events."""
     try:
         async for event in _events(caller, workflow, body, turns):
-            yield ServerSentEvent(raw_data=to_json(event.model_dump(by_alias=True)))
+            yield _encoded(event)
     except (StoreError, HTTPException) as error:
         logging.getLogger("loopledger").warning("a stream of events ends early: %s", error)
-        yield ServerSentEvent(data=ag.RunErrorEvent(message="the turn can no longer be read from the store"))
+        yield _encoded(ag.RunErrorEvent(message="the turn can no longer be read from the store"))
+
+
+def _encoded(event: ag.BaseEvent) -> ServerSentEvent:
+    """AG-UI's own encoder fails on a text with half a surrogate pair, which a run may hold."""
+    return ServerSentEvent(raw_data=to_json(event.model_dump(by_alias=True)))
 
 
 async def _events(

@@ -1,14 +1,16 @@
 """The JSON bodies of the API's requests and responses. The OpenAPI document is made from these."""
 
-import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from .._core import dump_plain_json
 from .._values import readable
+
+Label = Annotated[str, Field(min_length=1, max_length=300)]
 
 
 class NewRun(BaseModel, extra="forbid"):
@@ -16,8 +18,8 @@ class NewRun(BaseModel, extra="forbid"):
 
     workflow: str
     input: dict[str, Any] = {}
-    run_id: str | None = None
-    tags: dict[str, str] | None = None
+    run_id: Label | None = None
+    tags: dict[Label, Label] | None = None
 
 
 class NewMessage(BaseModel, extra="forbid"):
@@ -25,7 +27,7 @@ class NewMessage(BaseModel, extra="forbid"):
 
     workflow: str
     message: str
-    message_id: str | None = None
+    message_id: Label | None = None
 
 
 class Answer(BaseModel, extra="forbid"):
@@ -110,8 +112,11 @@ class Chat(TypedDict):
 
 
 def to_json(data: object) -> str:
-    """Writes any value that a run may hold as strict JSON, in ASCII, since a text may have no UTF-8."""
-    return json.dumps(readable(data), separators=(",", ":"))
+    """Writes any value that a run may hold as strict JSON, on one line."""
+    text = dump_plain_json(readable(data))
+    for sign in "\x85\u2028\u2029":  # some clients, such as httpx, end a stream's line at these too
+        text = text.replace(sign, f"\\u{ord(sign):04x}")
+    return text
 
 
 def json_response(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -4,12 +4,14 @@ The plain functions wait for the store, so routes call them on a thread.
 """
 
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from fastapi import HTTPException
 
 from .._chats import OPEN, is_for_user
+from .._errors import InputError
 from .._results import FINISHED, StoredContents
 from .._stores import CHAT_TAG, PendingPause, RunInfo, StoredChat, StoredEvent, StoredRun, repository_of
 from .access import Caller
@@ -94,7 +96,9 @@ async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tu
 
 def read_chat(caller: Caller, own_id: str) -> Chat:
     id, store = caller.chat_id(own_id), caller.store
-    found = store.chats(tags={**caller.access.tags, CHAT_TAG: id})
+    found = []
+    with suppress(InputError):  # no chat can have this id
+        found = store.chats(tags={**caller.access.tags, CHAT_TAG: id})
     if not found:
         raise HTTPException(404, f"there is no chat `{own_id:.80}`")
     stored = StoredChat(repository_of(store), id, found[0].workflow, caller.access.tags)

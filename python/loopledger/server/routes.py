@@ -8,10 +8,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import Field
 
 from .._core import Status
 from .._errors import StoreError
-from .._stores import StoredRun, repository_of
+from .._stores import CHAT_TAG, StoredRun
 from . import actions, reading
 from .access import Calling
 from .bodies import (
@@ -32,15 +33,16 @@ router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Time = Annotated[int | None, Query(ge=10**11, le=10**15, description="In ms since the epoch.")]
+TagFilter = Annotated[str, Field(pattern="^[^=]+=.", description="As `name=value`.")]
 _EVENT_ID = "^[0-9]{0,9}$"
 
 
 async def _wanted_tags(
-    caller: Calling, tag: Annotated[list[str], Query(default_factory=list, description="As `name=value`.")]
+    caller: Calling, tag: Annotated[list[TagFilter], Query(default_factory=list)]
 ) -> dict[str, str]:
     tags = dict(caller.access.tags)
     for name, _, value in (each.partition("=") for each in tag):
-        value = caller.chat_id(value) if name == "chat" else value
+        value = caller.chat_id(value) if name == CHAT_TAG else value
         if tags.setdefault(name, value) != value:
             raise HTTPException(422, f"query.tag: `{name:.80}` already has another value")
     return tags
@@ -72,10 +74,8 @@ async def list_runs(
     limit: Limit = 100,
 ) -> Response:
     """Lists runs, newest first. For the next page, pass the last run's id as `after`."""
-    # An operator's check reads only the row, so that a damaged run does not end the paging.
-    find_row = repository_of(caller.store).info_of
-    if after is not None and (not caller.access.operator or await caller.on_thread(find_row, after) is None):
-        await _visible_run(caller, after)
+    if after is not None:
+        await caller.on_thread(caller.info, after)
     runs = await caller.store.aruns(
         status=status, workflow=workflow, tags=tags, since=since, until=until, after=after, limit=limit
     )
@@ -88,7 +88,7 @@ async def follow_run(
     caller: Calling,
     run: Annotated[StoredRun, Depends(_visible_run)],
     last_event_id: Annotated[str, Header(pattern=_EVENT_ID)] = "",
-    after: Annotated[str, Query(pattern=_EVENT_ID, description="For want of `Last-Event-ID`.")] = "",
+    after: Annotated[str, Query(pattern=_EVENT_ID, description="Used if there is no `Last-Event-ID`.")] = "",
 ) -> AsyncIterator[ServerSentEvent]:
     """Streams a run's events, until it has ended or waits only for answers."""
     try:
@@ -106,7 +106,7 @@ async def follow_run(
 async def read_run(caller: Calling, run_id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
     """Reads a run. With `wait`, it first waits up to that many seconds for the run to end or pause."""
     if wait:
-        await _visible_run(caller, run_id)
+        await caller.on_thread(caller.info, run_id)
         with suppress(TimeoutError):
             return json_response(await reading.run_at_rest(caller, run_id, wait))
     return json_response(await caller.on_thread(reading.read_run, caller, run_id))
