@@ -134,6 +134,14 @@ def test_a_failed_turn_is_a_run_error(ann, operator):
     assert "SECRET failure" in Thread(operator).run("fail")["message"]
 
 
+def test_a_failed_turn_is_tried_again_by_its_message(server, ann):
+    thread = Thread(ann)
+    thread.run("fail")
+    asked = len(server.clerk.requests)
+    assert thread.run()["type"] == "RUN_ERROR"
+    assert (len(server.clerk.requests) > asked, ann.said(thread.id)) == (True, ["fail"])
+
+
 def test_an_image_is_taken_only_as_data(server, ann):
     source = {"type": "data", "value": base64.b64encode(PNG).decode(), "mimeType": "image/png"}
     Thread(ann).run([{"type": "text", "text": "what?"}, {"type": "image", "source": source}])

@@ -95,6 +95,10 @@ async def _events(
         for each in translation.finish(_reply(run)):
             yield each
 
+    if run["status"] not in (*FINISHED, "Paused", "Cancelled"):
+        # With no snapshot the client keeps its message's id, by which it can try the turn again.
+        yield ag.RunErrorEvent(message=run["error"] or "the turn failed", code=run["status"])
+        return
     chat = await caller.on_thread(reading.read_chat, caller, body.thread_id)
     messages: list[Any] = [
         {"id": f"{_STORED}{number}", "role": message["role"], "content": text_of(message)}
@@ -103,8 +107,6 @@ async def _events(
     yield ag.MessagesSnapshotEvent(messages=messages)
     if run["status"] == "Cancelled":
         yield ag.RunFinishedEvent(**ids, outcome=ag.RunFinishedCancelledOutcome())
-    elif run["status"] not in (*FINISHED, "Paused"):
-        yield ag.RunErrorEvent(message=run["error"] or "the turn failed", code=run["status"])
     elif pauses := await caller.on_thread(_open_pauses, caller, workflow, body.thread_id):
         outcome = ag.RunFinishedInterruptOutcome(interrupts=[*map(_interrupt, pauses)])
         yield ag.RunFinishedEvent(**ids, outcome=outcome)
