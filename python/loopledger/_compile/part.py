@@ -58,6 +58,8 @@ class Child:
 
     def check_input(self, input: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the input with a workflow's defaults. Raises `InputError` if it breaks its fields."""
+        if type(input) is dict and not (self._part.input_class or self._part.input_fields):
+            return input.copy()
         kept = _core.keep_mapping(input, "the input", self._program.classes)
         if self._part.input_class:
             return self._part.input_class.check(kept).fields()

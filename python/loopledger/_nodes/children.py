@@ -79,17 +79,19 @@ def _checked_items(given: Kept, limit: int) -> list[Kept]:
 
 
 def _outputs(outcomes: list[Any], fail_fast: bool) -> dict[str, Any]:
-    failures = [(index, each) for index, each in enumerate(outcomes) if isinstance(each, ChildFailed)]
-    for index, failure in failures:
-        if fail_fast:
-            raise ChildFailed(f"item {index} failed: {failure}") from failure.__cause__
-        outcomes[index] = {"_error": str(failure)}
+    errors = []
+    for index, outcome in enumerate(outcomes):
+        if isinstance(outcome, ChildFailed):
+            if fail_fast:
+                raise ChildFailed(f"item {index} failed: {outcome}") from outcome.__cause__
+            outcomes[index] = {"_error": str(outcome)}
+            errors.append({"index": index, "error": str(outcome)})
     return {
         "results": outcomes,
         "count": len(outcomes),
-        "success_count": len(outcomes) - len(failures),
-        "error_count": len(failures),
-        "errors": [{"index": index, "error": str(failure)} for index, failure in failures],
+        "success_count": len(outcomes) - len(errors),
+        "error_count": len(errors),
+        "errors": errors,
     }
 
 
