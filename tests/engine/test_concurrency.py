@@ -118,6 +118,31 @@ def test_context_variables_reach_every_executor_and_never_leak_back(run):
     assert contextvars.copy_context().run(serve) == (["mine"] * 3, "mine")
 
 
+@every_way
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("callers", [None, "mine"])
+def test_a_call_sees_no_context_variable_that_an_earlier_call_set(run, is_async, callers):
+    seen = []
+
+    def step():
+        seen.append(request.get())
+        if len(seen) % 2 == 0:
+            request.set("changed")
+
+    async def async_step():
+        step()
+
+    again = [{"from": "step", "to": "step", "max_iterations": 5}]
+    workflow, context = (
+        flow([node("step")], again, {"step": async_step if is_async else step}),
+        contextvars.Context(),
+    )
+    if callers:
+        context.run(request.set, callers)
+    context.run(run, workflow)
+    assert seen == [callers] * 6
+
+
 def test_run_keeps_one_loop_for_async_executors_and_works_inside_another():
     async def which_loop():
         return id(asyncio.get_running_loop())
