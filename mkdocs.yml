@@ -46,6 +46,7 @@ nav:
           - how-to/other-agents.md
       - In production:
           - how-to/chat-service.md
+          - how-to/serve-over-http.md
           - how-to/background-job.md
           - how-to/schedule.md
           - how-to/deploy.md
@@ -86,6 +87,7 @@ nav:
           - reference/versions.md
       - reference/api.md
       - reference/cli.md
+      - reference/server.md
       - reference/formats.md
       - reference/limits.md
   - benchmarks.md
