@@ -88,6 +88,7 @@ nav:
       - reference/api.md
       - reference/cli.md
       - reference/server.md
+      - reference/page.md
       - reference/formats.md
       - reference/limits.md
   - benchmarks.md

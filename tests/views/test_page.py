@@ -436,6 +436,27 @@ def test_an_empty_store_and_a_wrong_address_are_explained(site):
         expect(site.open(address).locator(".empty h2")).to_have_text(text)
 
 
+def test_the_url_that_serve_prints_opens_a_page_that_can_start_a_run(browser, tmp_path):
+    (tmp_path / "ask.yaml").write_text("""
+        name: ask
+        nodes: [{id: ask, type: checkpoint, config: {output: {of: input.city}}}]
+    """)
+    command = [sys.executable, "-m", "loopledger", "serve", "ask.yaml", "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            with browser.new_page() as page:
+                page.goto(f"{server.stdout.readline().strip()}#/start")
+                page.get_by_label("city").fill("Oslo")
+                page.keyboard.press("Control+Enter")
+
+                expect(page.locator(".question .value")).to_have_text("Oslo")
+                assert "token" not in page.url
+                server.terminate()
+                expect(page.get_by_role("alert")).to_contain_text("This view is out of date")
+        finally:
+            server.kill()
+
+
 def test_the_page_is_only_for_operators_and_allows_only_its_own_script(site):
     with httpx.Client(base_url=site.url, trust_env=False, timeout=DEADLINE) as client:
         policy = client.get("/").headers["content-security-policy"]

@@ -10,6 +10,12 @@ const ruler = document.createElement("canvas").getContext("2d");
 
 const cutShort = (text) => (text.length > MOST_LABEL_CHARACTERS ? `${text.slice(0, MOST_LABEL_CHARACTERS - 1)}…` : text);
 
+/** Breaks a condition between its words. The edge's tooltip has the whole of it. */
+function wrapped(text) {
+  const lines = text.match(new RegExp(`\\S(.{0,${MOST_LABEL_CHARACTERS - 1}}(?=\\s|$)|\\S*)`, "g")) ?? [];
+  return (lines.length > 3 ? [...lines.slice(0, 2), lines.slice(2).join(" ")] : lines).map(cutShort);
+}
+
 function textWidth(text, font) {
   ruler.font = `${font} system-ui, sans-serif`;
   return ruler.measureText(text).width;
@@ -151,7 +157,7 @@ function graphFigure(graph, stateOf = () => ({ state: "plain" }), onPick = undef
     return [id, { id, name, detail, state, width, height: GRAPH.nodeHeight, column: 0, out: [], loops: [] }];
   }));
   const edges = graph.edges.map((edge) => {
-    const lines = [...edge.notes.map(cutShort), ...(edge.count > 1 ? [`taken ×${grouped(edge.count)}`] : [])];
+    const lines = [...edge.notes.flatMap(wrapped), ...(edge.count > 1 ? [`taken ×${grouped(edge.count)}`] : [])];
     return { ...edge, lines, source: nodes.get(edge.from), target: nodes.get(edge.to) };
   });
   for (const edge of edges) {
