@@ -4,6 +4,7 @@ import pickle
 import random
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import reduce
 
 import loopledger
 import pytest
@@ -287,6 +288,25 @@ def test_runs_that_have_not_ended_and_large_values(store):
     assert len(large["output"]["trail"]) == 3000 and cancelled["status"] == "Cancelled"
     assert pick(paused, "status", "input", "finished_at") == ("Paused", {"question": "x" * 5000}, None)
     assert (queued["status"], queued["input"]["to"], queued["duration_ms"]) == ("Queued", 2, None)
+    assert_rows_agree_with_results(store, store.select())
+
+
+def test_an_overview_gives_values_as_the_journal_does(store):
+    workflow = loopledger.loads("nodes: [{id: echo, type: response, config: {output: {value: input.value}}}]")
+    deepest = reduce(lambda inner, _: [inner], range(200), 1)
+    for value in (
+        b"\0\xff",
+        {1, 2},
+        {1: 2},
+        {"$": 1},
+        float("inf"),
+        10**50,
+        "\ud800\0",
+        datetime.now(),
+        deepest,
+    ):
+        workflow.run({"value": value}, store=store)
+    assert [row["input"] for row in store.select().rows()] == [row["output"] for row in store.select().rows()]
     assert_rows_agree_with_results(store, store.select())
 
 
