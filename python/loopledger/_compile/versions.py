@@ -101,6 +101,7 @@ class Versions:
     def __init__(self, makeup: Makeup) -> None:
         self._makeup = makeup
         self.has_run = self.is_in_first_run = False
+        self._folders: dict[str, int] = {}
         self.snapshot = Snapshot(makeup.ingredients.subjects, makeup.ingredients.project)
 
     @shared_property
@@ -134,7 +135,7 @@ class Versions:
     def current_file(self, path: str, noted: str) -> tuple[str, int] | None:
         """Returns where a file that a step noted is now, and its digest. None if it has changed."""
         salts = {reader.salt for reader in self.snapshot.readers.values()}
-        return current_file(path, noted, self.snapshot.folder, salts)
+        return current_file(path, noted, self.snapshot.folder, salts, self._folders)
 
     def dependencies(self, graph: str, id: str) -> Dependencies:
         node = next(each for each in self._makeup.wiring.graphs[graph].nodes if each.id == id)

@@ -210,7 +210,7 @@ class Reading:
         return "trusted", [kind], attributes
 
 
-def cell_contents(cell: Any, _name: object = None) -> Any:
+def cell_contents(cell: Any) -> Any:
     """Returns a closure variable's value, or None if it has none yet."""
     with suppress(ValueError):
         return cell.cell_contents

@@ -226,11 +226,18 @@ def call_files(program: int, node: int, is_needed: bool) -> CallFiles | None:
     return CallFiles(reader) if reader and (is_needed or reader.is_watched) else None
 
 
-def current_file(path: str, noted: str, folder: str, salts: Iterable[str]) -> tuple[str, int] | None:
-    """Returns where a file that a step noted is now, and its digest. None if it has changed."""
+def current_file(
+    path: str, noted: str, folder: str, salts: Iterable[str], searched: Digests
+) -> tuple[str, int] | None:
+    """Returns where a file that a step noted is now, and its digest. None if it has changed.
+
+    `searched` keeps the digests of patterns, so that a batch searches a folder once and not for each key.
+    """
     if path.startswith(_IN_THE_PROJECT):
         path = os.path.join(folder, path[len(_IN_THE_PROJECT) :])
-    digest = file_digest(path)
+    digest = searched.get(path) or file_digest(path)
+    if "*" in path:
+        searched[path] = digest
     return (path, digest) if any(_salted(salt, digest) == noted for salt in salts) else None
 
 

@@ -136,11 +136,8 @@ def _uses_in(code: CodeType, is_called: bool) -> dict[str, set[Use]]:
         elif step.name == "LOAD_CONST" and last[:2] == ("LOAD_ATTR", "get"):
             steps[-1] = Step("LOAD_ATTR", str(step.argument), last.effect + 1)
         elif step.name == "CALL" and last.name == "LOAD_CONST" and before.argument == "Path":
-            steps[-2 - (before.name == "LOAD_ATTR") :] = (
-                Step("LOAD_FAST", _LITERALS, 1),
-                last,
-                Step(*_DIVISION, -1),
-            )
+            del steps[-3 if before.name == "LOAD_ATTR" else -2 :]
+            steps += Step("LOAD_FAST", _LITERALS, 1), last._replace(effect=1), Step(*_DIVISION, -1)
         else:
             steps.append(step)
     uses: dict[str, set[Use]] = defaultdict(set)
