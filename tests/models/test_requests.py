@@ -156,11 +156,13 @@ def test_an_override_is_laid_over_the_files_entry(server, monkeypatch):
     ("override", "message"),
     [
         ("http://localhost", "give a mapping"),
-        ({"url": "http://localhost"}, "`url` .* is not a setting"),
+        ({"url": "http://localhost"}, "`url` is not a key of a provider; .*`base_url`"),
         ({"base_url": "localhost:8080"}, "must be a URL"),
         ({"api_key": "k"}, "`base_url` .* is missing"),
         ({"kind": "cohere"}, "`kind`"),
-        ({"kind": "ollama", "requests_per_minute": 0}, "above 0"),
+        ({"kind": "ollama", "requests_per_minute": 0}, "write a number from 0.001"),
+        ({"kind": "openai", "api": "other"}, "`api` must be `chat` or `responses`"),
+        ({"kind": "ollama", "api_key": b"k"}, "`api_key` of provider `llm` .* bytes"),
     ],
 )
 def test_a_bad_override_is_refused_at_load(override, message):

@@ -2,7 +2,7 @@
 
 from .bindings import check_condition, input_reads, parse_binding
 from .fields import field_changes, whole_number, with_fields
-from .file_format import CONFIGS, PRICE_KEYS, STRUCTURAL_CONFIGS, json_schema
+from .file_format import CONFIGS, STRUCTURAL_CONFIGS, json_schema
 from .ignored import check_nothing_is_left_out, check_unread_config
 from .model import (
     COMPATIBLE_KIND,
@@ -20,7 +20,7 @@ from .model import (
     Node,
     Place,
 )
-from .parsing import parse
+from .parsing import flaw_in_provider, parse
 from .secrets import may_hold_a_secret, without_secrets
 from .source import Faults, Source, error_for
 from .wording import did_you_mean, listed, misspelling_of, quote
@@ -29,7 +29,6 @@ __all__ = [
     "COMPATIBLE_KIND",
     "CONFIGS",
     "MAX_NESTING",
-    "PRICE_KEYS",
     "PROVIDER_URLS",
     "STRUCTURAL_CONFIGS",
     "TOO_DEEP",
@@ -51,6 +50,7 @@ __all__ = [
     "did_you_mean",
     "error_for",
     "field_changes",
+    "flaw_in_provider",
     "input_reads",
     "json_schema",
     "listed",

@@ -130,7 +130,11 @@ TEMPLATE = Keys(
     hints=_SAMPLING_HINTS,
 )
 
-PRICE_KEYS = ("input", "output", "cached_input", "cache_write")
+_PRICE = Keys(
+    "a price",
+    dict.fromkeys(("input", "output", "cached_input", "cache_write"), Number(0)),
+    required=("input", "output"),
+)
 PROVIDER = Keys(
     "a provider",
     {
@@ -144,7 +148,7 @@ PROVIDER = Keys(
         "requests_per_minute": Number(0.001),
         "tokens_per_minute": POSITIVE_COUNT,
         "max_concurrency": POSITIVE_COUNT,
-        "prices": MapOf(Keys("a price", dict.fromkeys(PRICE_KEYS, Number(0)), required=("input", "output"))),
+        "prices": MapOf(_PRICE),
     },
 )
 

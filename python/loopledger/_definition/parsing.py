@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from .._errors import DefinitionError
 from . import ignored
 from .bindings import check_condition, parse_binding
 from .fields import parse_fields
-from .file_format import CONFIGS, EXECUTOR_CONFIG, FILE, REFUSED_TYPES, STRUCTURAL_CONFIGS
+from .file_format import CONFIGS, EXECUTOR_CONFIG, FILE, PROVIDER, REFUSED_TYPES, STRUCTURAL_CONFIGS
 from .model import Binding, Definition, Edge, ErrorHandling, Field, Graph, Location, Node
 from .rules import Number, not_supported
 from .source import Faults, Source
@@ -56,6 +57,17 @@ def parse(source: Source, faults: Faults, user_types: Collection[str] = frozense
     if "iterator" not in user_types:
         ignored.check_items_are_read(definition, faults)
     return definition
+
+
+def flaw_in_provider(settings: Entries) -> str | None:
+    """Checks a provider's settings by the rules for a file's entry, and describes the first fault."""
+    try:
+        faults = Faults(source := Source.from_mapping(settings))
+        PROVIDER.check(source.data, (), faults)
+        faults.raise_if_any()
+    except DefinitionError as error:
+        return "; ".join(filter(None, (error.faults[0].message, error.suggestion)))
+    return None
 
 
 def _sound(section: Entries) -> Entries:

@@ -6,7 +6,6 @@ change this, through the environment or `load(providers=...)`; a file can't.
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -14,7 +13,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .._definition import PRICE_KEYS, misspelling_of, quote
+from .._definition import flaw_in_provider, misspelling_of, quote
 from .._errors import LoopledgerError
 from .limits import Limits
 from .protocol import ModelError
@@ -23,7 +22,6 @@ from .services import COMPATIBLE, SELLERS, SERVICES, Prices, Service, seller_at
 if TYPE_CHECKING:
     from .._compile import NodeSetup
 
-_TEXT_SETTINGS = ("kind", "api", "base_url", "api_key", "default_model", "region", "project")
 _OPENAI_APIS = ("chat", "responses")
 # A region becomes part of a host's name, so it must be nothing else.
 _REGION = re.compile(r"global|[a-z]+(-[a-z]+)+-?[0-9]+")
@@ -103,14 +101,6 @@ def _address(url: str, api: str) -> Address | None:
     return Address(f"{parts.scheme}://{parts.netloc.lower()}{path}", parts.query, parts.netloc.lower())
 
 
-def _is_price(given: Any) -> bool:
-    return (
-        isinstance(given, Mapping)
-        and {"input", "output"} <= given.keys() <= set(PRICE_KEYS)
-        and all(type(each) in (int, float) and 0 <= each < math.inf for each in given.values())
-    )
-
-
 def _home_url(service: Service, region: str = "") -> str:
     url = service.url.format(region=region).replace("//global-", "//") if region else service.url
     return os.environ.get(service.url_variable) or url
@@ -124,7 +114,9 @@ class Settings:
         self._overridden = {name for name, value in override.items() if value is not None}
         self._values = {name: value for name, value in entry.items() if value is not None}
         self._values.update({name: override[name] for name in self._overridden})
-        self._check_override()
+        for name in sorted(self._overridden):  # the file's entry was checked when it was read
+            if flaw := flaw_in_provider({name: override[name]}):
+                raise self._bad(name, f"is refused: {flaw}")
         self.service = self._choose_service()
         self._check_fit()
         self.limits = Limits.of(self._values)
@@ -238,8 +230,6 @@ class Settings:
     def _choose_service(self) -> Service:
         kind = self._values.get("kind")
         own = SERVICES.get(self.id)
-        if kind not in (None, COMPATIBLE.id, *SERVICES):
-            raise self._bad("kind", f"must be one of {', '.join((COMPATIBLE.id, *SERVICES))}")
         named = SERVICES.get(kind or self.id, COMPATIBLE)
         if own and own.chat_elsewhere:
             url = self._values.get("base_url")
@@ -260,26 +250,6 @@ class Settings:
         ):
             if name in self._values and not fits:
                 raise self._bad(name, f"would have no effect: it is for {whose}, so check the `kind`")
-        if self._values.get("api", "chat") not in _OPENAI_APIS:
-            raise self._bad("api", "must be `chat` or `responses`")
-
-    def _check_override(self) -> None:
-        """Checks what was given to `load`. The file's entry was checked when it was read."""
-        for name in sorted(self._overridden):
-            value = self._values[name]
-            if name in Limits._fields:
-                is_whole = name != "requests_per_minute"
-                if type(value) not in (int, int if is_whole else float) or not value > 0:
-                    raise self._bad(name, f"must be a {'whole ' * is_whole}number above 0")
-            elif name == "prices":
-                if not (isinstance(value, Mapping) and all(map(_is_price, value.values()))):
-                    example = "{'my-model': {'input': 0.2, 'output': 0.8}}"
-                    raise self._bad(name, f"must be like {example}, in US dollars for a million tokens")
-            elif name not in _TEXT_SETTINGS:
-                known = ", ".join((*_TEXT_SETTINGS, *Limits._fields, "prices"))
-                raise self._bad(name, f"is not a setting: use {known}")
-            elif not isinstance(value, str):
-                raise self._bad(name, "must be text")
 
     def _bad(self, name: str, problem: str) -> BadSetting:
         origin = " (given to `load`)" if name in self._overridden else ""
