@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -11,6 +10,7 @@ import click
 
 from .._definition import Field, did_you_mean
 from .._errors import InputError
+from .._values import finite_number
 from .output import say
 
 
@@ -35,15 +35,9 @@ def typed(text: str, declared: str | None) -> Any:
     try:
         if declared == "boolean" and text.strip():
             return click.BOOL(text)
-        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+        return json.loads(text, parse_constant=finite_number, parse_float=finite_number)
     except (ValueError, RecursionError, click.BadParameter):
         return text
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return number
 
 
 def warn_of_misspellings(names: Mapping[str, Any], fields: Sequence[Field]) -> None:

@@ -19,6 +19,7 @@ from .model import (
     Mistake,
     Node,
     Place,
+    template_ids,
 )
 from .parsing import flaw_in_provider, parse
 from .secrets import may_hold_a_secret, without_secrets
@@ -59,6 +60,7 @@ __all__ = [
     "parse",
     "parse_binding",
     "quote",
+    "template_ids",
     "whole_number",
     "with_fields",
     "without_secrets",

@@ -14,7 +14,17 @@ from .. import _core
 from .._core import LEFT_OUT
 from .bindings import input_reads
 from .file_format import CONFIGS, REFUSED_TYPES, STRUCTURAL_CONFIGS
-from .model import PROVIDER_URLS, Binding, Definition, Edge, ErrorHandling, Graph, Location, Node
+from .model import (
+    PROVIDER_URLS,
+    Binding,
+    Definition,
+    Edge,
+    ErrorHandling,
+    Graph,
+    Location,
+    Node,
+    template_ids,
+)
 from .source import Faults
 from .wording import did_you_mean, misspelling_of, quote
 
@@ -140,7 +150,7 @@ class _Prompts:
         self._scanned: dict[Location, dict[str, tuple[str, Location]]] = {}
 
     def check(self, node: Node, graph: Graph) -> None:
-        for id in _template_ids(node.config.get("template")):
+        for id in template_ids(node.config):
             owner = graph if id in graph.templates else self._top
             at = (*owner.at, "templates", id)
             if at not in self._scanned:
@@ -150,12 +160,6 @@ class _Prompts:
                     slot, place = found
                     message = f"{quote(slot)} would be sent as it is, without the variable's value"
                     self._faults.add_ignored(place, message, f"write `{{{{{name}}}}}`", mark=slot)
-
-
-def _template_ids(choice: Any) -> list[str]:
-    if isinstance(choice, dict):
-        return [choice["default"], *(case["use"] for case in choice.get("conditions", ()))]
-    return [] if choice is None else [choice]
 
 
 def _unread_slots(template: Mapping[str, Any], at: Location) -> dict[str, tuple[str, Location]]:

@@ -91,6 +91,14 @@ class Node(NamedTuple):
     ignores: tuple[str, ...] = ()
 
 
+def template_ids(config: Mapping[str, Any]) -> list[str]:
+    """Lists the templates among which a `generate` node with this `config` chooses."""
+    ids = [choice := config.get("template")]
+    if isinstance(choice, dict):
+        ids = [choice.get("default"), *(case.get("use") for case in choice.get("conditions") or ())]
+    return [id for id in ids if isinstance(id, str)]
+
+
 class Edge(NamedTuple):
     source: str
     target: str

@@ -57,6 +57,7 @@ _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": float}
 _ITEM, _KEY, _MERGE, _DISCARD = object(), object(), object(), object()
 _CONTAINER_TAGS = (None, "!", f"{TAG_PREFIX}map", f"{TAG_PREFIX}seq")
 FAILURES = (UnicodeDecodeError, ReaderError, MarkedYAMLError, Unreadable)
+"""What `decoded` and `read_yaml` raise."""
 
 
 def number_or_text(text: str) -> int | float | str:
@@ -94,9 +95,6 @@ def unknown_tag(tag: str) -> str:
     # What follows a single `!` was meant as a value, and may be a secret.
     name = quote(tag.replace(TAG_PREFIX, "!!")) if tag.startswith(TAG_PREFIX) else "what starts with `!`"
     return f"YAML reads {name} as a tag, and a workflow has no such tag"
-
-
-"""What `decoded` and `read_yaml` raise."""
 
 
 class _Anchored(NamedTuple):

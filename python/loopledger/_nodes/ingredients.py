@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .._definition import template_ids
 from .._errors import LoopledgerError
 from .._providers import Settings, expand, is_model
 from .._versions import Probe, is_secret_name
@@ -18,11 +19,7 @@ if TYPE_CHECKING:
 
 def note_model(setup: NodeSetup) -> None:
     config = setup.config
-    choice = config.get("template")
-    ids: list[Any] = [choice]
-    if isinstance(choice, Mapping):
-        ids = [choice["default"], *(branch["use"] for branch in choice.get("conditions") or ())]
-    for id in ids:
+    for id in template_ids(config):
         if id in setup.templates:
             setup.depends_on(f"the template `{id}`", ascii(sorted(setup.templates[id][0].items())))
     for user in (config, *(config.get("fallbacks") or ())):

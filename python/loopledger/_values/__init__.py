@@ -27,13 +27,13 @@ from .names import Finder, loaded_class
 if TYPE_CHECKING:
     from .codecs import Codecs, borrowed
     from .fixed_fields import Access, Misread, is_blurred, is_put_under_result, misread, misread_output
-    from .json_data import readable, readable_json, schema_checker
+    from .json_data import finite_number, readable, readable_json, schema_checker
 else:
     __getattr__ = imported_on_use(
         globals(),
         codecs="Codecs borrowed",
         fixed_fields="Access Misread is_blurred is_put_under_result misread misread_output",
-        json_data="readable readable_json schema_checker",
+        json_data="finite_number readable readable_json schema_checker",
     )
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "borrowed",
     "classes_within",
     "field_hints",
+    "finite_number",
     "for_pydantic",
     "hints_with_stand_ins",
     "is_blurred",

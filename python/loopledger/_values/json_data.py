@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,6 +23,13 @@ def readable(value: Any) -> Any:
 
 def readable_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(readable(value), ensure_ascii=False, indent=indent)
+
+
+def finite_number(text: str) -> float:
+    """Reads a number for `json.loads`. Raises ValueError for `NaN`, `Infinity` and `1e999`."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def schema_checker(

@@ -6,7 +6,6 @@ It is written as a list of fields, a JSON Schema, or the name of a class. No fie
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -18,7 +17,7 @@ from ..._compile import scope_of
 from ..._core import Classes, Kept, keep_mapping, thaw
 from ..._definition import did_you_mean
 from ..._providers import ModelError, to_json
-from ..._values import schema_checker
+from ..._values import finite_number, schema_checker
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
@@ -41,13 +40,7 @@ _TYPES = {
 }
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return number
-
-
-STRICT_JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+STRICT_JSON = json.JSONDecoder(parse_float=finite_number, parse_constant=finite_number, strict=False)
 
 
 class BrokenAnswer(Exception):
@@ -114,11 +107,6 @@ def build_schema(
         return None
 
 
-def checker(schema: Mapping[str, Any], *, closed: bool) -> Callable[[Any], str | None]:
-    """A function that tells the model what is wrong with its JSON, or gives None."""
-    return schema_checker(schema, broken=ModelError, closed=closed)
-
-
 def problems_of(error: pydantic.ValidationError) -> str:
     """Describes pydantic's complaints for the model."""
     problems = error.errors()[:_MOST_PROBLEMS]
@@ -128,7 +116,7 @@ def problems_of(error: pydantic.ValidationError) -> str:
 
 
 def _of_json_schema(schema: dict[str, Any]) -> OutputSchema:
-    check = checker(schema, closed=False)
+    check = schema_checker(schema, broken=ModelError)
     names = _output_names(schema)
     keeps_others = (
         not names

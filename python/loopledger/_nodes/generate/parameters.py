@@ -16,9 +16,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from ..._errors import ToolError
-from ..._providers import to_json
-from ..._values import signature_of
-from .output_schema import checker, problems_of
+from ..._providers import ModelError, to_json
+from ..._values import schema_checker, signature_of
+from .output_schema import problems_of
 
 Arguments = dict[str, Any]
 
@@ -161,7 +161,7 @@ def preparer(
 
     Raises ValueError if the schema is not valid.
     """
-    check = checker(schema, closed=closed)
+    check = schema_checker(schema, broken=ModelError, closed=closed)
     # An executor has its own defaults. A subgraph has only those of the schema.
     parts = {} if closed else schema.get("properties", {})
     defaults = {

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..._compile import bindings_plan
 from ..._core import Retracer, path_source
-from ..._definition import Faults, Graph, Source, parse
+from ..._definition import Faults, Graph, Source, parse, template_ids
 from ..._errors import PathError
 from ..._results import Result, contents_of, whole_lineages
 from ..summary import changes_at_resumes
@@ -78,12 +78,8 @@ def _written(graph: Mapping[str, Any], templates: Mapping[str, Any]) -> dict[str
     nodes = {}
     for node in graph["nodes"]:
         config = dict(node.get("config") or {})
-        choice = config.get("template") if node["type"] == "generate" else None
-        ids = [choice]
-        if isinstance(choice, dict):
-            ids = [choice.get("default"), *(branch.get("use") for branch in choice.get("conditions") or ())]
-        for id in ids:
-            if isinstance(id, str) and id in templates:
+        for id in template_ids(config) if node["type"] == "generate" else ():
+            if id in templates:
                 config |= {f"{id}.{part}": value for part, value in templates[id].items()}
         nodes[node["id"]] = config
     return nodes
