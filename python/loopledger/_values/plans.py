@@ -21,7 +21,7 @@ from .codecs import Codecs, decoded
 from .hints import Dumped
 from .models import DataclassWay, ModelWay
 from .names import Finder, loaded_class, noted_name
-from .standard_types import Details, Way, filled_set, way_of
+from .standard_types import Details, Way, way_of
 from .tables import ArrowSource, write_table
 
 Parts = tuple[str, object, object]
@@ -81,8 +81,11 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
         if isinstance(way, ModelWay):
             return plan._replace(layout=Layout.Model, always_dumps=way.always_dumps, dump=way.dump)
         return plan
-    if issubclass(kind, loaded_class("numpy", "ndarray")):
-        return _array_plan(kind)
+    is_masked = issubclass(kind, loaded_class("numpy.ma", "MaskedArray"))
+    if is_masked or kind in (*loaded_class("numpy", "ndarray"), *loaded_class("numpy", "memmap")):
+        from .arrays import take_apart
+
+        return ClassPlan(kind, Layout.Other if is_masked else Layout.Array, take_apart)
     if kind in (*loaded_class("pandas", "DataFrame"), *loaded_class("pandas", "Series")):
         from .frames import parts_of
 
@@ -93,12 +96,6 @@ def plan_for(kind: type, codecs: Codecs | None) -> ClassPlan:
             kind,
             Layout.Table,
             lambda table: ("table", {"type": type_name, "ipc": write_table(table)}, len(table)),
-        )
-    if issubclass(kind, set | frozenset):
-        return other(
-            _by_way(
-                kind, Way(_members_of, filled_set, base=set if issubclass(kind, set) else frozenset), "set"
-            )
         )
     if simple := way_of(kind):
         return other(_by_way(kind, simple), simple.is_dumped_alike)
@@ -112,8 +109,8 @@ def _way_with_fields(kind: type) -> DataclassWay | ModelWay | None:
     return DataclassWay(kind) if dataclasses.is_dataclass(kind) and not hasattr(kind, "__members__") else None
 
 
-def _by_way(kind: type, way: Way, tag: str = "object") -> Callable[[Any], Parts]:
-    name, form = noted_name(kind), way.form
+def _by_way(kind: type, way: Way) -> Callable[[Any], Parts]:
+    tag, name, form = "set" if way.base in (set, frozenset) else "object", noted_name(kind), way.form
     added = way.base and added_attributes(kind, way.base)
     if not way.details and not added:
         return lambda value: (tag, name, form(value))
@@ -125,34 +122,6 @@ def _by_way(kind: type, way: Way, tag: str = "object") -> Callable[[Any], Parts]
         return tag, [name, details] if details else name, form(value)
 
     return take_apart
-
-
-def _array_plan(kind: type) -> ClassPlan:
-    import numpy
-
-    from .arrays import take_apart
-
-    if kind in (numpy.ndarray, numpy.memmap):
-        return ClassPlan(kind, Layout.Array, take_apart)
-    if issubclass(kind, numpy.ma.MaskedArray):
-        return ClassPlan(kind, Layout.Other, take_apart)
-    return ClassPlan(kind, Layout.Other, _by_way(kind, Way(numpy.asarray, _as_subclass, base=numpy.ndarray)))
-
-
-def _as_subclass(kind: type, array: Any, _: Details) -> Any:
-    return array.view(kind)
-
-
-def _members_of(members: set[Any]) -> list[Any]:
-    """Lists a set's members, with those that have a natural order sorted. The extension orders the rest."""
-    if set(map(type, members)) in ({str}, {int}, {bytes}):
-        return sorted(members)
-    numbers: list[Any] = []
-    others: list[Any] = []
-    for each in members:
-        is_number = type(each) in (int, float) and each == each
-        (numbers if is_number else others).append(each)
-    return sorted(numbers) + others
 
 
 def _refuse_secret(value: object) -> NoReturn:
@@ -185,10 +154,6 @@ def _rebuilder(kind: type) -> Callable[[Any, Details], Any]:
         return lambda _, details: details["value"]
     if with_fields := _way_with_fields(kind):
         return with_fields.rebuild
-    if issubclass(kind, loaded_class("numpy", "ndarray")):
-        return partial(_checked, _as_subclass, kind)
-    if issubclass(kind, set | frozenset):
-        return partial(_checked, filled_set, kind)
     if way := way_of(kind):
         return partial(_checked, way.rebuild, kind)
     raise NotRebuilt(f"{kind.__name__} is no longer a class that the ledger can rebuild")

@@ -39,7 +39,9 @@ class Way(NamedTuple):
 
 
 def way_of(kind: type) -> Way | None:
-    ways: list[tuple[Any, Way]] = [
+    ways: list[tuple[Any, Way | None]] = [
+        *((base, Way(_as_array, _as_subclass, base=base)) for base in loaded_class("numpy", "ndarray")),
+        *((base, Way(_members_of, _filled_set, base=base)) for base in (set, frozenset)),
         (enum.Enum, Way(lambda member: member._value_, _member, _member_name, is_dumped_alike=True)),
         (loaded_class("numpy", "generic"), _numpy_scalars(kind)),
         (
@@ -78,15 +80,13 @@ def way_of(kind: type) -> Way | None:
         ),
         (loaded_class("decimal", "Decimal"), Way(_decimal_form, _decimal, _unless_finite)),
     ]
-    found = next((way for classes, way in ways if issubclass(kind, classes)), _NONE)
-    return None if found is _NONE else found
+    return next((way for classes, way in ways if issubclass(kind, classes)), None)
 
 
 def _called(kind: Any, form: Any, _: Details) -> Any:
     return kind(form)
 
 
-_NONE = Way(repr, _called)
 _MISSING = Way(
     lambda _: None, lambda kind, *_: getattr(sys.modules["pandas"], kind.__name__.removesuffix("Type"))
 )
@@ -99,9 +99,9 @@ def _built_in(base: Any, form: Callable[[Any], Any]) -> Way:
     return Way(form, rebuild, is_dumped_alike=True, base=base)
 
 
-def _numpy_scalars(kind: type) -> Way:
+def _numpy_scalars(kind: type) -> Way | None:
     if not issubclass(kind, loaded_class("numpy", "generic")):
-        return _NONE
+        return None
     import numpy
 
     def as_bytes(scalar: Any) -> Details:
@@ -111,7 +111,7 @@ def _numpy_scalars(kind: type) -> Way:
         return numpy.frombuffer(bytes.fromhex(details["bytes"]), details["dtype"])[0]
 
     if issubclass(kind, numpy.void | numpy.clongdouble):
-        return _NONE
+        return None
     if issubclass(kind, numpy.complexfloating):
         return Way(lambda z: [float(z.real), float(z.imag)], lambda kind, form, _: kind(complex(*form)))
     if issubclass(kind, numpy.longdouble):
@@ -160,7 +160,27 @@ def _tuple(kind: Any, items: list[Any], details: Details) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def filled_set(kind: Any, members: list[Any], details: Details) -> Any:
+def _as_array(array: Any) -> Any:
+    return sys.modules["numpy"].asarray(array)
+
+
+def _as_subclass(kind: type, array: Any, _: Details) -> Any:
+    return array.view(kind)
+
+
+def _members_of(members: set[Any]) -> list[Any]:
+    """Lists a set's members, with those that have a natural order sorted. The extension orders the rest."""
+    if set(map(type, members)) in ({str}, {int}, {bytes}):
+        return sorted(members)
+    numbers: list[Any] = []
+    others: list[Any] = []
+    for each in members:
+        is_number = type(each) in (int, float) and each == each
+        (numbers if is_number else others).append(each)
+    return sorted(numbers) + others
+
+
+def _filled_set(kind: Any, members: list[Any], details: Details) -> Any:
     if "attributes" in details:
         return kind(members)
     if issubclass(kind, frozenset):
