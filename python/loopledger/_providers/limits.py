@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
 import threading
 import time
 from collections import deque
@@ -12,6 +11,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Mappi
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from .._driving import after_fork
 from .protocol import ModelRequest
 
 T = TypeVar("T")
@@ -118,8 +118,7 @@ def _guess_tokens(request: ModelRequest) -> int:
 
 GATES: dict[Hashable, Gate] = {}
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=GATES.clear)  # the parent's requests would never leave
+after_fork(GATES.clear)  # the parent's requests would never leave
 
 
 def gate_of(provider: Hashable) -> Gate:

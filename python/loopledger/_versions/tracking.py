@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakValueDictionary, finalize
 
 from .._core import Watch
-from .._driving import RLock
+from .._driving import RLock, after_fork
 from .contents import ATOMS, Reading, cell_contents
 from .origins import Project
 from .spelling import is_secret_variable, secrets_in_environment
@@ -29,8 +29,7 @@ class Lock:
     current = RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(Lock, "current", RLock()))
+after_fork(lambda: setattr(Lock, "current", RLock()))
 
 
 class Written:
