@@ -105,6 +105,11 @@ class Doubling:
         (User, User(userName="Ann", limit=None), {"name": "ann", "limit": None, "age": 0}),
         (Doubling, {"n": 2}, {"n": 2, "twice": 4}),
         (make_dataclass("Cap", [("most", int | None, 5)]), {"most": None}, {"most": None}),
+        (
+            make_dataclass("Post", [("tags", list | None, field(default_factory=list))]),
+            {"tags": None},
+            {"tags": None},
+        ),
     ],
 )
 def test_validators_aliases_and_an_explicit_none_count(kind, given, expected):

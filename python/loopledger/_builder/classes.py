@@ -129,20 +129,16 @@ def has_rules(kind: Any) -> bool:
     kind = for_pydantic(kind)
     if _runs_code(kind) or getattr(kind, "model_config", None):
         return True
-    if infos := getattr(kind, "__pydantic_fields__", None):
-        fields = [
-            (info.annotation, not info.is_required() and info.default is not None) for info in infos.values()
-        ]
-        if any(info.metadata or info.validation_alias for info in infos.values()):
+    infos = getattr(kind, "__pydantic_fields__", {})
+    if any(info.metadata or info.validation_alias for info in infos.values()):
+        return True
+    hints = {name: info.annotation for name, info in infos.items()}
+    hints = hints or hints_with_stand_ins(kind, include_extras=True)
+    for field in _declared(kind, "input"):
+        hint, has_default = hints.get(field.name, Any), not field.is_required and field.default is not None
+        if _narrows(hint) or (has_default and Hint(hint).fits(None)):  # `fields` would replace a None
             return True
-    else:
-        hints = hints_with_stand_ins(kind, include_extras=True)
-        absent = None, dataclasses.MISSING
-        fields = [
-            (hints.get(each.name, Any), all(each.default is not it for it in absent))
-            for each in dataclasses.fields(kind)
-        ]
-    return any(_narrows(hint) or (has_default and Hint(hint).fits(None)) for hint, has_default in fields)
+    return False
 
 
 def _narrows(hint: Any) -> bool:
