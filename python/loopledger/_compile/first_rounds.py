@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from itertools import count
 
 from .._core import path_source
 from .._definition import Binding, Faults, quote
 from .scope import GraphScope
-from .states import Arcs, reach
+from .states import Arcs, arcs_of, reach
 
 _MANY_RECORDS = re.compile(r"\[(\*|-?\d*:-?\d*)\]")  # these read `[]` before the first round
 
@@ -19,9 +18,7 @@ def check_first_rounds(scope: GraphScope, entries: list[str]) -> None:
 
     `entries` are the nodes that start the run. Mending one such fault often changes the others.
     """
-    graph, after = scope.graph, defaultdict(list)
-    for edge in graph.edges:
-        after[edge.source].append(edge.target)
+    graph, (after, _) = scope.graph, arcs_of(scope.graph)
     entered, left = _search_times(entries, after)
     ids = {node.at: node.id for node in graph.nodes}
     for binding in (

@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from .._core import Classes
 from .._definition import Location, Node
 from .._executors import Roster, bare_executor
 from .._versions import Probe, Project, Subject, files_digest, is_secret_name, package_version
@@ -26,6 +27,18 @@ class Built:
 NOT_BUILT = Built()
 
 
+class Gathered(NamedTuple):
+    """What a load has gathered for the versions of its nodes."""
+
+    roster: Roster
+    parts: Mapping[str, Part]
+    built: Mapping[tuple[str, str], Built]
+    hashed_executors: Collection[str]
+    classes: Classes | None
+    codecs: object
+    folder: str  # in which the patterns of `depends_on` are looked up
+
+
 class Recipe(NamedTuple):
     """The keys of the subjects that count for one node."""
 
@@ -36,18 +49,9 @@ class Recipe(NamedTuple):
 class Ingredients:
     """The subjects of a workflow's snapshots. Nodes that have the same executor share one."""
 
-    def __init__(
-        self,
-        roster: Roster,
-        parts: Mapping[str, Part],
-        built: Mapping[tuple[str, str], Built],
-        hashed_executors: Collection[str],
-        codecs: object,
-        folder: str,
-    ) -> None:
-        """`folder` is the one in which the patterns of `depends_on` are looked up."""
+    def __init__(self, gathered: Gathered) -> None:
+        roster, parts, built, hashed_executors, _, self._codecs, self._folder = gathered
         self._executors = {name: bare_executor(roster.registered[name]) for name in sorted(hashed_executors)}
-        self._codecs, self._folder = codecs, folder
         self.project = Project.of(map(_without_arguments, self._executors.values()))
         self.subjects: dict[Hashable, Subject] = {}
         self.recipes: dict[tuple[str, str], Recipe] = {}

@@ -11,9 +11,9 @@ from .. import _core, _values
 from .._definition import Binding, Definition, Faults, Field, Graph, Location, Source
 from .._executors import NodeType, Roster
 from .compiled import Compiled, NodeKey, Options
-from .ingredients import Built
+from .ingredients import Built, Gathered
 from .part import Child, InputCheck, Part
-from .versions import Makeup, Versioner
+from .versions import Versioner
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -57,7 +57,10 @@ class Load:
             self.hooks.append(make_hook)
 
     def finish(self, input_class: InputCheck | None) -> Compiled:
-        graphs = self.parts | self.tools
+        graphs, codecs, folder = self.parts | self.tools, self.options.codecs, self.source.directory
+        gathered = Gathered(
+            self.roster, graphs, self.built, self.hashed_executors, self.classes, codecs, folder
+        )
         return Compiled(
             source=self.source,
             files=self.files,
@@ -76,17 +79,7 @@ class Load:
             checks=self.checks,
             hooks=self.hooks,
             may_give_up_calls=self.may_give_up_calls,
-            versions=Versioner(
-                Makeup(
-                    self.roster,
-                    graphs,
-                    self.built,
-                    self.hashed_executors,
-                    self.classes,
-                    self.options.codecs,
-                    self.source.directory,
-                )
-            ),
+            versions=Versioner(gathered),
         )
 
 

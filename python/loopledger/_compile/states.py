@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
-from .._definition import Faults
+from .._definition import Faults, Graph
 from .._executors import Roster, keeps_state
 from .part import Part
 
@@ -20,7 +20,7 @@ def check_pauses_keep_state(part: Part, roster: Roster, faults: Faults) -> None:
     """Refuses an executor whose state every resume from some pause would need, and could never have."""
     nodes = part.graph.nodes
     for seat in sorted(forgetful_seats(roster)):
-        users, (after, before) = _users(part, seat), _arcs(part)
+        users, (after, before) = _users(part, seat), arcs_of(part.graph)
         callers = {node.id for node in nodes if node.id in users and node.type in roster.registered}
         reached_without = reach(part.program.entries(), after, callers)
         lead_to_it = reach(users, before)
@@ -38,7 +38,7 @@ def check_pauses_keep_state(part: Part, roster: Roster, faults: Faults) -> None:
 
 def is_used_across(part: Part, seat: int, stops: Iterable[str]) -> bool:
     """Tells whether an executor may be called both before a run stops at one of these nodes, and after."""
-    users, (after, before) = _users(part, seat), _arcs(part)
+    users, (after, before) = _users(part, seat), arcs_of(part.graph)
     return any(
         users & reach([stop], after)
         and users & (reach([stop], before) | reach(part.program.entries(), after, [stop]))
@@ -50,10 +50,10 @@ def _users(part: Part, seat: int) -> set[str]:
     return {node for node, used in part.seats_by_node.items() if seat in used}
 
 
-def _arcs(part: Part) -> tuple[Arcs, Arcs]:
+def arcs_of(graph: Graph) -> tuple[Arcs, Arcs]:
     """Returns the nodes directly after each node, and those directly before it."""
     after, before = defaultdict(list), defaultdict(list)
-    for edge in part.graph.edges:
+    for edge in graph.edges:
         after[edge.source].append(edge.target)
         before[edge.target].append(edge.source)
     return after, before

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._definition import Binding, Graph, Location, Node
 from .._driving import RLock
-from .._executors import Roster
 from .._once import shared_property
 from .._results import SCHEME, NodeVersion, Noted, NotedGraph, bindings_of, is_about_service, layout_of
 from .._versions import PYTHON, Hashed, Probe, Snapshot, Subject, current_file, digest, spell
-from .ingredients import NOT_BUILT, Built, Ingredients
-from .part import Part
+from .ingredients import NOT_BUILT, Gathered, Ingredients
 
 _VERSION_DIGITS = 16
 # A mark only serves to name what changed. It is too short to tell a value by.
@@ -34,15 +32,11 @@ class Dependencies(NamedTuple):
 class Wiring:
     """The graphs apart from what their nodes do: types, bindings, edges, conditions and limits."""
 
-    def __init__(
-        self,
-        graphs: Mapping[str, Graph],
-        shapes: Mapping[str, Any],
-        built: Mapping[Any, Built],
-        layouts: Mapping[str, Any],
-    ) -> None:
-        self.graphs, self.built, self.layouts = graphs, built, layouts
-        self.lines = {name: self._lines(name, graph, shapes[name]) for name, graph in graphs.items()}
+    def __init__(self, gathered: Gathered) -> None:
+        parts, self.built = gathered.parts.items(), gathered.built
+        self.graphs = {name: part.graph for name, part in parts}
+        self.layouts = {name: layout_of(part.nodes, part.edges, gathered.classes) for name, part in parts}
+        self.lines = {name: self._lines(name, part.graph, part.shape()) for name, part in parts}
         self.digests = {name: digest(spell(sorted(lines.items()))) for name, lines in self.lines.items()}
         self.digest = digest(spell(sorted(self.digests.items())))
 
@@ -67,29 +61,16 @@ class Makeup:
 
     statements: Mapping[str, str] = {}  # from the process that pickled the workflow
 
-    def __init__(
-        self,
-        roster: Roster,
-        parts: Mapping[str, Part],
-        built: Mapping[tuple[str, str], Built],
-        hashed_executors: set[str],
-        classes: _core.Classes | None,
-        codecs: object,
-        folder: str,
-    ) -> None:
-        self._parts, self._built, self._classes = parts, built, classes
-        self._sources = roster, parts, built, hashed_executors, codecs, folder
+    def __init__(self, gathered: Gathered) -> None:
+        self._gathered = gathered
 
     @shared_property
     def ingredients(self) -> Ingredients:
-        return Ingredients(*self._sources)
+        return Ingredients(self._gathered)
 
     @shared_property
     def wiring(self) -> Wiring:
-        parts = self._parts
-        shapes = {name: part.shape() for name, part in parts.items()}
-        layouts = {name: layout_of(part.nodes, part.edges, self._classes) for name, part in parts.items()}
-        return Wiring({name: part.graph for name, part in parts.items()}, shapes, self._built, layouts)
+        return Wiring(self._gathered)
 
     def _versioned(self) -> None:
         """Nothing of this counts toward the version of a step that names one of the workflow's results."""
@@ -216,8 +197,8 @@ class Versioner:
     last_rules: tuple[object, _core.Rules] | None = None  # of reuse, with what they were made for
     _latest: Versions | None = None
 
-    def __init__(self, makeup: Makeup) -> None:
-        self.makeup = makeup
+    def __init__(self, gathered: Gathered) -> None:
+        self.makeup = Makeup(gathered)
         self._lock = RLock()
 
     def now(self) -> Versions:
