@@ -367,6 +367,11 @@ NOT_COUNTING = {
         "10",
         "20",
     ),
+    "a short key that is part of a word": (
+        "import os\nos.environ['SHOP_PASSWORD'] = 'test'\nW = ['la' + 'test']\ndef step(x): return W",
+        "= 'test'",
+        "= 'other'",
+    ),
     "a password in a URL": ("URL = 'db://me:one@host'\ndef step(x): return len(URL)", "one", "two"),
 }
 

@@ -67,7 +67,8 @@ class Reading:
         for secret in self._secrets:
             if text == secret or len(secret) >= _SHORTEST_SECRET_IN_TEXT:
                 text = text.replace(secret, "<secret>")
-        return without_credentials(f"{text}{os.sep}".replace(self._project.folder + os.sep, "<project>/"))
+        text = without_credentials(text) + os.sep
+        return text.replace(self._project.folder + os.sep, f"<project>{os.sep}").removesuffix(os.sep)
 
     def parts(self, value: Any) -> _Parts:
         """Takes apart, for the walk, what is no list, tuple or dict."""

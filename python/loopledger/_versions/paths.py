@@ -54,7 +54,7 @@ class PathUses:
                 found |= self.paths_named((name, field.default) for name, field in value.items())
             name = re.findall(r"\w*", label.strip("<>`"))[-2]
             names = [each for each in (name, f".{name}") if each in self._uses]
-            for each in names or ([] if isinstance(value, dict | os.PathLike) else [""]):
+            for each in names or ([] if issubclass(type(value), dict | os.PathLike) else [""]):
                 found.update(self.paths_in(each, value))
         if len(found) > MOST_FILES:
             return {(os.path.dirname(path.partition("*")[0]), action) for path, action in found}
