@@ -53,5 +53,4 @@ def erase(x_tenant: Annotated[str, Header(min_length=1)], x_user: Annotated[str,
 @app.get("/cost/{tenant}", dependencies=[Depends(require_manager)])
 def cost(tenant: str):
     """What each of a tenant's users has cost, in US dollars."""
-    agent, chats = workflow.as_agent(), store.chats(tags={"tenant": tenant})
-    return {chat.tags["user"]: agent.session(id=chat.id, store=store).usage["cost"] for chat in chats}
+    return {row["user"]: row["cost"] for row in store.select(tags={"tenant": tenant}).usage(by="user")}

@@ -10,8 +10,9 @@ from fastapi import HTTPException
 from fastapi.testclient import TestClient
 from loopledger.server import Access, create_app
 from pydantic import BaseModel
+from stores.test_backtest_runs import tried
 
-from .support import events_in, shown
+from .support import DOUBLE, double, events_in, shown
 
 
 def test_no_route_reaches_another_tenant(server, ann, eve, operator):
@@ -120,6 +121,13 @@ def test_a_tenant_cannot_approve_its_own_request(ann, operator):
         assert ann.answer(run_id, pause["id"], **answer).status_code == 403
         assert ann.post("/ag-ui/desk", json=body).status_code == 409
         assert operator.result(run_id)["pending"] == [pause]
+
+
+def test_a_tenant_does_not_see_the_backtests_of_its_runs(server, ann, operator):
+    original = ann.result(ann.start("double", {"n": 1}))["run_id"]
+    run_id = tried(server.store, loopledger.loads(DOUBLE, executors=[double]), "trial", original, {"n": 1})
+    for path in (f"/runs/{run_id}", f"/runs/{run_id}?wait=60", f"/runs/{run_id}/events"):
+        assert [each.get(path).status_code for each in (ann, operator)] == [404, 200]
 
 
 class Turn(BaseModel):
