@@ -8,7 +8,7 @@ interrupted stand in no lane: a worker lists them, and decides when each is trie
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypedDict
 
@@ -58,7 +58,7 @@ class RunCounts(TypedDict):
 
 
 class _Taking:
-    """Makes this process the owner of some runs. Commit what `take` does, and then get what is `taken`."""
+    """Makes this process the owner of some runs. `commit` is given the work that calls `take`."""
 
     def __init__(self, keeper: Keeper, starts: dict[str, Start]) -> None:
         self._keeper, self._starts = keeper, starts
@@ -95,19 +95,30 @@ class _Taking:
         for writer in asked:
             writer.verdicts = pauses.verdicts(sql, writer.id, writer.row.run_id)
 
-    def forget(self) -> None:
-        """Gives up what an attempt has taken. If it was committed after all, its runs are interrupted."""
-        while self._tokens:
-            self._keeper.presence.drop(self._tokens.pop(), is_abandoned=True)
-        self._taken.clear()
+    def commit(self, work: Callable[[Sql], None], patience: float | None = None) -> list[Taken]:
+        """Does `work` in a transaction, and returns the runs that it has taken."""
 
-    def taken(self) -> list[Taken]:
+        def attempt(sql: Sql) -> None:
+            self._forget()
+            work(sql)
+
+        try:
+            self._keeper.database.write(attempt, patience=patience)
+        except BaseException:
+            self._forget()
+            raise
         for writer, _ in self._taken:
             self._keeper.add(writer)
             self._tokens.remove(writer.row.owner)
         for token in self._tokens:
             self._keeper.presence.drop(token)
         return self._taken
+
+    def _forget(self) -> None:
+        """Gives up what an attempt has taken. If it was committed after all, its runs are interrupted."""
+        while self._tokens:
+            self._keeper.presence.drop(self._tokens.pop(), is_abandoned=True)
+        self._taken.clear()
 
     def _one(self, sql: Sql, found: Found, first_row: object) -> Taken:
         """A run that never had an owner has one journal row, and nobody to fence off."""
@@ -158,7 +169,6 @@ def take_over(
     database, taking = keeper.database, _Taking(keeper, {})
 
     def take(sql: Sql) -> None:
-        taking.forget()
         if (found := runs.find(sql, run_id, lock=True)) is None:
             raise RunMissing(f"the store {database.name} has no run `{run_id}`")
         if trial != (found.row.backtest, found.row.original):
@@ -168,12 +178,7 @@ def take_over(
         runs.refuse_if_driven(database, found, RunTaken)
         taking.take(sql, [found], sets_aside=False)
 
-    try:
-        database.write(take, patience=patience)
-    except BaseException:
-        taking.forget()
-        raise
-    return taking.taken()[0]
+    return taking.commit(take, patience)[0]
 
 
 class Queue:
@@ -344,7 +349,6 @@ class Queue:
         taking, limit = _Taking(self._keeper, self._starts), self._group_limit
 
         def take(sql: Sql) -> None:
-            taking.forget()
             chosen, busy = [], _count_by_group(sql, under_way) if limit else Counter[str]()
             for condition, group, count in shares:
                 if (count := min(count, limit - busy[group]) if limit else count) > 0:
@@ -356,12 +360,7 @@ class Queue:
                     chosen += found
             taking.take(sql, chosen, sets_aside=True)
 
-        try:
-            self._database.write(take)
-        except BaseException:
-            taking.forget()
-            raise
-        return taking.taken()
+        return taking.commit(take)
 
 
 def promote(database: Database, release: int) -> None:
