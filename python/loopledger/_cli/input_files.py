@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import PurePath
 from typing import Any, BinaryIO, NamedTuple
 
@@ -58,8 +58,7 @@ class Lines:
             if text.strip():
                 break
         first, suffix = "".join(head).strip(), PurePath(self._name).suffix.lower()
-        if _NOT_UTF_8.search(first):
-            raise self._not_utf_8(len(head))
+        self._checked(len(head), first)
         if suffix in _TABLES or not (suffix in _JSON or first.startswith(("{", "["))):
             return self._table(chain(head, texts))
         if first == "{":
@@ -80,17 +79,17 @@ class Lines:
             self._end += len(text.encode(errors="surrogateescape"))
             yield text.removeprefix("\N{BYTE ORDER MARK}")
 
-    def _not_utf_8(self, number: int) -> InputError:
-        return InputError(
-            f"{self._name}:{number}: this has a NUL or is not UTF-8 text; save the file as UTF-8"
-        )
+    def _checked(self, number: int, text: str) -> str:
+        if _NOT_UTF_8.search(text):
+            raise InputError(
+                f"{self._name}:{number}: this has a NUL or is not UTF-8 text; save the file as UTF-8"
+            )
+        return text
 
     def _objects(self, texts: Iterator[str]) -> Iterator[Line]:
         for number, text in enumerate(map(str.strip, texts), 1):
             try:
-                if _NOT_UTF_8.search(text):
-                    raise self._not_utf_8(number)
-                if text:
+                if self._checked(number, text):
                     yield Line(number, parse_object(text, self._name, number), self._end)
             except InputError as error:
                 yield Line(number, error, self._end)
@@ -99,9 +98,7 @@ class Lines:
         """Reads a JSON array. It is parsed whole, so that nothing runs if it is cut short."""
         whole = io.StringIO(newline=None)
         for number, text in enumerate(texts, 1):
-            if _NOT_UTF_8.search(text):
-                raise self._not_utf_8(number)
-            whole.write(text)
+            whole.write(self._checked(number, text))
             if whole.tell() >= MAX_LINE_LENGTH:
                 raise InputError(
                     f"{self._name}: the array has {MAX_LINE_LENGTH:,} characters or more; "
@@ -122,19 +119,13 @@ class Lines:
     def _table(self, texts: Iterator[str]) -> Iterator[Line]:
         csv.field_size_limit(MAX_LINE_LENGTH)
         table, is_first = _Table(self._name, self._fields, self._wanted), True
-        for number, input in table.rows(self._checked(texts)):
+        for number, input in table.rows(map(self._checked, count(1), texts)):
             if is_first:
                 self._check_columns(table.columns)
                 is_first = False
             yield Line(number, input, self._end)
         if is_first and table.columns:  # its only row may have been taken for the header
             self._check_columns(table.columns)
-
-    def _checked(self, texts: Iterator[str]) -> Iterator[str]:
-        for number, text in enumerate(texts, 1):
-            if _NOT_UTF_8.search(text):
-                raise self._not_utf_8(number)
-            yield text
 
     def _check_columns(self, columns: list[str]) -> None:
         missing = sorted(set(self._wanted) - set(self._given))
