@@ -1,7 +1,6 @@
 """What a chat consists of, and how a turn's journal adds to it. Sessions, stores and nodes all use this."""
 
 from .chat import (
-    ENDED,
     FAILED,
     OPEN,
     PAUSED,
@@ -21,7 +20,6 @@ from .messages import (
     WAITING,
     Message,
     Said,
-    is_seen,
     media_part,
     media_type_of,
     returned_value,
@@ -32,12 +30,11 @@ from .messages import (
     tool_result,
     user_message,
 )
-from .rounds import ANSWER_MEMO, ROUND_MEMO, TRIMMING_MEMO, Memos
+from .rounds import ANSWER_MEMO, ROUND_MEMO, TRIMMING_MEMO
 from .saving import chat_from, from_json, state_data, to_json, turn_data, turn_from, turn_of_format_2
 
 __all__ = [
     "ANSWER_MEMO",
-    "ENDED",
     "FAILED",
     "OPEN",
     "PAUSED",
@@ -51,7 +48,6 @@ __all__ = [
     "Arrival",
     "Chat",
     "ChatMoved",
-    "Memos",
     "Message",
     "Said",
     "Standing",
@@ -59,7 +55,6 @@ __all__ = [
     "chat_from",
     "from_json",
     "is_for_user",
-    "is_seen",
     "media_part",
     "media_type_of",
     "reply_in",

@@ -15,7 +15,6 @@ from .protocol import (
     Refused,
     assistant_message,
     is_refusal,
-    text_of,
     to_json,
 )
 from .remote import Remote
@@ -54,6 +53,5 @@ __all__ = [
     "redact",
     "refuse_misspelt_override",
     "seller_at",
-    "text_of",
     "to_json",
 ]
