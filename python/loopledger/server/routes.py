@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
@@ -105,11 +104,13 @@ async def follow_run(
 @router.get("/runs/{run_id:path}", response_model=Run)
 async def read_run(caller: Calling, run_id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
     """Reads a run. With `wait`, it first waits up to that many seconds for the run to end or pause."""
-    if wait:
-        await caller.on_thread(caller.info, run_id)
-        with suppress(TimeoutError):
-            return json_response(await reading.run_at_rest(caller, run_id, wait))
-    return json_response(await caller.on_thread(reading.read_run, caller, run_id))
+    run = await caller.on_thread(reading.read_run, caller, run_id)
+    if wait and run["output"] is None:
+        try:
+            run = await reading.run_at_rest(caller, run_id, wait)
+        except TimeoutError:
+            run = await caller.on_thread(reading.read_run, caller, run_id)
+    return json_response(run)
 
 
 @router.post("/runs/{run_id:path}/answer", response_model=Accepted)
