@@ -17,7 +17,7 @@ class Approval {
       [this.#answeredAt, this.isTouched] = [performance.now(), false];
       this.element.classList.add("closed");
       outcome.say("good", "Your answer was sent.");
-      onAnswer();
+      onAnswer(id);
     });
     form.addEventListener("input", () => (this.isTouched = true));
     this.#outcome = outcome;
@@ -60,7 +60,7 @@ class Approvals {
   /** Shows the pauses that `find` gives, and returns how many those are. */
   async load(find) {
     const askedAt = performance.now();
-    const open = new Map((await find()).map((pause) => [JSON.stringify([pause.run_id, pause.id]), pause]));
+    const open = new Map((await find()).map((pause) => [JSON.stringify([pause.run_id, pause.id, pause.output, pause.fields]), pause]));
     for (const [key, pause] of open) {
       if (this.#shown.has(key)) continue;
       this.#shown.set(key, new Approval(pause, this.isOfAllRuns, this.onAnswer));

@@ -76,7 +76,10 @@ async function chatView(view, { id, query, signal }) {
   const outcome = outcomeLine();
   let chat, turn, height;
   let loadSoon = () => {};
-  const approvals = new Approvals(false, () => loadSoon());
+  const approvals = new Approvals(false, (pause) => {
+    outcome.say("good", `Your answer to ${pause} was sent.`);
+    loadSoon();
+  });
   const drawReplySoon = oncePerFrame(() => drawReply(isAtEnd()));
   const activity = new Activity(signal, (kind) => {
     drawReplySoon();

@@ -39,7 +39,10 @@ async function runView(view, { id, query, signal }) {
   const outcome = outcomeLine();
   let pane, run, info;
   let loadSoon = () => {};
-  const approvals = new Approvals(false, () => loadSoon());
+  const approvals = new Approvals(false, (pause) => {
+    outcome.say("good", `Your answer to ${pause} was sent.`);
+    loadSoon();
+  });
   const drawLive = oncePerFrame(() => refill(live, liveSteps(activity)));
   const activity = new Activity(signal, (kind) => {
     drawLive();
