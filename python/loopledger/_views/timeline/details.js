@@ -123,7 +123,7 @@ class Details {
       const disabled = this.run.rowOf[target] !== row;
       return element("button", { ariaLabel, disabled, onclick: () => this.select({ row, record: target }) }, text);
     };
-    return element("div", { className: "group" },
+    return element("div", { className: "buttons" },
       button("‹", "Previous round", record - 1), button("›", "Next round", record + 1));
   }
 

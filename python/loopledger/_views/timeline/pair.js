@@ -7,7 +7,7 @@ function openPair(host, runs, differences, signal) {
   const place = element("span", { id: "difference" });
   const button = (text, ariaLabel, step) =>
     element("button", { ariaLabel, disabled: differences.length < 2, onclick: () => goTo(current + step) }, text);
-  const stepper = element("div", { className: "group" },
+  const stepper = element("div", { className: "buttons" },
     button("‹", "Previous difference", -1), button("›", "Next difference", 1));
   host.append(element("nav", { className: "headline" }, stepper, place), element("div", { id: "pair" }, hosts));
 
