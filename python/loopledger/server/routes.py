@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from .._core import Status
 from .._errors import StoreError
+from .._results import FINISHED
 from .._stores import CHAT_TAG, StoredRun
 from . import actions, reading
 from .access import Calling
@@ -104,13 +106,10 @@ async def follow_run(
 @router.get("/runs/{run_id:path}", response_model=Run)
 async def read_run(caller: Calling, run_id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
     """Reads a run. With `wait`, it first waits up to that many seconds for the run to end or pause."""
-    run = await caller.on_thread(reading.read_run, caller, run_id)
-    if wait and run["output"] is None:
-        try:
-            run = await reading.run_at_rest(caller, run_id, wait)
-        except TimeoutError:
-            run = await caller.on_thread(reading.read_run, caller, run_id)
-    return json_response(run)
+    if wait and (await caller.on_thread(caller.info, run_id)).status not in FINISHED:
+        with suppress(TimeoutError):
+            return json_response(await reading.run_at_rest(caller, run_id, wait))
+    return json_response(await caller.on_thread(reading.read_run, caller, run_id))
 
 
 @router.post("/runs/{run_id:path}/answer", response_model=Accepted)
