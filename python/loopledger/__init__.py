@@ -27,6 +27,7 @@ from ._workflow import Workflow, load, loads, run_yaml
 
 if TYPE_CHECKING:
     from ._agent import Agent, Session
+    from ._backtest import BacktestReport
     from ._batch import Batch
     from ._builder import (
         Graph,
@@ -53,6 +54,7 @@ __all__ = [
     "AnyEvent",
     "AsyncStream",
     "BacktestInfo",
+    "BacktestReport",
     "Batch",
     "ChatInfo",
     "Checkpoint",
@@ -122,6 +124,7 @@ __all__ = [
 _find = imported_on_use(
     globals(),
     _agent="Agent Session",
+    _backtest="BacktestReport",
     _batch="Batch",
     _builder="Graph ModelNode Node Tool contains empty exists first history length matches",
     _flows="flow step",

@@ -20,7 +20,9 @@ from ._types import CodecPairs, Deps
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from . import RunSet
     from ._agent import Agent
+    from ._backtest import BacktestReport
     from ._batch import Batch
     from ._results import NewRun
 
@@ -302,6 +304,54 @@ class Workflow(Generic[Deps]):
             total_token_budget=total_token_budget,
             deps=deps,
             **limits,
+        )
+
+    def backtest(
+        self,
+        runs: RunSet,
+        *,
+        name: str | None = None,
+        live: Collection[str] | bool = (),
+        score: Mapping[str, Callable[[Result], float | bool | None]] | None = None,
+        dry_run: bool = False,
+        workers: int | None = None,
+        on: Executor | None = None,
+        timeout: float | None = None,
+        token_budget: int | None = None,
+        total_token_budget: int | None = None,
+        deps: Deps | None = None,
+    ) -> BacktestReport:
+        """Runs the workflow on the inputs of stored runs, and reports how each compares with its original.
+
+        Model calls that have changed are made. No executor, tool or MCP server is called unless `live` names
+        it, and nobody is asked: each gets the outcome of an equal call in the original, or else its run stops
+        there. The options that are not listed here are those of `map`.
+
+        Args:
+            runs: The original runs, as from `store.select(...)`.
+            name: Stores the backtest's runs under this name, so that it can be started again at no cost.
+            live: The nodes, steps, tools and MCP servers that may really be called, or True for all.
+            score: Functions by name. Each takes a `Result`, and returns a number, a bool or None.
+            dry_run: Calls and stores nothing, and only tells which runs the change reaches and at what cost.
+
+        Raises:
+            InputError: `live` names nothing of the workflow, or `name` was used for another workflow.
+        """
+        from ._backtest import run_backtest
+
+        return run_backtest(
+            self,
+            runs,
+            name=name,
+            live=live,
+            score=score,
+            dry_run=dry_run,
+            workers=workers,
+            on=on,
+            total_token_budget=total_token_budget,
+            timeout=timeout,
+            token_budget=token_budget,
+            deps=deps,
         )
 
     def dependencies(self, node: str) -> Dependencies:

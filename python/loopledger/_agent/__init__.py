@@ -1,6 +1,6 @@
 """A workflow as a chat partner."""
 
 from .session import Agent, Session
-from .turns import with_history
+from .turns import share_history, with_history
 
-__all__ = ["Agent", "Session", "with_history"]
+__all__ = ["Agent", "Session", "share_history", "with_history"]

@@ -66,7 +66,7 @@ class Call:
         input = _turn_input(self.compiled, standing.chat, earlier, arrival.message)
         options = {**self.options, **self.home.options(standing)}
         job = make_job(self.compiled, run_request(self.context, input, options, is_patient=True))
-        _share_history(job, len(earlier))
+        share_history(job, len(earlier))
         return self._entered(job, standing, arrival)
 
     def asked_again(self, standing: Standing, failed: Turn) -> Job | None:
@@ -76,7 +76,7 @@ class Call:
             job = self.resumed(standing, failed.asking, None, Arrival(standing.revision), **more)
         except ResumeError as error:
             return self.given_up(failed, error)
-        _share_history(job, -1)
+        share_history(job, -1)
         return job
 
     def given_up(self, turn: Turn, why: object) -> Job | None:
@@ -238,7 +238,7 @@ def with_history(compiled: Compiled, store: Repository, writer: Writer, run: Sto
     *earlier, message = chat.context(chat.turns[run.run_id].position + 1)
     input = _turn_input(compiled, chat, earlier, message)
     job = assemble(compiled, RunRequest(Context(), input, store=store, run_id=run.run_id))
-    _share_history(job, len(earlier))
+    share_history(job, len(earlier))
     assert job.recorder
     new = job.recorder.new_run(None)
     _wait_for(writer.write(Change(new.facts, history=new.history), True))
@@ -256,7 +256,7 @@ def _answer(message: Message) -> dict[str, str]:
     return {"message": text_of(message)}
 
 
-def _share_history(job: Job, count: int) -> None:
+def share_history(job: Job, count: int) -> None:
     """Has a store keep the first `count` messages of a new run's input only once, for all runs."""
     if job.recorder and count:
         # As the run has them: the input's class may have made them objects.

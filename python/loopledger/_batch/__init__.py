@@ -1,6 +1,20 @@
 """`Workflow.map`: one run for each input, on threads or on any `concurrent.futures.Executor`."""
 
-from .batch import Batch, map_inputs
+from .assignment import NOTHING, Assignment, Item, ItemOutcome, Usage, combined
+from .batch import Batch, checked_limits, map_inputs, outcomes_of
 from .staleness import WAYS_ON, data_of
 
-__all__ = ["WAYS_ON", "Batch", "data_of", "map_inputs"]
+__all__ = [
+    "NOTHING",
+    "WAYS_ON",
+    "Assignment",
+    "Batch",
+    "Item",
+    "ItemOutcome",
+    "Usage",
+    "checked_limits",
+    "combined",
+    "data_of",
+    "map_inputs",
+    "outcomes_of",
+]

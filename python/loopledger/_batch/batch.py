@@ -9,7 +9,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from .._definition import whole_number
 from .._errors import InputError
@@ -17,8 +17,9 @@ from .._results import refused_result
 from .._runs import node_ids
 from .._stores import Repository, RunSet, Selection, Store, repository_of
 from .._workflow import compiled_of
-from .assignment import Assignment, Changed, Item, ItemOutcome, combined
+from .assignment import Assignment, Item, ItemOutcome, combined
 from .dispatch import Dispatcher
+from .inputs import Changed, InputRuns
 
 if TYPE_CHECKING:
     from .._results import Result, Status
@@ -77,7 +78,7 @@ class Batch:
         self.counts[result.status] += 1
         if any(spent.values()):
             self.usage = combined(self.usage, spent)
-        return result
+        return cast("Result", result)
 
     def __enter__(self) -> Self:
         return self
@@ -111,17 +112,32 @@ def map_inputs(
         raise InputError(
             '`map` takes an iterable of inputs, not a DataFrame. Pass its rows, as `frame.to_dict("records")`'
         )
-    workers, total_token_budget = whole_number(workers), whole_number(total_token_budget)
-    if total_token_budget is not None and (
-        type(total_token_budget) is not int or not 0 <= total_token_budget < 2**63
-    ):
-        raise InputError(f"`total_token_budget` must be a whole number, not {total_token_budget!r}")
+    workers, total_token_budget = checked_limits(workers, on, total_token_budget)
     if changed not in (None, "keep", "redo"):
         raise InputError(f'`changed` is "keep", "redo" or None, not {changed!r}')
     if changed and (store is None or key is None):
         raise InputError("`changed` says what becomes of a key's stored run, so it needs `store` and `key`")
     if (rerun := node_ids(compiled_of(workflow), rerun or (), "rerun")) and changed != "redo":
         raise InputError('`rerun` names nodes that a redo runs again, so it needs changed="redo"')
+    if key is not None and not callable(key):
+        raise InputError(f"`key` is a function from an input to its run id, not {key!r}")
+    opened = None if store is None else _opened(store)
+    assignment = InputRuns(workflow, opened, run_options, changed, rerun)
+    items = _items(iter(inputs), key, stored=store is not None)
+    return Batch(
+        outcomes_of(assignment, items, on, workers, total_token_budget), workflow, key is not None, opened
+    )
+
+
+def checked_limits(
+    workers: int | None, on: Executor | None, total_token_budget: int | None
+) -> tuple[int | None, int | None]:
+    """Checks the options that `outcomes_of` takes, and returns the two numbers."""
+    workers, total_token_budget = whole_number(workers), whole_number(total_token_budget)
+    if total_token_budget is not None and (
+        type(total_token_budget) is not int or not 0 <= total_token_budget < 2**63
+    ):
+        raise InputError(f"`total_token_budget` must be a whole number, not {total_token_budget!r}")
     if workers is not None and (type(workers) is not int or workers < 1):
         raise InputError(f"`workers` is a whole number of 1 or more, not {workers!r}")
     if on is not None and not isinstance(on, Executor):
@@ -129,14 +145,7 @@ def map_inputs(
             "`on` is a concurrent.futures.Executor, such as a ProcessPoolExecutor or a Dask client's "
             f"`get_executor()`, not {type(on).__name__}"
         )
-    if key is not None and not callable(key):
-        raise InputError(f"`key` is a function from an input to its run id, not {key!r}")
-    opened = None if store is None else _opened(store)
-    assignment = Assignment(workflow, opened, changed, rerun, run_options)
-    items = _items(iter(inputs), key, stored=store is not None)
-    return Batch(
-        _outcomes(assignment, items, on, workers, total_token_budget), workflow, key is not None, opened
-    )
+    return workers, total_token_budget
 
 
 def _opened(where: Store | str | os.PathLike[str]) -> Repository:
@@ -170,13 +179,14 @@ def _run_id(key: Callable[[Any], str | int], input: Any) -> str:
     return str(run_id)
 
 
-def _outcomes(
+def outcomes_of(
     assignment: Assignment,
     items: Iterator[Item],
     on: Executor | None,
     workers: int | None,
     token_budget: int | None,
 ) -> Generator[ItemOutcome]:
+    """Has workers do an assignment, and yields the outcomes in the order of the items."""
     executor = on or ThreadPoolExecutor(workers or DEFAULT_THREADS, "loopledger-map")
     size = workers or getattr(executor, "_max_workers", _ASSUMED_WORKERS)
     # A second chunk waits for each worker, unless `workers` is there to limit a larger executor, or it

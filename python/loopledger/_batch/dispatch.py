@@ -13,7 +13,6 @@ from itertools import islice
 from queue import SimpleQueue
 
 from .._errors import LoopledgerError
-from .._results import refused_result
 from .assignment import Assignment, ChunkResults, Item, ItemOutcome, tokens_in
 from .shipping import Chunk, Shipper, run_chunk
 
@@ -130,7 +129,7 @@ class Dispatcher:
                 self._accused += items
             else:
                 failure = LoopledgerError(f"each worker that ran this input died: {error}")
-                self._outcomes[items[0].number] = ItemOutcome(refused_result(failure))
+                self._outcomes[items[0].number] = self._shipper.assignment.refusal(items[0], failure)
             return
         self._outcomes.update(zip((item.number for item in items), outcomes, strict=False))
         for item in items[len(outcomes) :]:

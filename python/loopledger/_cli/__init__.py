@@ -22,6 +22,7 @@ _COMMANDS = {
     "read": "history_commands",
     "stats": "runset_commands",
     "export": "runset_commands",
+    "backtest": "backtest_command",
     "diff": "history_commands",
     "save": "history_commands",
     "timeline": "history_commands",

@@ -13,7 +13,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, BinaryIO, TextIO
 
 from .._batch import WAYS_ON
@@ -193,14 +193,19 @@ def _digest(input: Mapping[str, Any]) -> bytes:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).digest()[:16]
 
 
-@contextmanager
-def on_threads(workers: int | None) -> Iterator[dict[str, Any]]:
-    """Gives the options with which `Workflow.map` runs on threads."""
-    yield {"workers": workers}
+def on_workers(
+    launch: Launch, workers: int | None, processes: int | None, dask: str | None, *, uses_sqlite: bool
+) -> AbstractContextManager[dict[str, Any]]:
+    """Gives the options with which a batch runs on threads, processes or Dask."""
+    if processes and (workers or dask):
+        raise InputError("--processes can't be combined with --workers or --dask")
+    if dask:
+        return _on_dask(dask, workers, launch, uses_sqlite=uses_sqlite)
+    return _on_processes(processes, launch) if processes else nullcontext({"workers": workers})
 
 
 @contextmanager
-def on_processes(count: int, launch: Launch) -> Iterator[dict[str, Any]]:
+def _on_processes(count: int, launch: Launch) -> Iterator[dict[str, Any]]:
     # Not forked: the executors' modules may have started threads.
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (launch,)) as pool:
         try:
@@ -228,7 +233,7 @@ def _exit_with_parent() -> None:
 
 
 @contextmanager
-def on_dask(
+def _on_dask(
     address: str, workers: int | None, launch: Launch, *, uses_sqlite: bool
 ) -> Iterator[dict[str, Any]]:
     try:

@@ -202,6 +202,16 @@ def read_target(target: str, directory: Path) -> tuple[Source, dict[str, Any]]:
     return loadable(found) if isinstance(found, Graph) else compiled_of(found).to_load()
 
 
+def function_at(target: str, option: str) -> Any:
+    """Imports the function that an option names as `module:function`."""
+    if (spec := module_of(target)) is None:
+        raise InputError(f"{option} {target}: write it as module:function, or file.py:function")
+    name = target.rpartition(":")[2]
+    if not callable(found := getattr(_import_one(spec, Path(), f"{option} {spec}"), name, None)):
+        raise InputError(f"{option} {target}: {spec} has no function `{name}`")
+    return found
+
+
 def _laid_over(own: Mapping[str, Any] | None, given: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """Lays the command line's providers or servers over the settings that Python gave them."""
     merged = dict(own or {})

@@ -212,6 +212,10 @@ def store_exists(where: str | None) -> bool:
     return is_url(where) or Path(where or DEFAULT).expanduser().exists()
 
 
+def is_store(file: Path, where: str | None) -> bool:
+    return file.resolve() == Path(where or DEFAULT).expanduser().resolve()
+
+
 def is_url(where: str | None) -> bool:
     return where is not None and "://" in where
 

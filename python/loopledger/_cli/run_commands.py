@@ -93,8 +93,6 @@ def run(
         )
     if each is not None and each is input_file:
         raise click.UsageError("--input and --each can't both read standard input; give one of them a file")
-    if processes and (workers or dask):
-        raise click.UsageError("--processes can't be combined with --workers or --dask")
 
     out = take_stdout()
     workflow = launch.load()
@@ -103,13 +101,10 @@ def run(
     if each is None:
         ctx.exit(RunCommand(out, as_json, where, store=store, **limits).run(workflow, input))
 
-    from .batches import Each, on_dask, on_processes, on_threads
+    from .batches import Each, on_workers
 
-    if dask:
-        place = on_dask(dask, workers, launch, uses_sqlite=store is not None and not is_url(where))
-    else:
-        place = on_processes(processes, launch) if processes else on_threads(workers)
-    with place as map_options:
+    uses_sqlite = store is not None and not is_url(where)
+    with on_workers(launch, workers, processes, dask, uses_sqlite=uses_sqlite) as map_options:
         status = Each(workflow, each, input, where, key).run(
             out, as_json, store=store, changed=changed, **map_options, **limits
         )

@@ -58,7 +58,7 @@ def export(
 ) -> None:
     """Write a row for each run that matches, newest first, as JSON lines or CSV."""
     out, rows = take_stdout(), options.store_to_read(where).select(**filters).rows(node)
-    if output and output.resolve() == Path(where or options.DEFAULT).expanduser().resolve():
+    if output and options.is_store(output, where):
         raise click.UsageError("--output names the store itself; give another file")
     is_csv = form == "csv" if form else bool(output and output.suffix.lower() == ".csv")
     # The rows go to a spool first: a header needs all their columns, and an error must leave no half file.

@@ -33,7 +33,11 @@ def compile_body(load: Load, name: str, id: str, executor: Any, is_async: bool) 
     callee = load.roster.admit(id, executor).executor
     assert isinstance(callee, Callee)
     spec = NodeSpec(
-        id, "flow", executor=callee._replace(lane=_core.Lane.Any) if is_async else callee, config={}
+        id,
+        "flow",
+        executor=callee._replace(lane=_core.Lane.Any) if is_async else callee,
+        config={},
+        is_inert=True,
     )
     graph = Graph((Node(id, id, None, {}, None, (), ErrorHandling(), {}, ()),), (), {}, ())
     part = Part(name, _core.Program(name, [spec], [], 0, False, load.classes), graph, {}, {}, 0, [spec], [])

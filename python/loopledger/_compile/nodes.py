@@ -30,6 +30,8 @@ _MODULES = {
     "transform": "transform",
     "workflow": "children",
 }
+# A backtest calls these unasked. Every other type, and any executor that replaces one, must be `live`.
+_INERT = frozenset({"generate", "iterator", "transform", "workflow"})
 _NO_HANDLING = ErrorHandling()
 
 
@@ -90,6 +92,7 @@ class NodeCompiler:
             return NodeSpec(node.id, node.type, bindings)
         if declared is not None and node.version is None:
             self._load.hashed_executors.add(node.type)
+        is_inert = node.type in _INERT if declared is None else isinstance(declared, SelfCompiling)
         if declared is None and node.type in _MODULES:
             declared = getattr(import_module(f".._nodes.{_MODULES[node.type]}", __package__), node.type)
         if isinstance(declared, SelfCompiling):
@@ -124,7 +127,7 @@ class NodeCompiler:
         if seats:
             self.seats_by_node[node.id] = seats
         return NodeSpec(
-            node.id, "", bindings, entry and entry.executor, node.config, self._policy(node), alias
+            node.id, "", bindings, entry and entry.executor, node.config, self._policy(node), alias, is_inert
         )
 
     @cached_property

@@ -1,7 +1,8 @@
 """Sorts a workflow's executors into those that all runs share and those that each run must lease."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -193,6 +194,16 @@ class Roster:
             self.ready[leased.number] = self.decorate(shape.callee(function))
         self.leased.append(Entry(function, shape, leased))
         return self.leased[-1]
+
+    def narrowed(self, seats: Collection[int]) -> "Roster":
+        """Returns a roster for a run that may use only the stateful executors in these seats."""
+        own = copy(self)
+        own.seats = [
+            seat if number in seats else seat._replace(factory=None, instance=None, resource=None)
+            for number, seat in enumerate(self.seats)
+        ]
+        own.resources = [(seat.name, seat.resource) for seat in own.seats if seat.resource]
+        return own
 
     def states(self, seats: Iterable["SeatState"]) -> dict[str, list[Any]]:
         """Returns the states of a run's seats in the form in which they are saved."""

@@ -8,7 +8,7 @@ from .checkpoint import Checkpoint
 from .contents import LARGE_JOURNAL, LiveContents, RunContents, SavedContents, StoredContents
 from .differences import Difference, Recording, Steps, diff, differences, differing_fields
 from .headers import FINISHED, WENT_WELL, RunHeader, RunSummary, SavedPause, States, Upgrade
-from .prices import Prices
+from .prices import Charge, Prices
 from .records import Row, executions_of, joined
 from .result import (
     Edge,
@@ -52,7 +52,7 @@ from .starts import (
     what_changed,
     with_start,
 )
-from .usage import Bill, ModelCall, usage_of
+from .usage import Bill, ModelCall, charges_of, usage_of
 
 # Only a run with a store needs these.
 if TYPE_CHECKING:
@@ -93,6 +93,7 @@ __all__ = [
     "Bill",
     "BindingSpec",
     "Change",
+    "Charge",
     "Checkpoint",
     "Difference",
     "Edge",
@@ -139,6 +140,7 @@ __all__ = [
     "bare_plan",
     "before_upgrades",
     "bindings_of",
+    "charges_of",
     "comparable",
     "contents_of",
     "diff",

@@ -48,6 +48,7 @@ class RunHeader:
     starts: Starts = ()
     upgrades: Sequence[Upgrade] = ()
     reuse: Mapping[str, Any] | None = None  # how a resume finds the run that this one reuses
+    is_backtest: bool = False  # its steps were not really done, so only its backtest may go on with it
 
     @classmethod
     def from_json(cls, text: str) -> "RunHeader":
@@ -67,13 +68,13 @@ class RunHeader:
     @shared_property
     def _text(self) -> str:
         always = ("workflow", "name", "history", "graphs", "user_types", "launch", "key_scope", "has_deps")
-        if_any = [name for name in ("starts", "upgrades", "reuse") if getattr(self, name)]
+        if_any = [name for name in ("starts", "upgrades", "reuse", "is_backtest") if getattr(self, name)]
         return dump_json({name: getattr(self, name) for name in (*always, *if_any)})
 
     def checkpoint_members(self) -> dict[str, Any]:
         """Returns the members that a checkpoint has of the header, apart from `reuse`."""
         names = ("workflow", "name", "history", "graphs", "key_scope", "has_deps", "upgrades", "starts")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in names + ("is_backtest",) * self.is_backtest}
 
 
 @lru_cache(maxsize=32)

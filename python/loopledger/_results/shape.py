@@ -53,6 +53,7 @@ class NodeSpec(NamedTuple):
     config: object = None
     policy: ErrorHandling | None = None
     alias: Alias | None = None
+    is_inert: bool = False  # its executor is ours, and acts only through models and children
 
 
 class EdgeSpec(NamedTuple):

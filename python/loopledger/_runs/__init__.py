@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         check_options,
         check_tags_are_kept,
         checked_tags,
+        names_in,
         resume_request,
         run_request,
         start_request,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     )
     from .resuming import checked_answer, obstacles_of
     from .reusing import Reusing
-    from .rules import node_ids
+    from .rules import SERVER, SERVER_TOOL, Permits, node_ids
     from .streams import AsyncStream, Stream
     from .upgrading import Position, obstacles_to
 else:
@@ -37,11 +38,11 @@ else:
         globals(),
         assembly="amake_job assemble fit_of made_on_thread make_job queued_run terms_of",
         requests="RESUME_OPTIONS RUN_OPTIONS Origin Replay Resume ResumeOptions RunOptions RunRequest "
-        "StartOptions Where check_options check_tags_are_kept checked_tags resume_request "
+        "StartOptions Where check_options check_tags_are_kept checked_tags names_in resume_request "
         "run_request start_request store_at",
         resuming="checked_answer obstacles_of",
         reusing="Reusing",
-        rules="node_ids",
+        rules="SERVER SERVER_TOOL Permits node_ids",
         streams="AsyncStream Stream",
         upgrading="Position obstacles_to",
     )
@@ -49,10 +50,13 @@ else:
 __all__ = [
     "RESUME_OPTIONS",
     "RUN_OPTIONS",
+    "SERVER",
+    "SERVER_TOOL",
     "AsyncStream",
     "Hook",
     "Job",
     "Origin",
+    "Permits",
     "Position",
     "Replay",
     "Resume",
@@ -73,6 +77,7 @@ __all__ = [
     "fit_of",
     "made_on_thread",
     "make_job",
+    "names_in",
     "node_ids",
     "obstacles_of",
     "obstacles_to",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from .._compile import Compiled
 from .._core import Run
 from .._driving import GRACE_SECONDS, asyncio_part
-from .._errors import InputError, StoreError
+from .._errors import InputError, ResumeError, StoreError
 from .._results import (
     Fit,
     JournalWriter,
@@ -128,6 +128,10 @@ def assemble(
     resume, replay, store = request.resume, request.replay, request.store
     has_deps, resumption = request.deps is not None, None
     if resume and past:
+        if past.header.is_backtest and not request.trial:
+            raise ResumeError(
+                "this run is part of a backtest: its steps were not really done, so it can't go on"
+            )
         resumption = Resumption(compiled, past, resume, has_deps)
         input, run_id, key_scope = resumption.input, request.run_id or past.run_id, past.header.key_scope
         reusing = resumed_reusing(compiled, past, request.reuse, request.rerun, store)
@@ -147,8 +151,10 @@ def assemble(
         header = compiled.new_header(noted, key_scope, has_deps)
         if resumption:
             header = resumption.header(header, noted)
+        if replay and replay.permits:
+            header = _of_backtest(header)
         if replay:
-            reuse = replay_of(compiled, replay.earlier, noted, replay.live)
+            reuse = replay_of(compiled, replay, versions)
         elif reusing:
             reuse = reuse_of(compiled, reusing, versions)
 
@@ -168,6 +174,8 @@ def assemble(
     job = Job(compiled, run, request.context, versions)
     job.header, job.reusing, job.notes = header, reusing, past.summary.notes if past else request.notes
     job.has_deps, job.is_patient = has_deps, request.is_patient or is_workers
+    if replay and replay.permits:
+        job.roster = replay.permits.roster
     if resumption:
         job.snapshots = resumption.snapshots(run)
     if header and store:
@@ -177,6 +185,11 @@ def assemble(
     if resumption:
         resumption.amend(job, request.input)
     return job
+
+
+@lru_cache(maxsize=8)
+def _of_backtest(header: RunHeader) -> RunHeader:
+    return replace(header, is_backtest=True)
 
 
 def _with_note(header: RunHeader, note: dict[str, Any]) -> RunHeader:

@@ -26,7 +26,7 @@ from .._driving import (
     finish_blocking,
 )
 from .._errors import LoopledgerError
-from .._executors import Lease
+from .._executors import Lease, Roster
 from .._results import (
     FINISHED,
     WENT_WELL,
@@ -76,6 +76,7 @@ class Settling(Hook):
 class Job:
     recorder: Recorder | None = None
     lease: Lease | None = None
+    roster: Roster | None = None  # in place of the workflow's, for the lease
     header: RunHeader | None = None  # None stands for one start, with the job's versions
     reusing: Reusing | None = None
     notes: Mapping[str, Any] | None = None  # for the stored summary
@@ -195,7 +196,7 @@ class Job:
 
     def claim(self, loop_thread: int | None = None) -> None:
         """Makes the lease, and takes ownership of the shared executors, or joins their queue, or raises."""
-        compiled, roster = self.compiled, self.compiled.roster
+        compiled, roster = self.compiled, self.roster or self.compiled.roster
         if self.lease is None and roster.seats:
             snapshots = self.snapshots or ({} if self.recorder or compiled.pause_fields else None)
             self.lease = Lease(roster, self.run, snapshots)

@@ -73,10 +73,14 @@ class Resume(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """The recording that a request takes its input and its steps from. Only the `live` nodes are called."""
+    """The recording that a request takes its input and its steps from. Only the `live` nodes are called.
+
+    With `permits` in place of `live`, the run is a backtest of the recording.
+    """
 
     earlier: Result
     live: Collection[str] = ()
+    permits: Any = None  # the `Permits` of `rules.py`
 
 
 class RunRequest(NamedTuple):

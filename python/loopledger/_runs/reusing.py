@@ -24,7 +24,8 @@ from .._results import (
     stored_result,
     whole_lineages,
 )
-from .rules import node_ids, replay_rules, reuse_rules
+from .requests import Replay
+from .rules import Permits, node_ids, replay_rules, reuse_rules
 
 
 class ReusePlan(NamedTuple):
@@ -35,6 +36,7 @@ class ReusePlan(NamedTuple):
     is_strict: bool  # the run is a replay
     # The files that are as the earlier run noted them: where each is now, and its digest.
     files: dict[tuple[str, str], tuple[str, int]]
+    backtest: Permits | None = None
 
 
 class Reusing:
@@ -123,14 +125,23 @@ def resumed_reusing(
 
 def reuse_of(compiled: Compiled, reusing: Reusing, versions: Versions) -> ReusePlan:
     runs = [_as_precedent(compiled, each, versions.text) for each in (reusing.earlier, *reusing.older)]
-    noted = {(path, digest) for _, path, digest in runs[0][0].files()}
-    files = {each: found for each in noted if (found := versions.current_file(*each))}
+    files = _current_files(runs[0][0], versions)
     return ReusePlan(runs, reuse_rules(compiled, versions.text, reusing.rerun), False, files)
 
 
-def replay_of(compiled: Compiled, earlier: Result, noted: str, live: object) -> ReusePlan:
-    rules = replay_rules(compiled, noted, node_ids(compiled, live, "live"))
-    return ReusePlan([_as_precedent(compiled, earlier, noted)], rules, True, {})
+def replay_of(compiled: Compiled, replay: Replay, versions: Versions) -> ReusePlan:
+    run = _as_precedent(compiled, replay.earlier, versions.text)
+    if permits := replay.permits:
+        return ReusePlan(
+            [run], permits.rules(versions.text), False, _current_files(run[0], versions), permits
+        )
+    rules = replay_rules(compiled, versions.text, node_ids(compiled, replay.live, "live"))
+    return ReusePlan([run], rules, True, {})
+
+
+def _current_files(saved: _core.Saved, versions: Versions) -> dict[tuple[str, str], tuple[str, int]]:
+    noted = {(path, digest) for _, path, digest in saved.files()}
+    return {each: found for each in noted if (found := versions.current_file(*each))}
 
 
 def _as_precedent(compiled: Compiled, run: Result, now: str) -> tuple[_core.Saved, _core.Lineages]:

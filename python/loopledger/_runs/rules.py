@@ -1,9 +1,10 @@
-"""How each node is treated by a run that reuses an earlier one, or replays it."""
+"""How each node is treated by a run that reuses an earlier one, replays it, or is a backtest of it."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Literal, NamedTuple
 
 from .. import _core
@@ -11,11 +12,14 @@ from .._compile import Compiled
 from .._definition import Node, did_you_mean
 from .._errors import InputError
 from .._executors import Leased
-from .._results import Noted, hashes_of, read_noted
+from .._results import NodeSpec, Noted, hashes_of, read_noted
 from .requests import names_in
 
 Treatment = Literal["afresh", "live", "opened", "usual"]
 """As in `rust/core/src/run/precedent.rs`."""
+
+SERVER, SERVER_TOOL = "@server", "@tool"
+"""These stand for a graph's name where `live` names an MCP server, or a tool that one offers a model."""
 
 # All that they do is to ask their models and children.
 _TRANSPARENT = ("generate", "iterator", "workflow")
@@ -47,10 +51,10 @@ def reuse_rules(compiled: Compiled, noted: str, rerun: Collection[str]) -> _core
     if (last := compiled.versions.last_rules) and last[0] == key:
         return last[1]
 
-    def own(node: Node, is_stateful: bool) -> Treatment:
+    def own(graph: str, node: Node, spec: NodeSpec) -> Treatment:
         if node.id in rerun or node.reuse is False or node.type == "checkpoint":
             return "afresh"
-        return "opened" if is_stateful else "usual"
+        return "opened" if isinstance(spec.executor, Leased) else "usual"
 
     rules = _rules(compiled, read_noted(noted), own)
     compiled.versions.last_rules = key, rules
@@ -58,20 +62,78 @@ def reuse_rules(compiled: Compiled, noted: str, rerun: Collection[str]) -> _core
 
 
 def replay_rules(compiled: Compiled, noted: str, live: Collection[str]) -> _core.Rules:
-    def own(node: Node, is_stateful: bool) -> Treatment:
+    def own(graph: str, node: Node, spec: NodeSpec) -> Treatment:
         if node.id in live:
             return "live"
-        return (
-            "opened" if node.type in _TRANSPARENT and node.type not in compiled.roster.registered else "usual"
-        )
+        return "opened" if spec.is_inert and node.type in _TRANSPARENT else "usual"
 
     return _rules(compiled, read_noted(noted), own, lambda treatment: treatment == "live")
+
+
+class Permits:
+    """What the runs of a backtest may really call.
+
+    `live` has pairs of a graph's name and a node's id. None stands for everything but checkpoints.
+    """
+
+    def __init__(self, compiled: Compiled, live: object, is_dry: bool) -> None:
+        self.is_dry = is_dry
+        self.live = None if live is True else _live_pairs(compiled, names_in(live or (), "live"))
+        self._pairs = frozenset(self.live or ())
+        seats = {
+            spec.executor.seat
+            for graph, part in (compiled.parts | compiled.tools).items()
+            for spec in part.nodes
+            if isinstance(spec.executor, Leased) and self.covers(graph, spec) and not is_dry
+        }
+        self.roster = compiled.roster.narrowed(seats)
+        self.rules = lru_cache(maxsize=1)(partial(self._rules, compiled))
+
+    def covers(self, graph: str, spec: NodeSpec) -> bool:
+        """Returns whether a node has an executor that is live."""
+        is_named = self.live is None or (graph, spec.id) in self._pairs
+        return is_named and spec.executor is not None and not spec.is_inert
+
+    def _rules(self, compiled: Compiled, noted: str) -> _core.Rules:
+        def own(graph: str, node: Node, spec: NodeSpec) -> Treatment:
+            if not self.covers(graph, spec):
+                return "usual"
+            return "opened" if node.reuse is False or isinstance(spec.executor, Leased) else "live"
+
+        return _rules(compiled, read_noted(noted), own)
+
+
+def _live_pairs(compiled: Compiled, names: list[str]) -> list[tuple[str, str]]:
+    """Finds all that each name stands for: nodes, steps, tools and MCP servers."""
+    known: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    questions, offers_servers = set(), False
+    for graph, part in (compiled.parts | compiled.tools).items():
+        for node, spec in zip(part.graph.nodes, part.nodes, strict=True):
+            known[node.id].add((graph, node.id))
+            if spec.executor is None and node.type == "checkpoint":
+                questions.add((graph, node.id))
+            elif node.type in compiled.roster.registered:
+                continue
+            elif node.type in ("mcp", "mcp_tools"):
+                known[node.config["server"]] |= {(graph, node.id), (SERVER, node.config["server"])}
+            elif node.type == "generate":
+                offers_servers |= bool(node.config.get("mcp_tool_sets"))
+                for tool in node.config.get("tools") or ():
+                    known[tool["name"]].add((f"tool `{tool['ref']}`", tool["ref"]))
+    for name in names:
+        if name in known and known[name] <= questions:
+            raise InputError(f"`live` names the checkpoint `{name}`, but a backtest asks nobody")
+        # Only a server knows which tools it has.
+        if name not in known and not offers_servers:
+            hint = did_you_mean(name, known) or "it takes nodes, steps, tools and MCP servers"
+            raise InputError(f"`live` names `{name}`, which the workflow does not have; {hint}")
+    return sorted({pair for name in names for pair in known.get(name, [(SERVER_TOOL, name)])})
 
 
 def _rules(
     compiled: Compiled,
     noted: Noted,
-    own: Callable[[Node, bool], Treatment],
+    own: Callable[[str, Node, NodeSpec], Treatment],
     must_be_reached: Callable[[Treatment], bool] = lambda treatment: treatment != "usual",
 ) -> _core.Rules:
     """A node is opened if one that `must_be_reached` is beneath it."""
@@ -80,10 +142,7 @@ def _rules(
     def own_treatments(graph: str) -> list[tuple[Node, Treatment]]:
         pairs = zip(parts[graph].graph.nodes, parts[graph].nodes, strict=True)
         # A flow's body always runs, and its calls are treated on their own.
-        return [
-            (node, "live" if spec.kind == "flow" else own(node, isinstance(spec.executor, Leased)))
-            for node, spec in pairs
-        ]
+        return [(node, "live" if spec.kind == "flow" else own(graph, node, spec)) for node, spec in pairs]
 
     def has_one_beneath(graph: str, node: Node) -> bool:
         return any(map(has_one_within, noted["graphs"][graph]["nodes"][node.id]["children"]))

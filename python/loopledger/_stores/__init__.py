@@ -1,7 +1,7 @@
 """Stores keep the journals of runs in SQLite or PostgreSQL. What a journal means is the engine's business."""
 
 from . import news
-from .backtests import BacktestInfo, Finding
+from .backtests import BacktestInfo
 from .chats import CHAT_TAG, ChatInfo
 from .commits import RunTaken
 from .database import Damaged, Unavailable
@@ -12,7 +12,7 @@ from .queue import Queue, RunMissing, Taken, is_later
 from .reading import StoredRun
 from .repository import Repository
 from .runs import Found, Lane, RunInfo, name_digest
-from .runset import RunSet, selection_of
+from .runset import Rows, RunSet, selection_of
 from .selection import Selection
 from .store import STATUSES, Store, repository_of
 from .stored_chat import StoredChat
@@ -24,13 +24,13 @@ __all__ = [
     "BacktestInfo",
     "ChatInfo",
     "Damaged",
-    "Finding",
     "Found",
     "KeyRuns",
     "Lane",
     "PendingPause",
     "Queue",
     "Repository",
+    "Rows",
     "RunInfo",
     "RunMissing",
     "RunSet",

@@ -72,6 +72,11 @@ class Backtests:
         rows = [(name, original, encode(text)) for original, text in sorted(texts.items())]
         self._database.write(lambda sql: sql.change_each(statement, rows))
 
+    def finding(self, name: str, original: int) -> str | None:
+        """Returns what a backtest has noted of one original, if anything."""
+        statement = "SELECT data FROM loopledger3_findings WHERE backtest = ? AND run = ?"
+        return next((decode(data) for (data,) in self._database.query(statement, name, original)), None)
+
     def findings(self, name: str) -> Iterator[Finding]:
         """Yields a backtest's findings, in the order in which their originals were stored."""
         statement = (

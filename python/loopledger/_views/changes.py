@@ -48,16 +48,16 @@ def _lines(value: Any, *both: Any) -> list[str]:
 
 
 def _diff(old: list[str], new: list[str]) -> list[str]:
-    start = max(_shared(old, new) - _CONTEXT, 0)
+    start = max(shared_length(old, new) - _CONTEXT, 0)
     old, new = (each[start : start + _COMPARED_LINES] for each in (old, new))
     lines = list(islice(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""), 3, None))
     # Of long lines, the part is shown in which the first two differ.
     changed = [next((line[1:] for line in lines if line[0] == sign), "") for sign in "-+"]
-    skipped = max(_shared(*changed) - _SHOWN_CHARACTERS // 4, 0)
+    skipped = max(shared_length(*changed) - _SHOWN_CHARACTERS // 4, 0)
     return ["..." if line[0] == "@" else f"{line[0]} {_cut(line[1:], skipped)}" for line in lines]
 
 
-def _shared(old: Sequence[str], new: Sequence[str]) -> int:
+def shared_length(old: Sequence[str], new: Sequence[str]) -> int:
     """Returns the length of their common start."""
     pairs = enumerate(zip(old, new, strict=False))
     return next((at for at, (before, after) in pairs if before != after), min(len(old), len(new)))

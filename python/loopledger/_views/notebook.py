@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from .._results import Result
 
 _COLOURS = {"Success": "#187a43", "Paused": "#a86400", "Partial": "#8445cf", "Running": "#3f6fdb"}
+_COLOURS |= {"same": "#187a43", "stopped": "#a86400", "route": "#8445cf"}
+_COLOURS |= dict.fromkeys(("output", "affected"), "#3f6fdb")
 _FAILED = "#cf2f3a"
 _SHOWN_PAUSES = 10
 _SHOWN_NODES = 40
@@ -61,6 +63,13 @@ def runs_html(statuses: Mapping[str, int], nodes: Sequence[Mapping[str, Any]], m
     notes += [f"The table covers the first {most:,} runs; summary() covers all"] * (total > most)
     table = "".join(f"<tr>{line}</tr>" for line in lines if rows)
     return _box("#888", f"{_tag('b', wording.counted(total, 'run'), '')} {badges}", table, notes)
+
+
+def backtest_html(totals: Mapping[str, Any]) -> str:
+    """Shows a backtest's counts, causes, scores and cost."""
+    badges = " ".join(_badge(outcome, f"{count:,} {outcome}") for outcome, count in totals["counts"].items())
+    heading = f"{_tag('b', 'Dry run' if totals['dry_run'] else 'Backtest', '')} {badges}"
+    return _box("#888", heading, "", wording.backtest_lines(totals)[1:])
 
 
 def _box(colour: str, heading: str, rows: str, lines: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from .._definition import Edge
 from .._values import readable, readable_json
 
 RECURRING_PARTS = ("settings", "system", "tools", "schema")  # of a model call
+_SHOWN_CAUSES = 10
 
 
 def counted(number: int, noun: str) -> str:
@@ -61,6 +62,39 @@ def node_table(nodes: Sequence[Mapping[str, Any]]) -> list[list[str]]:
             [name, *(f"{node[each]:,}" for each in counts), *times, f"{used:,}" if used else "", cost]
         )
     return table
+
+
+def backtest_costs(totals: Mapping[str, Any]) -> list[str]:
+    """Says what a backtest spends, and what its runs cost before and after the change."""
+    spent, is_dry = tokens(totals["spent"]) or "nothing", totals["dry_run"]
+    lines = [
+        f"The backtest would spend {'about ' * (spent != 'nothing')}{spent}" if is_dry else f"Spent {spent}"
+    ]
+    if costs := totals["costs"]:
+        lines.append(
+            f"The runs cost {dollars(costs[0])}, and {'about ' * is_dry}{dollars(costs[1])} with the change"
+        )
+    return lines
+
+
+def backtest_lines(totals: Mapping[str, Any]) -> list[str]:
+    """Sums up a backtest. The first line has the counts."""
+    counts, causes = totals["counts"], totals["causes"]
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+    lines = [f"{counted(sum(counts.values()), 'run')}{outcomes and ': '}{outcomes}"]
+    for outcome, node, cause, count in causes[:_SHOWN_CAUSES]:
+        lines.append(f"  {count:,} {outcome}{f' at {node}' if node else ''} ({cause})")
+    if more := causes[_SHOWN_CAUSES:]:
+        lines.append(f"  and {counted(len(more), 'more cause')}")
+    lines += [f"Left out {counted(count, 'run')}: {reason}" for reason, count in totals["unusable"].items()]
+    if totals["untested"]:
+        lines.append(f"Untested, since they changed but were not live: {', '.join(totals['untested'])}")
+    for name, score in totals["scores"].items():
+        means = f"{score['before']:.4g} → {score['after']:.4g} over " if score["runs"] else ""
+        remarks = [counted(score["runs"], "run"), *["fell"] * score["fell"]]
+        remarks += [counted(score["errors"], "error")] * bool(score["errors"])
+        lines.append(f"Score {name}: {means}{', '.join(remarks)}")
+    return lines + backtest_costs(totals)
 
 
 def preview(value: Any, width: int) -> str:

@@ -87,6 +87,7 @@ pub struct NodeSpec {
     config: Obj,
     policy: Option<PolicySpec>,
     alias: Option<AliasSpec>,
+    is_inert: bool,
 }
 
 #[derive(FromPyObject)]
@@ -236,6 +237,7 @@ fn node(
             _ => Role::Node,
         },
         policy: policy.unwrap_or_default(),
+        is_inert: spec.is_inert,
     };
     Ok((node, behavior, calling))
 }

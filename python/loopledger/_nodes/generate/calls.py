@@ -22,7 +22,7 @@ from ..._core import Kept
 from ..._errors import ChildFailed, ToolError
 from ..._providers import Message, ModelReply, assistant_message, to_json
 from ..mcp import McpError, blocks_of, text_for_model
-from .output_schema import STRICT_JSON
+from .original import parsed
 from .tools import LocalTool, McpTool, Toolbox
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Calls:
         """Returns the result of each call, in order, and the `_tool` output if one of them ends the turn."""
         turn = self._transcript.length
         calls = [
-            Call(each["id"], each["name"], _parse(each["arguments"]), f"tool {turn}.{n}")
+            Call(each["id"], each["name"], parsed(each["arguments"]), f"tool {turn}.{n}")
             for n, each in enumerate(reply.tool_calls)
         ]
         local: dict[Call, tuple[LocalTool, Input]] = {}
@@ -127,7 +127,7 @@ class Calls:
         # If its variables are all that a tool is given, nothing tells that two calls mean the same.
         is_comparable = isinstance(tool, LocalTool) and (call.arguments or not tool.variables)
         earlier = (
-            _parse(each["arguments"]) for each in self._chat.waiting_calls if each["name"] == call.name
+            parsed(each["arguments"]) for each in self._chat.waiting_calls if each["name"] == call.name
         )
         if is_comparable and call.arguments in earlier:
             raise ToolError("not done: the same call was made earlier, and waits for someone's decision")
@@ -198,7 +198,7 @@ class Calls:
 
     async def _call_server(self, call: Call, tool: McpTool) -> None:
         call.result = self._transcript.known_result(
-            call.key, {"tool": call.name, "arguments": call.arguments}
+            call.key, tool.server.id, {"tool": call.name, "arguments": call.arguments}
         )
         if call.result is not None:
             return
@@ -222,13 +222,6 @@ class Calls:
         self._ctx.emit(
             {"id": call.id, "name": call.name, "error": f"{type(error).__name__}: {error}"}, "tool_error"
         )
-
-
-def _parse(arguments: str) -> Any:
-    try:
-        return STRICT_JSON.decode(arguments)
-    except (ValueError, RecursionError):
-        return arguments
 
 
 def _part(block: Mapping[str, Any]) -> dict[str, Any]:

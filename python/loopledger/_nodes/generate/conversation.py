@@ -146,7 +146,9 @@ class Conversation:
 
     def _ask(self, messages: list[Message], sent: dict[str, Any]) -> Awaitable[ModelReply]:
         request = self._request._replace(messages=messages, is_correction=bool(self._corrections))
-        return self._model.call(self._ctx, request, sent, self._accept)
+        original = self._transcript.original
+        guess = partial(original.guess, self._transcript.length) if original else None
+        return self._model.call(self._ctx, request, sent, self._accept, guess=guess)
 
     def _sent(self, messages: list[Message]) -> dict[str, Any]:
         """Returns a request as the journal keeps it."""

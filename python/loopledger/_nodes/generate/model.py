@@ -23,6 +23,7 @@ from ..._providers import (
     is_refusal,
 )
 from .candidates import Candidate, candidates
+from .original import UNKNOWN, Guess, unknown_reply
 
 if TYPE_CHECKING:
     from ..._compile import NodeSetup
@@ -69,12 +70,16 @@ class Model:
         accept: Accept,
         *,
         streams: bool = True,
+        guess: Guess | None = None,
     ) -> ModelReply:
         """Gets one whole reply. `sent` is the request as the journal keeps it.
 
         No provider is waited for while another is yet to be asked. With `streams=False` no tokens are sent.
+        A dry run asks no provider, and goes on with the reply that it can `guess`.
         """
         attempt = Attempt(ctx)
+        if attempt.is_offline():
+            return accept(self._guessed(attempt, request, sent, guess))
         if not attempt.may_repeat():
             raise ModelError(f"the model's last reply could not be used. {_NOT_REPEATED}")
         # Writing to a cache costs extra, and pays only if the conversation goes on.
@@ -105,6 +110,19 @@ class Model:
                 raise _with_advice(failure) from failure.__cause__
             await asyncio.sleep(delay)
             waiting = [number for number in waiting if _is_due(errors[number], delay)]
+
+    def _guessed(
+        self, attempt: Attempt, request: ModelRequest, sent: Mapping[str, Any], guess: Guess | None
+    ) -> ModelReply:
+        """Bills a request as if it had been made. Ends the dry run if there is no reply to go on with."""
+        candidate = self.candidates[0]
+        request = request._replace(model=candidate.model())
+        reply = (guess and guess(request, sent)) or unknown_reply(request)
+        attempt.close_request(reply.input_tokens, reply.output_tokens, _bill(candidate, request, reply))
+        if reply.stop == UNKNOWN:
+            attempt.diverge({"@request": sent})
+            raise ModelError("a dry run asks no model")
+        return reply
 
     async def _ask(
         self,

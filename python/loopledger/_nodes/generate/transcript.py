@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core import Attempt, digest
 from ..._providers import ModelError, ModelReply
+from .original import OriginalRun
 
 if TYPE_CHECKING:
     from ..._core import Context
@@ -28,6 +29,8 @@ class Transcript:
         self._attempt = Attempt(ctx)
         self._sum = history_digest
         self._sent: Mapping[str, Any] = {}
+        original = self._attempt.original()
+        self.original = original and OriginalRun(ctx, original)  # only a backtest has one
         self._is_as_before = False  # the reused run got the last reply too
         self._go_on_after_tools()
 
@@ -60,7 +63,9 @@ class Transcript:
                 ctx.remember(key, own)
         self._is_as_before = is_fitting and own["tool_calls"] == earlier["tool_calls"]
         if own is None:
-            self._stop_if_offline(self._sent, earlier and {name: earlier.get(name) for name in self._sent})
+            if not self.original:
+                recorded = earlier and {name: earlier.get(name) for name in self._sent}
+                self._stop_if_offline(self._sent, recorded)
             return None
         if own.get(_SUM) != self._sum:
             self._attempt.mark_mixed()
@@ -81,9 +86,13 @@ class Transcript:
         if input is not None and self._ctx.recall(key) is None:
             self._ctx.remember(key, input)
 
-    def known_result(self, key: str, request: Mapping[str, Any]) -> dict[str, Any] | None:
+    def known_result(self, key: str, server: str, request: Mapping[str, Any]) -> dict[str, Any] | None:
         """Returns the recorded result of a call to an MCP server, or None if the call must be made."""
         result: dict[str, Any] | None = self._ctx.recall(key)
+        if result is None and self.original and not self.original.is_live(server, request["tool"]):
+            if (result := self.original.result_of(request)) is None:
+                raise self._stop(request, None)
+            self._ctx.remember(key, result)
         earlier = self.reused_memo(key) if result is None else None
         if earlier and ("_error" not in earlier or self._attempt.is_offline()):
             self._ctx.remember(key, result := earlier)
@@ -93,5 +102,8 @@ class Transcript:
 
     def _stop_if_offline(self, request: Mapping[str, Any], recorded: Mapping[str, Any] | None) -> None:
         if self._attempt.is_offline():
-            self._attempt.diverge({"@request": request, "@recorded": recorded})
-            raise ModelError("the recording has no reply to this request")
+            raise self._stop(request, recorded)
+
+    def _stop(self, request: Mapping[str, Any], recorded: Mapping[str, Any] | None) -> ModelError:
+        self._attempt.diverge({"@request": request, "@recorded": recorded})
+        return ModelError("the recording has no reply to this request")

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use super::event::kind_named;
 use super::failures::attempt_failure;
 use super::interrupts::heed_ctrl_c;
+use super::reusing::Original;
 use super::{Children, PythonHost, Run, guard};
 use crate::callee::CalleeSpec;
 use crate::hooks::LoopledgerError;
@@ -404,12 +405,18 @@ impl Attempt {
         self.update(py, |machine, ticket| machine.mark(ticket, Mark::MIXED))
     }
 
-    /// Whether this is a replay, in which the call may reach no model or server.
+    /// `None` unless the call is part of a backtest.
+    fn original(&self, py: Python<'_>) -> PyResult<Option<Original>> {
+        let is_backtest = self.0.get().run.get().lock(py)?.machine.backtest().is_some();
+        Ok(is_backtest.then(|| Original(self.0.clone_ref(py))))
+    }
+
+    /// Whether this is a replay or a dry run, in which the call may reach no model or server.
     fn is_offline(&self, py: Python<'_>) -> PyResult<bool> {
         self.update(py, |machine, ticket| machine.is_offline(ticket))
     }
 
-    /// Ends a replay here.
+    /// Ends a replay or a backtest here.
     fn diverge(&self, py: Python<'_>, details: Obj) -> PyResult<()> {
         let details = self.0.get().freeze_request(&details)?;
         self.update(py, |machine, ticket| machine.diverge(ticket, details))

@@ -37,6 +37,8 @@ pub struct Traced {
     pub has_variables: bool,
 }
 
+type Variables<L> = Vec<(Vec<u8>, Value<L>)>;
+
 fn plans<L>(stages: &[Stage<L>]) -> Option<Plans<'_, L>> {
     stages.split_last().map(|(last, earlier)| Plans(earlier, &last.plan))
 }
@@ -94,6 +96,29 @@ impl<L: Leaf> Retrace<L> {
         self.replay.finish(frame, &plans, saved, (record, node)).ok()?;
         self.next = index + 1;
         Some(Traced { record: index, stage: self.replay.stage, node, has_variables })
+    }
+
+    /// After the last record: the nodes that were due, each with its number of records and its variables.
+    pub fn due(mut self) -> Vec<(String, usize, Variables<L>)> {
+        let Some(plans) = plans(&self.stages).filter(|_| self.next == self.saved.records.len()) else {
+            return Vec::new();
+        };
+        if self.replay.end(&mut self.frame, &plans, &self.saved).is_err() {
+            return Vec::new();
+        }
+        let (frame, plan) = (&mut self.frame, plans.1);
+        let spreads_input = self.stages.last().is_some_and(|stage| stage.spreads_input);
+        let due: Vec<_> = frame.schedule.due(plan).collect();
+        let describe = |node: usize| {
+            let spread = frame.ledger.input.entries().iter().filter(|_| spreads_input);
+            let mut variables: Vec<_> =
+                spread.map(|(name, value)| (name.as_text().to_vec(), value.clone())).collect();
+            for (name, binding) in &plan.nodes[node].bindings {
+                variables.push((name.as_bytes().to_vec(), frame.value(plan, node, binding).ok()?));
+            }
+            Some((plan.nodes[node].id.clone(), frame.ledger.history(node).len(), variables))
+        };
+        due.into_iter().filter_map(describe).collect()
     }
 
     /// `None` if a window has dropped them.

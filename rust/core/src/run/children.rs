@@ -224,11 +224,14 @@ impl<H: Host> Machine<H> {
     }
 
     fn child_failed(&mut self, child: &Child, failure: Box<Failure<H>>) {
+        let is_backtest = self.backtest().is_some();
         let group = &mut self.groups[child.group];
         if !group.fail_fast && !self.must_fail && failure.node.is_some() {
             let text = match &failure.cause {
                 _ if !group.is_discreet => &failure.message,
                 Some(Cause::Told(_, text)) => text,
+                // The original's journal had this text.
+                None if is_backtest => &failure.message,
                 _ => "",
             };
             let value = &Value::text(text.as_bytes());

@@ -192,6 +192,7 @@ impl<H: Host> Machine<H> {
         if self.ending.is_none()
             && self.changed_frames.is_empty()
             && !self.unblock()
+            && !(self.reuse.is_some() && self.hurry_backtest())
             && !self.waits_for_timer()
         {
             self.conclude();

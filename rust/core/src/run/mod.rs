@@ -61,7 +61,7 @@ pub use precedent::{Earlier, ReuseRule, Treatment, VariablesSum};
 pub use program::{Action, Behavior, Executor, Lane, Leased, Policy, Program, Role};
 pub use restarts::{LEFT_OUT, OnDroppedAnswer};
 pub use retry::Retry;
-pub use reuse::{FileCheck, Halt, Reuse, Rules};
+pub use reuse::{Backtest, FileCheck, Halt, Live, Reuse, Rules};
 pub use seats::SeatUse;
 pub use time::{Moment, Now};
 pub use workers::Worker;

@@ -69,6 +69,8 @@ pub struct Behavior<L> {
     pub spreads_input: bool,
     pub policy: Policy,
     pub role: Role,
+    /// Its executor is the library's own, and acts only through models and children. A backtest calls it unasked.
+    pub is_inert: bool,
 }
 
 pub struct Program<L> {

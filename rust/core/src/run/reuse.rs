@@ -2,20 +2,22 @@
 //!
 //! A *strict* run replays the earlier one as a test: it compares no versions, takes over failures and answers
 //! too, and halts at a step that it has no record for, so that nothing is called but what the rules say.
+//! A *backtest* has a module of its own.
 
+mod backtest;
 mod flows;
 
 use std::sync::Arc;
 
+pub use backtest::{Backtest, Live};
 pub(super) use flows::Decision;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::calls::Phase;
 use super::children::{FAILED, Launch};
 use super::machine::ROOT;
-use super::marks::{MIXED, PEEKED, PLACED};
+use super::marks::{FILE, MIXED, PEEKED, PLACED};
 use super::precedent::{EarlierStep, Precedent, VariablesSum, versions};
-use super::{Action, Earlier, EventKind, Host, Lane, Machine, ReuseRule, Ticket, Treatment, execution_key};
+use super::{Action, Earlier, EventKind, Host, Machine, ReuseRule, Ticket, Treatment, execution_key};
 use crate::journal::{Fact, Memo, Shortfall};
 use crate::ledger::{Entry, Outputs};
 use crate::route::{Mark, Route};
@@ -34,6 +36,7 @@ pub struct Reuse<L> {
     pub is_file_current: FileCheck,
     rules: Rules,
     is_strict: bool,
+    pub backtest: Option<Box<Backtest>>,
     /// By the index of the frame.
     frames: Vec<FrameReuse<L>>,
     digester: Digester<L>,
@@ -42,7 +45,7 @@ pub struct Reuse<L> {
     pub halts: Vec<Halt<L>>,
 }
 
-/// A step that a strict run could not take over.
+/// A step that a strict run or a backtest could not take over.
 #[derive(Clone)]
 pub struct Halt<L> {
     pub key: String,
@@ -60,6 +63,22 @@ struct FrameReuse<L> {
     is_trusted: bool,
     /// Of the earlier flow, if the frame is a flow's.
     calls: Option<flows::EarlierCalls>,
+    /// In a backtest: the frame is that of a flow, or of its call, and the flow has the version that it had.
+    is_unchanged: bool,
+    /// In a backtest: the flow's call that stands for this one had other options.
+    is_other_variant: bool,
+    /// In a backtest: the record that is to answer the flow's call.
+    source: Option<backtest::Source>,
+}
+
+/// What keeps an execution from being taken over with all that is beneath it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scrutiny {
+    None,
+    /// A part of it was made by another version, or read a file that has changed.
+    Versions,
+    /// Also a failure that may pass, and a step that looked beyond its variables.
+    Full,
 }
 
 impl<L> Default for FrameReuse<L> {
@@ -70,6 +89,9 @@ impl<L> Default for FrameReuse<L> {
             keys: Vec::new(),
             is_trusted: false,
             calls: None,
+            is_unchanged: false,
+            is_other_variant: false,
+            source: None,
         }
     }
 }
@@ -96,14 +118,30 @@ impl<L> FrameReuse<L> {
 enum Choice<L> {
     Start,
     TakeOver(Value<L>, Route),
-    Halt,
+    /// The step has a call that does nothing.
+    Wait,
 }
 
 impl<L: Leaf> Reuse<L> {
     pub fn new(earlier: Earlier<L>, rules: Rules, is_strict: bool) -> Self {
-        let (older, frames, digester, refused_calls, halts) = Default::default();
+        let (older, backtest, frames, digester, refused_calls, halts) = Default::default();
         let is_file_current = Box::new(|_: &str, _: &str| false);
-        Reuse { earlier, older, is_file_current, rules, is_strict, frames, digester, refused_calls, halts }
+        Reuse {
+            earlier,
+            older,
+            is_file_current,
+            rules,
+            is_strict,
+            backtest,
+            frames,
+            digester,
+            refused_calls,
+            halts,
+        }
+    }
+
+    fn scrutiny(&self) -> Scrutiny {
+        if self.is_strict { Scrutiny::None } else { Scrutiny::Full }
     }
 
     fn set_frame(&mut self, index: usize, frame: FrameReuse<L>) {
@@ -154,7 +192,8 @@ pub(super) fn has_failure_to_retry<'a>(
 
 impl<H: Host> Machine<H> {
     /// Call before the run starts.
-    pub fn reuse(&mut self, reuse: Reuse<H::Leaf>) {
+    pub fn reuse(&mut self, mut reuse: Reuse<H::Leaf>) {
+        reuse.backtest.iter_mut().for_each(|backtest| self.begin_backtest(backtest));
         self.reuse = Some(Box::new(reuse));
         self.find_precedent(ROOT, None);
     }
@@ -162,7 +201,7 @@ impl<H: Host> Machine<H> {
     /// Gives the earlier run to be dropped, so that a result does not keep it.
     #[inline]
     pub fn end_reuse(&mut self) -> Option<Box<Reuse<H::Leaf>>> {
-        self.reuse.take_if(|reuse| !reuse.is_strict)
+        self.reuse.take_if(|reuse| !reuse.is_strict && reuse.backtest.is_none())
     }
 
     /// The key that the next execution of a node had in a frame of an earlier run.
@@ -214,7 +253,7 @@ impl<H: Host> Machine<H> {
         let retrace = keys.first().and_then(|key| reuse.earlier.retrace(key.as_ref()?, complete));
         let precedent = retrace.map(|retrace| Box::new(Precedent::new(retrace, &frame.program.plan)));
         let rules = reuse.rules.get(&frame.program.name).cloned().unwrap_or_default();
-        reuse.set_frame(index, FrameReuse { rules, precedent, keys, is_trusted, calls: None });
+        reuse.set_frame(index, FrameReuse { rules, precedent, keys, is_trusted, ..FrameReuse::default() });
         self.reuse = Some(reuse);
     }
 
@@ -226,11 +265,9 @@ impl<H: Host> Machine<H> {
             Action::PassInput | Action::Output => None,
             _ if self.frames[index].program.is_flow() => None,
             _ if reuse.is_strict => self.choose_strictly(&mut reuse, index, node),
+            _ if reuse.backtest.is_some() => self.choose_in_backtest(&mut reuse, index, node),
             _ => self.choose(&mut reuse, index, node),
         };
-        if let Some(Choice::Halt) = choice {
-            self.halt(&mut reuse, index, node);
-        }
         self.reuse = Some(reuse);
         match (choice.unwrap_or(Choice::Start), action) {
             (Choice::Start, Action::Call(executor)) => _ = self.queue_call(index, node, executor),
@@ -239,7 +276,7 @@ impl<H: Host> Machine<H> {
                 let failed = marks.contains(&Mark::FAILED);
                 self.record((index, node), self.now.epoch_ms, outputs, failed, &marks, 1);
             }
-            (Choice::Halt, _) => {}
+            (Choice::Wait, _) => {}
         }
     }
 
@@ -284,9 +321,9 @@ impl<H: Host> Machine<H> {
             (Treatment::Live, Some((step, _))) if is_same(step) => Choice::Start,
             (Treatment::Live, None) if self.recorded_failure(reuse, index).is_some() => Choice::Start,
             (_, Some((step, _))) if is_same(step) => {
-                self.take_over(reuse, index, node, step).unwrap_or(Choice::Halt)
+                self.take_over(reuse, index, node, step).unwrap_or_else(|| self.halt(reuse, index, node))
             }
-            _ => Choice::Halt,
+            _ => self.halt(reuse, index, node),
         })
     }
 
@@ -341,13 +378,15 @@ impl<H: Host> Machine<H> {
         marks.extend([Mark::FAILED, Mark::PEEKED].into_iter().filter(|mark| record.route.contains(mark)));
         marks.push(Mark::REUSED);
         if reuse.earlier.log.is_some() {
-            self.copy_beneath(reuse, index, node, number)?;
+            let key = self.key_in(reuse.frames[index].earlier_key()?, index, node);
+            self.copy_beneath(reuse, index, node, (&key, number), reuse.scrutiny())?;
         }
         self.announce(EventKind::Started, index, node, 1, None);
         Some(Choice::TakeOver(outputs, marks))
     }
 
-    /// Gives this run the memos, child frames and shortfalls of an execution whose record had this number.
+    /// Gives this run the memos, child frames and shortfalls of the execution with this key, whose record had this number.
+    ///
     /// `None` if something in them must run again.
     #[inline(never)]
     fn copy_beneath(
@@ -355,12 +394,13 @@ impl<H: Host> Machine<H> {
         reuse: &mut Reuse<H::Leaf>,
         index: usize,
         node: usize,
-        number: u64,
+        (key, number): (&str, u64),
+        scrutiny: Scrutiny,
     ) -> Option<()> {
-        let key = self.key_in(reuse.frames[index].earlier_key()?, index, node);
         let (own_key, log) = (self.frames[index].execution_key(node), reuse.earlier.log.as_mut()?);
-        let moved = |earlier: &str| format!("{own_key}{}", earlier.strip_prefix(&key).unwrap_or_default());
-        let (memos, keys) = (log.memos_within(&key), log.frame_keys(&format!("{key}/")));
+        let moved = |earlier: &str| format!("{own_key}{}", earlier.strip_prefix(key).unwrap_or_default());
+        let (mut memos, keys) = (log.memos_within(key), log.frame_keys(&format!("{key}/")));
+        memos.retain(|(_, name, _)| !name.starts_with(backtest::TOOK));
         let frames = keys.iter().map(|key| {
             let frame = log.frame(key)?;
             Some((key, frame.fingerprint, frame.graph?, frame.saved.ok()?))
@@ -373,7 +413,7 @@ impl<H: Host> Machine<H> {
         records.sort_unstable_by_key(|(_, _, record)| record.stamp.number);
         let mut shortfalls =
             log.shortfalls_of(records.iter().map(|(_, _, record)| record.stamp.number).chain([number]));
-        if !reuse.is_strict {
+        if scrutiny != Scrutiny::None {
             let (above, id) = (&reuse.frames[index], &self.frames[index].program.plan.nodes[node].id);
             let is_trusted = above.trusts(node);
             let first = records.first().map_or(number, |(_, _, record)| record.stamp.number.min(number));
@@ -383,9 +423,11 @@ impl<H: Host> Machine<H> {
             let failed = records.iter().filter(|(_, _, record)| record.route.contains(&Mark::FAILED));
             let stages = above.precedent.as_ref().map(|precedent| &precedent.retrace.stages);
             let stages = stages.or_else(|| reuse.earlier.lineages.get(&self.frames[index].program.name))?;
+            let is_full = scrutiny == Scrutiny::Full;
+            let mut telling = memos.iter().filter(|(_, name, _)| is_full || name.starts_with(FILE));
             if !versions(stages, id, first, number).all(is_current)
-                || has_failure_to_retry(&memos, failed.map(|(key, _, _)| key.as_str()))
-                || memos.iter().any(|memo| reuse.forbids(memo, is_trusted, own_key != key).unwrap_or(true))
+                || (is_full && has_failure_to_retry(&memos, failed.map(|(key, _, _)| key.as_str())))
+                || telling.any(|memo| reuse.forbids(memo, is_trusted, own_key != key).unwrap_or(true))
             {
                 return None;
             }
@@ -430,9 +472,11 @@ impl<H: Host> Machine<H> {
         run: usize,
     ) -> Option<Value<H::Leaf>> {
         let (reuse, call) = (self.reuse.as_deref_mut()?, &self.calls[ticket.slot]);
-        let (frame, FrameReuse { rules, keys, .. }) = (&self.frames[call.frame], &reuse.frames[call.frame]);
+        let (frame, own) = (&self.frames[call.frame], &reuse.frames[call.frame]);
+        let FrameReuse { rules, keys, .. } = own;
         let rule = rules
             .get(call.node)
+            .filter(|_| !own.is_other_variant)
             .filter(|rule| !matches!(rule.treatment, Treatment::Afresh | Treatment::Live))?;
         let execution = (keys.get(run)?.as_deref()?, rule.id.as_str(), frame.earlier_index(call.node));
         let is_same =
@@ -442,20 +486,31 @@ impl<H: Host> Machine<H> {
         run.memo(execution, graph, name, |then| reuse.is_strict || then.is_some_and(is_same))
     }
 
-    /// Whether the run is strict, and this call may ask nothing of a model or a server.
-    pub fn is_offline(&self, ticket: Ticket) -> bool {
+    /// What the same execution remembered in the earlier run, whatever its version was.
+    pub fn memo_of_any_version(&mut self, ticket: Ticket, name: &str) -> Option<Value<H::Leaf>> {
         let call = &self.calls[ticket.slot];
-        self.reuse
-            .as_ref()
-            .filter(|reuse| reuse.is_strict)
-            .is_some_and(|reuse| !reuse.frames[call.frame].treats_as(call.node, Treatment::Live))
+        let key = self.key_in(self.reuse.as_ref()?.frames[call.frame].earlier_key()?, call.frame, call.node);
+        let Earlier { log: Some(log), shelf, .. } = &mut self.reuse.as_mut()?.earlier else { return None };
+        log.find_memo(&key, name).map(|memo| log.value_of(memo, shelf))
     }
 
-    /// Ends a strict run at a call that can't go on. `details` stand in for its variables.
+    /// Whether this call may ask nothing of a model or a server: the run is strict, or a dry backtest.
+    pub fn is_offline(&self, ticket: Ticket) -> bool {
+        let call = &self.calls[ticket.slot];
+        self.backtest().is_some_and(|backtest| backtest.is_dry)
+            || self
+                .reuse
+                .as_ref()
+                .filter(|reuse| reuse.is_strict)
+                .is_some_and(|reuse| !reuse.frames[call.frame].treats_as(call.node, Treatment::Live))
+    }
+
+    /// Ends a strict run or a backtest at a call that can't go on. `details` stand in for its variables.
     pub fn diverge(&mut self, ticket: Ticket, details: Value<H::Leaf>) {
         let halt = Halt { key: self.execution_key(ticket), variables: details, number: self.journal.counter };
         self.reuse.iter_mut().for_each(|reuse| reuse.halts.push(halt.clone()));
-        self.fail_everything("the replay has left its recording");
+        let why = self.backtest().map(|_| backtest::stopped_at(&halt.key));
+        self.fail_everything(why.as_deref().unwrap_or("the replay has left its recording"));
     }
 
     /// Why the earlier frame failed, if its parent went on from that.
@@ -466,18 +521,16 @@ impl<H: Host> Machine<H> {
     }
 
     /// The step waits for ever, so that the rest of the run gets as far as it can.
-    fn halt(&mut self, reuse: &mut Reuse<H::Leaf>, index: usize, node: usize) {
-        let ticket = self.add_call(index, node, Lane::Any, None);
-        self.set_phase(ticket.slot, Phase::Paused);
+    fn halt(&mut self, reuse: &mut Reuse<H::Leaf>, index: usize, node: usize) -> Choice<H::Leaf> {
+        let ticket = self.add_idle_call(index, node);
         let execution = self.frames[index].frame.ledger.history(node).len();
         let has_record =
             reuse.frames[index].precedent.as_ref().is_some_and(|earlier| earlier.has_step(node, execution));
-        if let Some(message) = self.recorded_failure(reuse, index).filter(|_| !has_record) {
-            return reuse.refused_calls.push((ticket, message));
+        match self.recorded_failure(reuse, index).filter(|_| !has_record) {
+            Some(message) => reuse.refused_calls.push((ticket, message)),
+            None => reuse.halts.push(self.halt_at(index, node)),
         }
-        let (key, mut entries) = (self.frames[index].execution_key(node), Vec::new());
-        self.each_variable(index, node, |name, value| entries.push((Value::key(name), value)));
-        reuse.halts.push(Halt { key, variables: Value::map(entries), number: self.journal.counter });
+        Choice::Wait
     }
 
     /// When nothing else is left to do: fails the halted frames that had failed. False if there were none.

@@ -49,6 +49,9 @@ impl<H: Host> Machine<H> {
 
     #[inline(always)]
     pub(super) fn queue_call(&mut self, frame: usize, node: usize, executor: Executor) -> Ticket {
+        if self.reuse.is_some() && !self.may_start(frame, node) {
+            return self.turn_away(frame, node);
+        }
         let lane = self.seats.lane_of(executor);
         let ticket = self.add_call(frame, node, lane, executor.leased.map(|leased| leased.seat));
         self.ready[lane as usize].push_back(ticket);
@@ -85,6 +88,10 @@ impl<H: Host> Machine<H> {
             Err(message) => return self.fail_node(frame, node, message),
         };
         match self.frames[frame].program.behaviors[node].action {
+            Action::Pause if !self.may_start(frame, node) => {
+                self.turn_away(frame, node);
+                return;
+            }
             Action::Pause => return self.pause(frame, node, outputs),
             Action::Wait => return self.wait(frame, node, &outputs),
             _ => {}

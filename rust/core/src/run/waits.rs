@@ -48,7 +48,8 @@ impl<H: Host> Machine<H> {
         }
         // A flow's timer does not keep its run going while a question is open.
         let may_pause = self.timers.pauses_for_waits || self.frames[index].step().is_some();
-        let is_paused = may_pause && left > NOT_WORTH_A_PAUSE_MS;
+        // A backtest ends its waits as soon as nothing else is left to do.
+        let is_paused = (may_pause && left > NOT_WORTH_A_PAUSE_MS) || self.backtest().is_some();
         self.set_phase(ticket.slot, if is_paused { Phase::Paused } else { Phase::Sleeping });
         self.calls[ticket.slot].holdings().sleeps_until = Some(until);
         self.set_due(ticket.slot, self.now.moment_of(until));

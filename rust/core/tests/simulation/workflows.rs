@@ -141,6 +141,7 @@ fn plain_behavior(node: usize, action: Action) -> Behavior<PlainLeaf> {
         spreads_input: false,
         policy: Policy::default(),
         role: loopledger_core::run::Role::Node,
+        is_inert: false,
     }
 }
 

@@ -7,10 +7,9 @@ use super::script::{CallName, Recorded};
 use super::{Body, Flow};
 use crate::frame::Frame;
 use crate::journal::{Fact, FlowFact};
-use crate::run::calls::Phase;
 use crate::run::children::Child;
 use crate::run::reuse::Decision;
-use crate::run::{Action, Host, Lane, Machine, Role, RunFrame, Ticket};
+use crate::run::{Action, Host, Machine, Role, RunFrame, Ticket};
 use crate::value::Value;
 
 /// A call that a body asks for.
@@ -202,7 +201,10 @@ impl<H: Host> Machine<H> {
                 self.keep_open(group, id, frame);
                 self.offer(group, id, number, Offer::Earlier(position));
             }
-            Decision::Wait => self.keep_open(group, id, frame),
+            Decision::Wait => {
+                let ticket = self.keep_open(group, id, frame);
+                self.note_unanswered(ticket);
+            }
             Decision::Halted => {}
         }
     }
@@ -219,10 +221,10 @@ impl<H: Host> Machine<H> {
     }
 
     /// Gives the frame a call that does nothing, since it would be closed without one.
-    fn keep_open(&mut self, group: usize, id: usize, frame: usize) {
-        let ticket = self.add_call(frame, 0, Lane::Any, None);
-        self.set_phase(ticket.slot, Phase::Paused);
+    fn keep_open(&mut self, group: usize, id: usize, frame: usize) -> Ticket {
+        let ticket = self.add_idle_call(frame, 0);
         self.flow(group).open[id].state = State::Started { frame, ticket: Some(ticket) };
+        ticket
     }
 
     /// Makes the frame of a call that is held. Returns its index, and the call's variant.

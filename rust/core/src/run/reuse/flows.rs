@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::backtest::Source;
 use super::{FrameReuse, Reuse};
 use crate::journal::{FlowFact, Saved};
 use crate::route::{Mark, Route};
@@ -83,16 +84,23 @@ impl EarlierCalls {
 impl<H: Host> Machine<H> {
     /// Reads the calls of the earlier flow that stands for the one in this frame.
     pub(in crate::run) fn find_earlier_calls(&mut self, index: usize) {
-        if let Some(Reuse { earlier, frames, .. }) = self.reuse.as_deref_mut() {
-            frames[index].calls = frames[index].earlier_key().and_then(|key| EarlierCalls::of(earlier, key));
-        }
+        let Some(Reuse { earlier, frames, .. }) = self.reuse.as_deref_mut() else { return };
+        let (own, stages) = (&mut frames[index], earlier.lineages.get(&self.frames[index].program.name));
+        own.is_unchanged = own.rules.first().zip(stages).is_some_and(|(rule, stages)| {
+            stages.iter().all(|stage| stage.versions.first().is_some_and(|&(then, _)| then == rule.version))
+        });
+        own.calls = own.earlier_key().and_then(|key| EarlierCalls::of(earlier, key));
     }
 
     /// For the frame of a flow's call, which has just been opened.
     #[inline(never)]
     pub(in crate::run) fn decide_on_call(&mut self, index: usize, variant: u64) -> Decision {
         let Some(mut reuse) = self.reuse.take() else { return Decision::Start };
-        let decision = self.decide(&mut reuse, index, variant).unwrap_or_else(|| {
+        let decision = match reuse.backtest {
+            Some(_) => self.decide_in_backtest(&mut reuse, index, variant),
+            None => self.decide(&mut reuse, index, variant),
+        };
+        let decision = decision.unwrap_or_else(|| {
             if !reuse.is_strict {
                 return Decision::Start;
             }
@@ -103,22 +111,72 @@ impl<H: Host> Machine<H> {
         decision
     }
 
-    /// `None` if no earlier call serves.
-    fn decide(&mut self, reuse: &mut Reuse<H::Leaf>, index: usize, variant: u64) -> Option<Decision> {
+    /// Finds the earlier call that stands for the one in this frame, if one `fits`, and says whether it had the
+    /// same arguments. The saved frame is the earlier flow's.
+    fn pair_call(
+        &mut self,
+        reuse: &mut Reuse<H::Leaf>,
+        index: usize,
+        fits: impl Fn(&EarlierCall) -> bool,
+    ) -> Option<(EarlierCall, bool, Arc<Saved>)> {
         let frame = &mut self.frames[index];
         let (site, rules) =
             (*frame.step()?, reuse.rules.get(&frame.program.name).cloned().unwrap_or_default());
         let (arguments, above) =
             (reuse.digester.of(&frame.frame.ledger.input), &mut reuse.frames[site.frame]);
-        let (id, is_strict) = (&frame.program.plan.nodes[0].id, reuse.is_strict);
+        let id = &frame.program.plan.nodes[0].id;
         let found = above.calls.as_mut().and_then(|calls| calls.find(id, arguments, site.name.index));
-        let found = found.filter(|(call, _)| is_strict || (call.variant == variant && variant != UNIQUE));
+        let found = found.filter(|(call, _)| fits(call));
         let saved = above.calls.as_ref().map(|calls| calls.saved.clone());
         let keys = found.map(|_| above.keys[..1].to_vec()).unwrap_or_default();
-        let is_trusted = above.trusts(0);
-        reuse.set_frame(index, FrameReuse { rules, keys, is_trusted, ..FrameReuse::default() });
+        let (is_trusted, is_unchanged) = (above.trusts(0), above.is_unchanged);
+        reuse.set_frame(index, FrameReuse { rules, keys, is_trusted, is_unchanged, ..FrameReuse::default() });
+        let (call, is_equal) = found?;
+        frame.step_mut()?.earlier_index = call.index;
+        Some((call, is_equal, saved?))
+    }
 
-        let ((call, is_equal), saved, own) = (found?, saved?, &reuse.frames[index]);
+    /// `None` if the call is to go to the gate.
+    fn decide_in_backtest(
+        &mut self,
+        reuse: &mut Reuse<H::Leaf>,
+        index: usize,
+        variant: u64,
+    ) -> Option<Decision> {
+        let (mut in_place, mut turn, mut was_cancelled) = (None, None, false);
+        if let Some((call, is_equal, saved)) = self.pair_call(reuse, index, |_| true) {
+            let own = &mut reuse.frames[index];
+            own.is_other_variant = call.variant != variant || (variant == UNIQUE && !own.is_unchanged);
+            turn = call.record.map(|position| saved.records[position].stamp.number);
+            was_cancelled = is_equal && call.record.is_none();
+            let key = self.key_in(own.earlier_key()?, index, 0);
+            in_place = call.record.filter(|_| is_equal).map(|position| Source { key, saved, position });
+        }
+        let behavior = &self.frames[index].program.behaviors[0];
+        let (is_opener, is_timer) = (behavior.role == Role::Opener, matches!(behavior.action, Action::Wait));
+        let is_inert = behavior.is_inert;
+        if !is_opener
+            && !(is_timer && in_place.is_none())
+            && let Some(source) = self.find_source(reuse, index, in_place)
+        {
+            let offer = Decision::Offer(source.saved.records[source.position].stamp.number, source.position);
+            reuse.frames[index].source = Some(source);
+            return Some(offer);
+        }
+        let program = &self.frames[index].program;
+        let may_run = is_inert || reuse.backtest.as_ref()?.is_live(&program.name, &program.plan.nodes[0].id);
+        if was_cancelled && !is_opener && !is_timer && (reuse.frames[index].is_unchanged || !may_run) {
+            return Some(Decision::Wait);
+        }
+        turn.filter(|_| may_run && !is_timer).map(Decision::StartInTurn)
+    }
+
+    /// `None` if no earlier call serves.
+    fn decide(&mut self, reuse: &mut Reuse<H::Leaf>, index: usize, variant: u64) -> Option<Decision> {
+        let is_strict = reuse.is_strict;
+        let fits = |call: &EarlierCall| is_strict || (call.variant == variant && variant != UNIQUE);
+        let (call, is_equal, saved) = self.pair_call(reuse, index, fits)?;
+        let (frame, own) = (&self.frames[index], &reuse.frames[index]);
         let is_opener = frame.program.behaviors[0].role == Role::Opener;
         let record = call.record.map(|record| (record, &saved.records[record]));
         // A step that was made while its flow ran has no rule, and no version.
@@ -126,10 +184,9 @@ impl<H: Host> Machine<H> {
         let is_current = rule.zip(record).is_some_and(|(rule, (_, record))| {
             let stages = reuse.earlier.lineages.get(&frame.program.name).map_or(&[][..], |stages| stages);
             let number = record.stamp.number;
-            versions(stages, id, number, number)
+            versions(stages, &rule.id, number, number)
                 .all(|then| then.is_some_and(|(then, _)| then == rule.version))
         });
-        frame.step_mut()?.earlier_index = call.index;
         let treatment = rule.map_or(Treatment::Usual, |rule| rule.treatment);
         let Some((position, record)) = record else {
             return if is_opener {
@@ -158,18 +215,26 @@ impl<H: Host> Machine<H> {
         let Some(mut reuse) = self.reuse.take() else { return false };
         let is_timer = matches!(self.frames[index].program.behaviors[0].action, Action::Wait);
         let taken = (|| {
-            let flow = self.frames[index].step().filter(|_| is_alone || reuse.is_strict || !is_timer)?.frame;
+            let keeps_order =
+                reuse.is_strict || (reuse.backtest.is_some() && reuse.frames[index].is_unchanged);
+            let flow = self.frames[index].step().filter(|_| is_alone || keeps_order || !is_timer)?.frame;
+            if let Some(source) = reuse.frames[index].source.take() {
+                let (outputs, route) = self.take_source(&mut reuse, index, 0, &source)?;
+                return Some((returned(outputs, &route), route));
+            }
             let saved = reuse.frames[flow].calls.as_ref()?.saved.clone();
             let record = &saved.records[position];
             let value = returned(saved.decoded(record, &reuse.earlier.shelf)?, &record.route);
-            self.copy_beneath(&mut reuse, index, 0, record.stamp.number)?;
+            let (key, scrutiny) =
+                (self.key_in(reuse.frames[index].earlier_key()?, index, 0), reuse.scrutiny());
+            self.copy_beneath(&mut reuse, index, 0, (&key, record.stamp.number), scrutiny)?;
+            self.announce(EventKind::Started, index, 0, 1, None);
             Some((value, record.route.clone()))
         })();
         self.reuse = Some(reuse);
         let Some((value, route)) = taken else { return false };
-        let marks: Route =
-            route.contains(&Mark::PEEKED).then_some(Mark::PEEKED).into_iter().chain([Mark::REUSED]).collect();
-        self.announce(EventKind::Started, index, 0, 1, None);
+        let kept = [Mark::PEEKED, Mark::MIXED].into_iter().filter(|mark| route.contains(mark));
+        let marks: Route = kept.chain([Mark::REUSED]).collect();
         self.record((index, 0), self.now.epoch_ms, value, route.contains(&Mark::FAILED), &marks, 1);
         true
     }

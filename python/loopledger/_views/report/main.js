@@ -1,0 +1,3 @@
+const data = pageData();
+document.title = reportTitle(data);
+document.body.append(reportView(data));
