@@ -13,7 +13,7 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .._versions import Project, names_in
+from .._versions import Project, cell_contents, names_in
 from .steps import Step
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None), ModuleType})
@@ -54,9 +54,7 @@ def _parts(value: Any, project: Project) -> Iterable[Any]:
 
 def _named_by(function: FunctionType, project: Project) -> list[Any]:
     values = [function.__defaults__, function.__kwdefaults__, vars(function).get("__wrapped__")]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # it has no value yet
-            values.append(cell.cell_contents)
+    values += map(cell_contents, function.__closure__ or ())
     if project.owns(function.__globals__):
         names, modules = names_in(function.__code__), set()
         values += [function.__globals__.get(name) for name in names.globals]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from functools import lru_cache, partial
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from functools import partial
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .. import _core
 from .._errors import InputError
-from .._versions import names_in
+from .._versions import cell_contents, defaults_of, names_in
 from .steps import Step
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
@@ -53,7 +53,9 @@ class _Outliner:
         self._cells = {id(cell) for cell in getattr(flow, "__closure__", None) or ()}
         outside = {}
         if isinstance(flow, FunctionType):
-            outside = {name: flow.__globals__.get(name) for name in _globals_in(flow.__code__)}
+            outside = {
+                name: flow.__globals__.get(name) for name in sorted(set(names_in(flow.__code__).globals))
+            }
             outside |= _closure(flow, set())
         self._names = {id(value): name for name, value in outside.items()}
 
@@ -79,14 +81,7 @@ class _Outliner:
         if isinstance(value, Step):
             return {"step": value.name, "options": value.recipe.written.by_flow, **holdings_of(value)}
         if isinstance(value, FunctionType):
-            last = reversed(value.__code__.co_varnames[: value.__code__.co_argcount])
-            defaults = dict(zip(last, reversed(value.__defaults__ or ()), strict=False))
-            return {
-                "": value.__name__,
-                **_closure(value, self._cells),
-                **defaults,
-                **(value.__kwdefaults__ or {}),
-            }
+            return {"": value.__name__, **_closure(value, self._cells), **defaults_of(value)}
         if isinstance(value, partial):
             return {"function": value.func, "args": value.args, "keywords": value.keywords}
         if isinstance(value, MethodType | BuiltinMethodType):
@@ -103,18 +98,9 @@ class _Outliner:
         )
 
 
-@lru_cache(maxsize=256)
-def _globals_in(code: CodeType) -> list[str]:
-    return sorted(set(names_in(code).globals))
-
-
 def _closure(function: FunctionType, left_out: set[int]) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if id(cell) not in left_out:
-            with suppress(ValueError):  # it has no value yet
-                found[name] = cell.cell_contents
-    return found
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell_contents(cell) for name, cell in cells if id(cell) not in left_out}
 
 
 def _name_in_module(value: Any) -> str | None:

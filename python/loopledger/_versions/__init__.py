@@ -4,6 +4,7 @@ Everything that a step can reach counts. `docs/reference/versions.md` has the ru
 """
 
 from .bytecode import names_in
+from .contents import cell_contents, defaults_of
 from .files import current_file
 from .origins import Project, package_version
 from .reach import PYTHON, Hashed
@@ -17,7 +18,9 @@ __all__ = [
     "Project",
     "Snapshot",
     "Subject",
+    "cell_contents",
     "current_file",
+    "defaults_of",
     "digest",
     "files_digest",
     "is_secret_name",

@@ -217,6 +217,13 @@ def cell_contents(cell: Any) -> Any:
         return cell.cell_contents
 
 
+def defaults_of(function: FunctionType) -> dict[str, Any]:
+    """Returns the defaults of a function's parameters, by name."""
+    parameters = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+    defaults = dict(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
+    return defaults | (function.__kwdefaults__ or {})
+
+
 def attributes_of(value: object) -> dict[str, Any]:
     """Returns an object's `__dict__` past any `__getattribute__`, which in a proxy would do work."""
     with suppress(Exception):

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from .._core import file_digest
 from .._values import annotations_of
 from .bytecode import code_digest, names_in
+from .contents import defaults_of
 from .origins import module_of, package_of, package_version
 from .spelling import digest, is_secret_name, is_secret_variable, spell
 from .statements import Setup
@@ -111,9 +112,7 @@ class Reach:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name not in self._ignores:
                 self._add(function, survey.slot(f"the closure variable {name}", cell, name, cell, function))
-        parameters = reversed(code.co_varnames[: code.co_argcount])
-        defaults = dict(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
-        for name, value in (defaults | (function.__kwdefaults__ or {})).items():
+        for name, value in defaults_of(function).items():
             value = None if is_secret_variable(name, value) else value
             self._add(function, survey.fixed(f"the default of {name}", value, function, f"default {name}"))
         self._add(function, survey.fixed(_label(function), vars(function), function, "attributes"))
