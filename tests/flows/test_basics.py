@@ -177,6 +177,22 @@ def test_map_overlaps_its_calls_up_to_its_concurrency():
     assert running[1] == 3
 
 
+def test_map_starts_no_call_after_a_failure():
+    result = flow(lambda: refuse.map("abc", concurrency=1), name="f").build().run(check=False)
+    assert result.read("refuse[*]._error_message") == ["KeyError: 'a'"]
+
+
+def test_map_raises_its_first_items_failure_and_chains_the_others():
+    @flow
+    def main():
+        try:
+            refuse.map("ab")
+        except StepFailed as error:
+            return [str(error), *map(str, error.__context__.exceptions)]
+
+    assert main.build().run().output["result"] == [f"step `refuse` failed: KeyError: '{n}'" for n in "ab"]
+
+
 def test_a_failure_is_raised_in_the_flow_and_matches_its_class():
     @flow
     def inner():

@@ -25,6 +25,17 @@ def test_a_step_gets_an_array_read_only_and_the_caller_its_own():
     assert not received(sent * 1j).flags.writeable
 
 
+class Pixels(np.ndarray):
+    pass
+
+
+@pytest.mark.parametrize("sent", [np.arange(3).view(Pixels), np.rec.array([(1, 2.0)], names="a,b")])
+def test_a_parameter_that_names_a_subclass_of_arrays_gets_it(sent):
+    got = received(sent, type(sent))
+    assert type(got) is type(sent)
+    assert got.tolist() == sent.tolist()
+
+
 def test_paths_and_conditions_look_into_arrays():
     assert received(np.array([[1, 2], [3, 4]], np.uint8), path="give.value[-1][0]") == 3
     outputs = {"w": np.array([0.5, math.nan]), "loss": math.inf}
