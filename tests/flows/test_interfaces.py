@@ -238,6 +238,38 @@ def test_model_steps_give_their_class_or_text_and_count_their_tokens():
     assert result.usage["output_tokens"] == sum(call.output_tokens for call in result.model_calls) > 0
 
 
+@pytest.mark.parametrize("keyword", ["history", "temperature"])
+def test_a_model_step_refuses_a_keyword_that_it_would_not_send(keyword):
+    model = Scripted(["Tea is brown"])
+    main = flow(lambda: write.call(topic="tea", **{keyword: 0}), name="main")
+    error = main.build(providers={"llm": model}).run(check=False).error
+    assert f"has no parameter `{keyword}`; it takes `topic`, `messages`, `images`, `files`" in error
+    assert not model.requests
+
+
+def test_a_model_step_sends_the_images_and_files_of_its_call():
+    @flow
+    def main(png: bytes):
+        write.call(topic="tea", images=[png], files=b"%PDF-1.7")
+        approve.call()
+        return write.call(topic="tea")
+
+    model = Scripted(["With pictures", "Without"])
+    workflow = main.build(providers={"llm": model})
+    paused = workflow.run({"png": b"\x89PNG\r\n\x1a\n" + bytes(20)})
+    assert workflow.resume(paused.checkpoint, {"approved": True}).output == {"result": "Without"}
+    first, second = (request.messages[-1]["content"] for request in model.requests)
+    assert [part["type"] for part in first] == ["text", "image_url", "file"]
+    assert second == "Write about tea"
+
+
+def test_a_prompt_may_have_a_variable_called_files():
+    review = step.generate("review", "llm", model="m", user_prompt="Review {{files}}")
+    model = Scripted(["Fine"])
+    flow(lambda: review.call(files=["a.py"]), name="main").build(providers={"llm": model}).run()
+    assert model.requests[0].messages == [{"role": "user", "content": 'Review ["a.py"]'}]
+
+
 def test_a_budget_ends_a_flow_whatever_it_catches():
     @flow
     async def main():

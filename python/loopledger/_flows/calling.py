@@ -17,6 +17,7 @@ from .._values import Finder, Hint, classes_within, resolved
 from .steps import Step
 
 _SCALARS = (bool, int, float, str)
+_MODEL_INPUTS = ("messages", "images", "files")  # what a model step takes besides its prompts' variables
 
 
 def is_async(function: Any) -> bool:
@@ -74,16 +75,16 @@ class Signature(NamedTuple):
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the arguments by name, in an order that does not depend on how they were given."""
         if len(args) > len(self.positional):
-            count = len(self.positional)
-            raise TypeError(
-                f"takes {count or 'no'} argument{'s' * (count != 1)} by position, not {len(args)}"
-            )
+            if not (count := len(self.positional)):
+                raise TypeError("takes its arguments only as keywords")
+            raise TypeError(f"takes {count} argument{'s' * (count != 1)} by position, not {len(args)}")
         given = dict(zip(self.positional, args, strict=False))
         for name in kwargs:
             if name in given:
                 raise TypeError(f"is given `{name}` twice")
             if not (name in self.names or self.takes_others):
-                raise TypeError(f"has no parameter `{name}`")
+                names = ", ".join(f"`{each}`" for each in self.names)
+                raise TypeError(f"has no parameter `{name}`; it takes {names or 'none'}")
         given |= kwargs
         if missing := [name for name in self.required if name not in given]:
             raise TypeError(f"needs the argument `{missing[0]}`")
@@ -118,7 +119,8 @@ def target_of(
         signature = Signature(names, names, required, takes_others=not names)
     elif kind == "generate":
         names = list(part.graph.nodes[0].variables)
-        signature, finish = Signature(names, names, names), partial(_reply, options.get("output_schema"))
+        signature = Signature([*dict.fromkeys([*names, *_MODEL_INPUTS])], names, names, takes_others=False)
+        finish = partial(_reply, options.get("output_schema"))
         fixed = {**fixed, **_as_arguments(written.by_flow)}
     elif kind == "checkpoint" and subject:
         finish = partial(
@@ -129,10 +131,11 @@ def target_of(
 
     def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         variables = signature.bind(args, kwargs)
-        if kind == "generate" and "messages" in variables:
-            variables["@messages"] = (
-                variables["messages"] if "messages" in names else variables.pop("messages")
-            )
+        for name in _MODEL_INPUTS if kind == "generate" else ():
+            if name in variables and name not in names:
+                variables[f"@{name}"] = variables.pop(name)
+            elif name in variables and name == "messages":
+                variables["@messages"] = variables[name]
         return {**fixed, **variables, **(held() if held else {})}
 
     is_direct = kind in ("executor", "flow", "sleep") and not held

@@ -183,7 +183,10 @@ class StepMaker:
     @overload
     def generate(self, name: str, /, provider: str, **options: Unpack[GenerateOptions]) -> BuiltIn[str]: ...
     def generate(self, name: str, /, provider: str, **options: Any) -> Any:
-        """Makes a step that asks a model. Call it with its prompts' variables, or `messages`, as keywords."""
+        """Makes a step that asks a model.
+
+        Call it with the prompts' variables as keywords. It also takes `messages`, `images` and `files`.
+        """
         return _step(name, "generate", None, {"provider": provider, **options})
 
     @overload

@@ -29,13 +29,14 @@ class Attachments:
             for index, binding in enumerate(setup.config.get(f"{kind}s", ())):
                 setup.bind(f"@{kind}{index}", binding, f"{kind}s", index)
                 self._kinds[f"@{kind}{index}"] = kind
+            self._kinds[f"@{kind}s"] = kind  # those that a flow passes with its call
 
     def user_message(self, text: str, variables: Mapping[str, Any]) -> list[Message]:
         """The message that this call adds to the chat, if it has anything to say."""
         parts = [
             _part(item, kind)
             for name, kind in self._kinds.items()
-            for item in _flatten(variables[name])
+            for item in _flatten(variables.get(name))
             if item != ""
         ]
         if not parts:
