@@ -65,7 +65,10 @@ class Agent:
         if id is None and store is None and tags is None:
             return Session(self.workflow, InMemory(Chat() if saved is None else from_json(saved)))
         if saved is not None:
-            raise InputError("a session is read from `saved` text or from a store, but not from both")
+            raise InputError(
+                "a session is read from `saved` text or from a store, but not from both. To open a stored "
+                "chat, pass its id as `id=`"
+            )
         id, tags = _checked_id(id, "a chat's `id`"), checked_tags(tags)
         if store is None:
             raise InputError("a chat's `id` finds it in a store, so it needs `store`")

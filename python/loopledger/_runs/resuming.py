@@ -255,7 +255,8 @@ def _chosen(pending: Mapping[str, SavedPause], wanted: str | None) -> SavedPause
     ids = list(pending)
     if not pending:
         raise ResumeError(
-            "the run waits for no answer: it has finished, or stopped and must be resumed without one"
+            "the run waits for no answer: its question has been answered already, or it has asked none. If "
+            "the run has failed or was stopped, resume it without an answer"
         )
     if wanted is not None:
         raise InputError(f"no pause `{wanted}` is pending; these are: {ids[:20]}")

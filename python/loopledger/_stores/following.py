@@ -226,7 +226,8 @@ def _end_of(timeout: float | None) -> float | None:
 
 def _timed_out(run_id: str, timeout: float | None) -> TimeoutError:
     return TimeoutError(
-        f"run `{run_id}` has not ended or paused within {timeout} s. It is not stopped by this"
+        f"run `{run_id}` has not ended or paused within {timeout} s. You can wait for it again. If it stays "
+        "`Queued`, check that a `Worker` with its workflow is running"
     )
 
 

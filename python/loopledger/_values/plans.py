@@ -33,8 +33,8 @@ _WAYS_OUT: list[tuple[type | tuple[type, ...], str]] = [
     (complex, "Write it as `[value.real, value.imag]`"),
     (
         object,
-        "If it is data, make it a dataclass, or say how to keep it in "
-        "`load(codecs={Class: (encode, decode)})`. A client or a connection belongs in `deps`",
+        "If it is data, make it a dataclass, or pass `codecs={Class: (encode, decode)}` to `load` or "
+        "`build`. A client or a connection belongs in `deps`",
     ),
 ]
 

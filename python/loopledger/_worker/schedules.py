@@ -30,7 +30,9 @@ class Schedule:
 
     def __init__(self, workflow: Workflow[Any], cron: str, timezone: str = "UTC", input: Any = None) -> None:
         if not isinstance(workflow, Workflow):
-            raise InputError(f"a `Schedule` takes a loaded workflow, not {type(workflow).__name__}")
+            raise InputError(
+                f"a `Schedule` takes a `Workflow` from `load` or `build()`, not {type(workflow).__name__}"
+            )
         try:
             zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
         except (ZoneInfoNotFoundError, OSError, TypeError, ValueError):

@@ -76,7 +76,10 @@ class Worker:
             )
         given, timed = _listed(workflows), _listed(schedules)
         if not given or not all(isinstance(each, Workflow) for each in given):
-            raise InputError("`workflows` must be a loaded workflow, or a list of one or more")
+            raise InputError(
+                "`workflows` must be a `Workflow`, or a list of one or more. To get one from a flow or a "
+                "`Graph`, call its `build()`"
+            )
         if not all(isinstance(each, Schedule) for each in timed):
             raise InputError("`schedules` must be a list of `Schedule`s")
         self._settings = Settings(
