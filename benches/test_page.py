@@ -38,6 +38,7 @@ def test_each_view_on_a_million_runs(report, where, monkeypatch):
     desk = loopledger.loads(DESK, providers={"llm": Scripted(lambda request: "Some words. " * 20)})
     session = desk.as_agent().session(id="ann", store=store)
     turns = [session.send(f"Question {n}").run_id for n in range(100)]
+    desk.backtest(store.select(workflow="desk"), name="same")
     views = {
         "runs": "runs",
         "runs, half a million back": "runs?after=r500000",
@@ -55,6 +56,7 @@ def test_each_view_on_a_million_runs(report, where, monkeypatch):
         "workflows": "workflows",
         "a summary of 100 runs": "workflows/desk",
         "backtests": "backtests",
+        "the report on 100 runs": "backtests/same",
     }
 
     app = create_app(store, desk, authorize=lambda request: Access(operator=True))

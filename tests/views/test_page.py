@@ -18,7 +18,7 @@ from cli.support import DEADLINE
 from fastapi import FastAPI
 from loopledger import ModelReply
 from loopledger.server import Access, create_app
-from loopledger.testing import tool_call
+from loopledger.testing import Scripted, tool_call
 from serving.support import serving
 
 from .browser import chromium
@@ -414,6 +414,23 @@ def test_a_workflows_runs_are_summed_up_by_node(site):
     expect(cells).to_have_text(["draft", "3", none, none, "1", time, time, "18", "8", "$0.024"])
 
 
+def test_a_backtest_opens_its_report_which_leads_to_both_runs(site):
+    site.desk.as_agent().session(id="ann", store=site.store).send("a red fox")
+    changed = loopledger.loads(
+        DESK.replace("Be brief.", "Be kind."), providers={"llm": Scripted(["Sorry: a blue fox"])}
+    )
+    changed.backtest(site.store.select(), name="kinder")
+    [original] = site.store.runs()
+    page = site.open("backtests")
+
+    follow(page, "kinder")
+
+    expect(page.locator("h1")).to_have_text("Backtest of desk: kinder")
+    expect(page.locator("article ins").first).to_have_text("blue")
+    follow(page, original.run_id)
+    expect(page.locator("#difference")).to_contain_text("talk[0] differs")
+
+
 def test_a_chats_image_is_shown(site):
     site.desk.as_agent().session(id="ann", store=site.store).send(["Look", PNG])
 
@@ -429,6 +446,7 @@ def test_an_empty_store_and_a_wrong_address_are_explained(site):
         "workflows/refund": "Nothing to sum up yet",
         "workflows/nothing": "There is no workflow nothing.",
         "runs/nothing": "There is no run `nothing`.",
+        "backtests/nothing": "There is no backtest `nothing`.",
         "chats/nothing": "There is no chat nothing.",
         "start?workflow=nothing": "This server does not run nothing",
         "nothing": "No view has this address.",

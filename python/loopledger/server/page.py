@@ -3,14 +3,16 @@
 from functools import cache
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.responses import HTMLResponse
 
+from .._backtest import page_data, stored_report
 from .._chats import OPEN, SUCCEEDED, is_for_user
 from .._definition import Field, input_reads
 from .._results import diff, stored_result
 from .._stores import CHAT_TAG, StoredChat, repository_of
 from .._views.documents import document, policy_for
+from .._views.report import REPORT_ASSETS
 from .._views.timeline import TIMELINE_ASSETS, drawn, graph_data, timeline_data
 from .._workflow import Workflow, compiled_of
 from .access import Calling, require_operator
@@ -19,7 +21,13 @@ from .bodies import json_response
 from .reading import visible_pauses
 
 _SCRIPTS = ("api", "parts", "forms", "approvals", "graph", "runs", "run", "chats", "workflows", "main")
-_ASSETS = (*TIMELINE_ASSETS, "page/shell.html", "page/page.css", *(f"page/{name}.js" for name in _SCRIPTS))
+_ASSETS = (
+    *TIMELINE_ASSETS,
+    *REPORT_ASSETS,
+    "page/shell.html",
+    "page/page.css",
+    *(f"page/{name}.js" for name in _SCRIPTS),
+)
 _ALLOWED = "; connect-src 'self'; img-src data:"
 
 Data = dict[str, Any]
@@ -119,3 +127,11 @@ def read_summary(caller: Calling, workflow: str, limit: Limit) -> Response:
 def list_backtests(caller: Calling) -> Response:
     """Lists the stored backtests."""
     return json_response([backtest._asdict() for backtest in caller.store.backtests()])
+
+
+@router.get("/api/page/report", response_model=Data)
+def read_report(caller: Calling, name: str) -> Response:
+    """Reads all that is drawn of a stored backtest's report."""
+    if (report := stored_report(caller.store, name)) is None:
+        raise HTTPException(404, f"there is no backtest `{name:.80}`")
+    return json_response(page_data(report))
