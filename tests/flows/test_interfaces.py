@@ -19,6 +19,7 @@ import pydantic
 import pytest
 from loopledger import (
     Graph,
+    InputError,
     ResettableExecutor,
     ResumeError,
     Store,
@@ -278,6 +279,13 @@ def test_a_budget_ends_a_flow_whatever_it_catches():
 
     result = main.build(providers={"llm": Scripted(lambda _: "word")}).run(token_budget=20, check=False)
     assert "token_budget is 20" in result.error
+
+
+def test_a_chat_says_how_to_put_a_question_to_somebody_else():
+    manager = step.checkpoint("manager")
+    session = flow(lambda: manager.call(order="A1", amount=5), name="main").build().as_agent().session()
+    with pytest.raises(InputError, match="give the checkpoint an `answer` class"):
+        session.send("A refund, please")
 
 
 def test_a_flow_is_a_chat_partner_with_tools():

@@ -312,7 +312,9 @@ def reply_in(output: Kept) -> str | None:
     outputs = output.fields()
     if "reply" not in outputs and len(outputs) > 1:
         raise InputError(
-            f"an agent's reply is its output `reply`, or its only output, but it has {list(outputs)}"
+            f"an agent's reply is its output `reply`, or its only output, but it has {list(outputs)}. Name "
+            "one of them `reply`. If this is a checkpoint's question for somebody other than the user, give "
+            "the checkpoint an `answer` class or `fields`"
         )
     found = outputs.get("reply", next(iter(outputs.values()), None))
     reply = None if found is None else found.plain()
