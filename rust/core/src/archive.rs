@@ -1,6 +1,8 @@
 //! Append-only bytes that leave memory a segment at a time.
 
 const SEGMENT_BYTES: usize = 4 << 20;
+/// From this size, a segment takes all its room at once, and so is not copied as it grows.
+const GROWN_BYTES: usize = SEGMENT_BYTES / 8;
 /// More than this is not copied for a fork, but sealed and shared.
 const FORK_BYTES: usize = 256 << 10;
 
@@ -31,6 +33,9 @@ impl Archive {
     /// Adds what `write` appends to the buffer. It stays within one segment.
     pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Extent {
         let start = self.open.len();
+        if start >= GROWN_BYTES {
+            self.open.reserve_exact(SEGMENT_BYTES + GROWN_BYTES - start);
+        }
         write(&mut self.open);
         let extent = Extent { segment: self.sealed.len(), start, end: self.open.len() };
         if self.open.len() >= SEGMENT_BYTES {

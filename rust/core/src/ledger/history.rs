@@ -114,6 +114,11 @@ impl<L> Default for Older<L> {
 }
 
 impl<L: Leaf> Older<L> {
+    #[cold]
+    fn boxed() -> Box<Self> {
+        Box::default()
+    }
+
     #[inline(never)]
     fn retire(&mut self, Keeping { archive, shelf, window_only }: Keeping<'_, L>) {
         // A window's records can't be packed, since packed ones are never let go of.
@@ -202,11 +207,7 @@ impl<L: Leaf> History<L> {
 
     #[inline(always)]
     pub(super) fn older_mut(&mut self) -> &mut Older<L> {
-        #[cold]
-        fn new_older<L>() -> Box<Older<L>> {
-            Box::default()
-        }
-        self.older.get_or_insert_with(new_older)
+        self.older.get_or_insert_with(Older::boxed)
     }
 
     #[inline(always)]
@@ -222,16 +223,15 @@ impl<L: Leaf> History<L> {
     #[inline(always)]
     pub(super) fn push(&mut self, stamp: Stamp, route: Route, outputs: Value<L>, keeping: Keeping<'_, L>) {
         self.len += 1;
-        if let Some(previous) = self.latest.take() {
-            let older = self.older_mut();
-            older.live_bytes += previous.outputs.measure().size;
-            older.live.push_back(previous);
-            let slack = if keeping.window_only { 0 } else { PACKED_AT_ONCE };
-            if older.live.len() >= MAX_RECORDS_PER_NODE + slack || older.live_bytes > MAX_LIVE_BYTES {
-                older.retire(keeping);
-            }
+        let record = Record { stamp, route, outputs };
+        let Some(latest) = &mut self.latest else { return self.latest = Some(record) };
+        let older = self.older.get_or_insert_with(Older::boxed);
+        older.live_bytes += latest.outputs.measure().size;
+        older.live.push_back(std::mem::replace(latest, record));
+        let slack = if keeping.window_only { 0 } else { PACKED_AT_ONCE };
+        if older.live.len() >= MAX_RECORDS_PER_NODE + slack || older.live_bytes > MAX_LIVE_BYTES {
+            older.retire(keeping);
         }
-        self.latest = Some(Record { stamp, route, outputs });
     }
 
     #[inline]
