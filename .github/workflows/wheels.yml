@@ -5,8 +5,10 @@ on:
     tags: ["v*"]
   pull_request:
     paths:
+      - .cargo/config.toml
       - .ci/wheel
       - .github/workflows/wheels.yml
+      - benches/realistic/**
       - "**/Cargo.toml"
       - Cargo.lock
       - pyproject.toml
@@ -41,9 +43,11 @@ jobs:
         with:
           # On Linux the build runs in a manylinux container, which has every Python version.
           args: >-
-            --release --locked --out dist
+            --release --locked --pgo --out dist
             --interpreter ${{ runner.os == 'Linux' && format('python{0}', matrix.python) || 'python' }}
           manylinux: "2_28"
+          # For `--pgo`, which trains each wheel on its own platform and Python.
+          rustup-components: llvm-tools
       - name: Run the README's example from the wheel
         run: python .ci/wheel dist/*.whl
       - uses: actions/upload-artifact@v6

@@ -65,7 +65,7 @@ def compare(seeds: list[int], arguments: argparse.Namespace) -> None:
 
 
 def run(seeds: list[int], arguments: argparse.Namespace) -> None:
-    """Only run loopledger, for a profiler or to train a profile-guided build."""
+    """Only run loopledger, for a profiler."""
     for program in map(program_of, seeds):
         workflow, expected = workflow_of(program), bare_twin(program)(INPUT)
         check([workflow.run(INPUT).output for _ in range(arguments.runs)], expected)
