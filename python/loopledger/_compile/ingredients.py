@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._core import Classes
 from .._definition import Location, Node
-from .._executors import Roster, bare_executor
+from .._executors import Roster, bare_executor, without_partials
 from .._versions import Probe, Project, Subject, files_digest, is_secret_name, package_version
 from .part import Part
 
@@ -52,7 +52,7 @@ class Ingredients:
     def __init__(self, gathered: Gathered) -> None:
         roster, parts, built, hashed_executors, _, self._codecs, self._folder = gathered
         self._executors = {name: bare_executor(roster.registered[name]) for name in sorted(hashed_executors)}
-        self.project = Project.of(map(_without_arguments, self._executors.values()))
+        self.project = Project.of(map(without_partials, self._executors.values()))
         self.subjects: dict[Hashable, Subject] = {}
         self.recipes: dict[tuple[str, str], Recipe] = {}
         for name, part in parts.items():
@@ -94,7 +94,3 @@ def _declared(node: Node, folder: str) -> Iterator[tuple[str, Probe]]:
             yield f"the variable {name}", Probe(os.environ.get, name)
     for name in node.depends_on.get("packages", ()):
         yield f"the package {name}", Probe(package_version, name, is_watched=False)
-
-
-def _without_arguments(executor: Any) -> Any:
-    return _without_arguments(executor.func) if isinstance(executor, partial) else executor

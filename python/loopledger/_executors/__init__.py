@@ -16,7 +16,7 @@ from .roster import (
     qualified_name,
     shape_behind,
 )
-from .signatures import Callee, Shape, shape_of, takes
+from .signatures import Callee, Shape, shape_of, takes, without_partials
 
 __all__ = [
     "WAYS_OUT",
@@ -46,4 +46,5 @@ __all__ = [
     "shape_of",
     "shareable",
     "takes",
+    "without_partials",
 ]

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from functools import partial
 from importlib import import_module
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar, overload
@@ -11,6 +10,7 @@ from .._definition import whole_number
 from .._errors import DefinitionError
 from .._types import Made
 from .ownership import Pool
+from .signatures import without_partials
 
 
 class ResettableExecutor(ABC):
@@ -67,8 +67,7 @@ def pool(factory: Callable[[], Resettable], size: int) -> Pool[Resettable]:
 
 def product_of(factory: Any) -> type | None:
     """Returns the class of a factory's results, if that can be told without calling it."""
-    while isinstance(factory, partial):
-        factory = factory.func
+    factory = without_partials(factory)
     return factory if isinstance(factory, type) else None
 
 

@@ -11,7 +11,7 @@ from .._errors import DefinitionError
 from .._values import signature_of
 from .declarations import NodeType, PerRun, ResettableExecutor, Shareable, product_of
 from .ownership import Pool, Resource, tenancy_of
-from .signatures import Callee, Shape, shape_of
+from .signatures import Callee, Shape, shape_of, without_partials
 
 
 class Wrapper:
@@ -232,9 +232,7 @@ def qualified_name(executor: Any) -> str:
 
 
 def name_of_executor(executor: Any) -> str | None:
-    inner = bare_executor(executor)
-    while isinstance(inner, partial):
-        inner = inner.func
+    inner = without_partials(bare_executor(executor))
     name = getattr(inner, "__name__", type(inner).__name__ if callable(inner) else "")
     return name if isinstance(name, str) and name.isidentifier() else None
 

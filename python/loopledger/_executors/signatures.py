@@ -130,10 +130,15 @@ def _call_of_instances(kind: type) -> Any:
     return partial(call, None) if inspect.isfunction(call) else kind.__call__
 
 
-def _function_behind(target: Any) -> Any:
-    """Returns the function that runs when `target` is called."""
+def without_partials(target: Any) -> Any:
     while isinstance(target, partial):
         target = target.func
+    return target
+
+
+def _function_behind(target: Any) -> Any:
+    """Returns the function that runs when `target` is called."""
+    target = without_partials(target)
     if inspect.isroutine(target) or inspect.iscoroutinefunction(target) or hasattr(target, "__wrapped__"):
         return target
     return type(target).__call__
