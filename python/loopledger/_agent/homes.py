@@ -10,12 +10,11 @@ from .._driving import RLock
 from .._errors import AnswerAtStake, InputError, WorkflowBusy
 from .._results import Journals, LiveContents, Result, Status, contents_of, pause_of, stored_result
 from .._runs import Hook, Job, Origin, store_at
-from .._stores import PendingPause, StoredChat
+from .._stores import UNDER_WAY, PendingPause, StoredChat
 
 T = TypeVar("T")
 
 _KEPT_RESULTS = 100  # for messages that come again; each holds on to its turn's whole input
-_UNDER_WAY = ("Queued", "Running", "Interrupted")
 
 
 class Home(Protocol):
@@ -94,7 +93,7 @@ class InMemory(Hook):
                 # Somebody may have decided before it was deleted, and must not be asked again.
                 if known.store and turn.is_for_others:
                     self._chat.give_up(turn)
-            elif stored.status not in _UNDER_WAY:
+            elif stored.status not in UNDER_WAY:
                 result = stored_result(stored, store)
                 has_moved = contents_of(result).summary.records != known.summary.records
                 if (
@@ -210,7 +209,7 @@ class InStore(StoredChat):
 
     def result_of(self, run_id: str) -> Result | None:
         stored = self.repository.find(run_id)
-        if stored and stored.status in _UNDER_WAY:
+        if stored and stored.status in UNDER_WAY:
             raise self.busy()
         return stored_result(stored, self.repository) if stored else None
 

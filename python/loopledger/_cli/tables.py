@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from .._results import Result, output_of
-from .._stores import RunInfo
+from .._stores import UNDER_WAY, RunInfo
 from .._values import readable_json
 from .._views import wording
 from .._views.summary import changes_at_resumes, summarise
@@ -32,7 +32,7 @@ def print_runs(out: TextIO, runs: Sequence[RunInfo]) -> None:
         Column("TOOK", justify="right", no_wrap=True),
     )
     for run in runs:
-        unfinished = run.status in ("Queued", "Running", "Interrupted")
+        unfinished = run.status in UNDER_WAY
         took = "" if unfinished else wording.duration(run.updated_at - run.started_at)
         table.add_row(
             _text(run.run_id), _text(run.workflow), _status(run.status), wording.date(run.started_at), took

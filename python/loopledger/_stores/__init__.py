@@ -11,7 +11,7 @@ from .pauses import PendingPause
 from .queue import Queue, RunMissing, Taken, is_later
 from .reading import StoredRun
 from .repository import Repository
-from .runs import Found, Lane, RunInfo, name_digest
+from .runs import UNDER_WAY, Found, Lane, RunInfo, name_digest
 from .runset import Rows, RunSet, selection_of
 from .selection import Selection
 from .store import STATUSES, Store, repository_of
@@ -21,6 +21,7 @@ from .writer import Writer
 __all__ = [
     "CHAT_TAG",
     "STATUSES",
+    "UNDER_WAY",
     "BacktestInfo",
     "ChatInfo",
     "Damaged",
