@@ -2,7 +2,7 @@
 
 from .assignment import NOTHING, Assignment, Item, ItemOutcome, Usage, combined
 from .batch import Batch, checked_limits, map_inputs, outcomes_of
-from .staleness import WAYS_ON, data_of
+from .staleness import WAYS_ON
 
 __all__ = [
     "NOTHING",
@@ -14,7 +14,6 @@ __all__ = [
     "Usage",
     "checked_limits",
     "combined",
-    "data_of",
     "map_inputs",
     "outcomes_of",
 ]

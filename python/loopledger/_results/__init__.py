@@ -48,11 +48,10 @@ from .starts import (
     is_about_service,
     read_noted,
     record_number,
-    text_at,
     what_changed,
     with_start,
 )
-from .usage import Bill, ModelCall, charges_of, usage_of
+from .usage import ModelCall, charges_of, usage_of
 
 # Only a run with a store needs these.
 if TYPE_CHECKING:
@@ -90,7 +89,6 @@ __all__ = [
     "SPENT",
     "WENT_WELL",
     "Alias",
-    "Bill",
     "BindingSpec",
     "Change",
     "Charge",
@@ -166,7 +164,6 @@ __all__ = [
     "shortened",
     "skeleton",
     "stored_result",
-    "text_at",
     "usage_of",
     "what_changed",
     "whole_lineages",

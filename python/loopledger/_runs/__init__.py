@@ -7,7 +7,7 @@ from .job import Hook, Job, arun_bare, run_bare
 
 # A run with no options needs none of these.
 if TYPE_CHECKING:
-    from .assembly import amake_job, assemble, fit_of, made_on_thread, make_job, queued_run, terms_of
+    from .assembly import amake_job, assemble, fit_of, made_on_thread, make_job, queued_run
     from .requests import (
         RESUME_OPTIONS,
         RUN_OPTIONS,
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = imported_on_use(
         globals(),
-        assembly="amake_job assemble fit_of made_on_thread make_job queued_run terms_of",
+        assembly="amake_job assemble fit_of made_on_thread make_job queued_run",
         requests="RESUME_OPTIONS RUN_OPTIONS Origin Replay Resume ResumeOptions RunOptions RunRequest "
         "StartOptions Where check_options check_tags_are_kept checked_tags names_in resume_request "
         "run_request start_request store_at",
@@ -87,5 +87,4 @@ __all__ = [
     "run_request",
     "start_request",
     "store_at",
-    "terms_of",
 ]

@@ -82,7 +82,7 @@ def given_reusing(
         if ids:
             raise InputError("`rerun` names the exceptions to `reuse`, so it needs that too")
         return None
-    if isinstance(earlier, os.PathLike) or (
+    if isinstance(earlier, Checkpoint | os.PathLike) or (
         isinstance(earlier, str) and not store and os.path.isfile(earlier)
     ):
         return Reusing(recorded(earlier, "reuse"), ids, None)
@@ -94,8 +94,6 @@ def given_reusing(
         if (stored := store.find(earlier)) is None:
             raise InputError(f"`reuse` names the run `{earlier}`, which the store does not have")
         return Reusing(stored_result(stored, store), ids, store)
-    if isinstance(earlier, Checkpoint):
-        return Reusing(recorded(earlier, "reuse"), ids, None)
     if not isinstance(earlier, Result):
         raise InputError(
             "`reuse` takes a Result, a Checkpoint, a run's id or a saved run's path, "

@@ -8,7 +8,7 @@ from .database import Damaged, Unavailable
 from .events import StoredEvent
 from .keys import KeyRuns
 from .pauses import PendingPause
-from .queue import Queue, RunMissing, Taken, is_later
+from .queue import Queue, Taken, is_later
 from .reading import StoredRun
 from .repository import Repository
 from .runs import UNDER_WAY, Found, Lane, RunInfo, name_digest
@@ -33,7 +33,6 @@ __all__ = [
     "Repository",
     "Rows",
     "RunInfo",
-    "RunMissing",
     "RunSet",
     "RunTaken",
     "Selection",
