@@ -125,7 +125,7 @@ def test_remember_can_be_awaited_without_a_store():
         await ctx.remember("paid", True)
         return {"paid": ctx.recall("paid")}
 
-    assert flow(step).run().output == {"paid": True}
+    assert flow(step).run().read("step.paid") is True
 
 
 def test_a_call_goes_on_only_when_its_children_are_stored(path, other):
