@@ -30,6 +30,7 @@ from loopledger import (
     step,
 )
 from loopledger.testing import Scripted, tool_call
+from stores.processes import wait_until
 
 from .desk import approve, gate, square, squares
 
@@ -183,6 +184,38 @@ def test_a_workers_upgrade_needs_a_change_of_the_flows_code(store, has_changed):
             pass
     assert (result.status, len(PAID)) == (("Success", 2) if has_changed else ("Error", 1))
     assert has_changed or "move that into a step" in result.error
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_new_workers_leave_a_run_that_their_flow_no_longer_fits(store, is_upgraded):
+    @flow(name="main", version=1)
+    def old():
+        pay(1)
+        approve.call()
+        pay(3)
+
+    @flow(name="main", version=2)
+    def new():
+        tries.append(1)
+        pay(2)
+        approve.call()
+
+    tries = []
+    PAID.clear()
+    run_id = old.build().start(store=store)
+    with Worker(store, old.build()):
+        assert store.wait(run_id, timeout=60).status == "Paused"
+    store.answer(run_id, {}, pause="approve[0]")
+
+    for number in range(1, 4):  # more workers than the run has recoveries
+        with Worker(store, new.build(), max_recoveries=1) as worker:
+            wait_until(lambda number=number: len(tries) == number and not worker.stats()["running"])
+            wait_until(lambda: "upgrade=True" in (store.runs()[0].note or ""))
+    assert (store.runs()[0].status, PAID) == ("Interrupted", [1])
+
+    with Worker(store, (new if is_upgraded else old).build(), upgrade=is_upgraded):
+        assert store.wait(run_id, timeout=60).status == "Success"
+    assert [1, 2 if is_upgraded else 3] == PAID
 
 
 @pytest.mark.slow

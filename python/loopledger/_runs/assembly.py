@@ -37,6 +37,7 @@ from .reusing import ReusePlan, Reusing, given_reusing, replay_of, resumed_reusi
 
 if TYPE_CHECKING:
     import asyncio
+from .upgrading import flows_differ
 
 T = TypeVar("T")
 
@@ -159,11 +160,13 @@ def assemble(
             reuse = reuse_of(compiled, reusing, versions)
 
     is_workers = bool(resume and resume.taken)
+    # A flow whose code has changed may no longer fit its run, which another worker can then go on with.
+    may_not_fit = resume and past and is_workers and not resume.upgrade and flows_differ(past, versions.text)
     settings = RunSettings(
         run_id,
         request.deps,
         request.token_budget,
-        is_workers,
+        is_workers and not may_not_fit,
         is_workers and compiled.survives_waits,
         resumption.past if resumption else None,
         reuse,

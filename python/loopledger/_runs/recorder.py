@@ -70,6 +70,7 @@ class Recorder:
     history: History | None = None  # of a chat's run
     arrival: Any = None  # likewise
     replaces: Any = None  # as in `NewRun`
+    if_refused: Any = None  # what the store then does as it frees the run
     _outbox: Outbox
     _writer: JournalWriter | None = None
     _failure: Exception | None = None
@@ -261,7 +262,7 @@ class Recorder:
         )
         if result is None or is_refused or (self.hands_on and raised):
             result, self._is_open = None, False
-            ended = writer.release(self._commits_here)
+            ended = writer.release(self._commits_here, self.if_refused if is_refused else None)
         elif self.waits_for_calls and self._outbox.has_calls_out:
             start_daemon("loopledger-hand-over", partial(self._end_when_calls_return, writer, result))
             return raised

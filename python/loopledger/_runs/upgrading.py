@@ -156,6 +156,11 @@ def upgrades_after_resume(
     return [*upgrades, Upgrade(counter=past.saved.counter, graphs=past.header.graphs, undecided=undecided)]
 
 
+def flows_differ(past: RunContents, noted: str) -> bool:
+    """Tells whether a run's flows last had other code than in `noted`."""
+    return last_change_of_flows(past.header.starts[-1:], 0, noted) == 0
+
+
 def last_change_of_flows(starts: Sequence[Sequence[Any]], counter: int, noted: str) -> int:
     """Returns the record counter up to which a run's flows had other code than in `noted`, or -1."""
 
@@ -163,7 +168,7 @@ def last_change_of_flows(starts: Sequence[Sequence[Any]], counter: int, noted: s
         return {key: marks["code"] for key, marks in read_noted(text)["code"].items() if key.endswith("()")}
 
     for since, text in reversed(starts):
-        if code_of(text) != code_of(noted):
+        if text != noted and code_of(text) != code_of(noted):
             return counter
         counter = since - 1
     return -1

@@ -321,6 +321,10 @@ class Queue:
         """Gives up a run that was taken and could not be begun, to be tried again later."""
         writer.release(True, partial(_postpone, writer.id, setbacks, seconds, note))
 
+    def noting(self, writer: Writer, setbacks: Callable[[], str]) -> Callable[[Sql], None]:
+        """Returns work for `Writer.release` that stores a run's setbacks."""
+        return lambda sql: _postpone(writer.id, setbacks(), 0, "", sql)
+
     def note_setbacks(self, writers: Mapping[Writer, str]) -> None:
         statement = (
             "UPDATE loopledger3_runs AS r SET setbacks = v.setbacks FROM GIVEN(id, owner, setbacks) "

@@ -47,6 +47,10 @@ class Setbacks(NamedTuple):
         """Returns it for a take that ended with so many records. A new record clears the past."""
         return (self if records == self.records else Setbacks(records=records))._replace(owner=owner)
 
+    def excusing(self, owner: int) -> str:
+        """Returns it as JSON, with the end of this owner's take marked as no interruption."""
+        return self._replace(owner=owner).to_json()
+
     def after_interruption(self, has_stored: bool, company: int, limit: int) -> tuple[Setbacks, float]:
         """Counts an interrupted take. Also returns the seconds until the next."""
         strikes = 0 if has_stored else self.strikes + 1

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from .._agent import with_history
 from .._compile import Compiled
 from .._driving import Promise, Soon, asyncio_part, block
-from .._errors import LoopledgerError, StoreError
+from .._errors import AnswerAtStake, LoopledgerError, ResumeError, StoreError
 from .._results import Change, Ending, Result, Status, StoredContents, contents_of
 from .._runs import Job, Resume, RunRequest, make_job
 from .._stores import Damaged, Found, Lane, Repository, RunInfo, StoredRun, Taken, Writer, news
@@ -92,6 +92,7 @@ class Shift:
         self._strays: list[_Stray] = []
         self._suspects: dict[Job, int] = {}  # each with the number of runs that the worker may have meanwhile
         self._passed_over: set[int] = set()  # the seals of runs that it can't take as they are
+        self._unfitting: dict[int, str] = {}  # the runs that its flows have refused, with the reasons
         self._resting: dict[int, float] = {}
         self._recent: dict[int, Result] = {}
         self._next_sweep = self._next_heartbeat = self._next_suspect = 0.0
@@ -265,6 +266,8 @@ class Shift:
         try:
             if (stored := self._queue.read(found)) is None:
                 return None
+            if why := self._unfitting.get(found.id):
+                raise ResumeError(why)
             workflow = self._workflows.for_run(stored, Lane.parse(found.row.lane), self._places)
             setbacks = Setbacks.from_json(found.setbacks)
             is_judged = setbacks.owner == found.row.owner
@@ -349,7 +352,11 @@ class Shift:
             token_budget=terms.token_budget,
             deps=deps,
         )
-        return make_job(workflow, request)
+        job = make_job(workflow, request)
+        assert job.recorder
+        # A refusal is no crash of the run's.
+        job.recorder.if_refused = self._queue.noting(writer, partial(setbacks.excusing, writer.row.owner))
+        return job
 
     def _deps_for(self, stored: StoredRun, make: Callable[[RunInfo], Any]) -> Any:
         try:
@@ -397,6 +404,8 @@ class Shift:
             self._note_ending(writer.id, await job.adrive(False))
         except asyncio.CancelledError:
             raise
+        except AnswerAtStake as refusal:
+            self._unfitting[writer.id], self._next_sweep = str(refusal), 0
         except BaseException as error:  # a step's `SystemExit` too
             _log.error("run `%s` was interrupted: %r", job.run.id, error)
             self._note_fault(error)
@@ -454,10 +463,7 @@ class Shift:
         # Should the process end before a call returns, that is no crash of the run's.
         with suppress(StoreError):
             self._queue.note_setbacks(
-                {
-                    writer: setbacks._replace(owner=writer.row.owner).to_json()
-                    for writer, setbacks in jobs.values()
-                }
+                {writer: setbacks.excusing(writer.row.owner) for writer, setbacks in jobs.values()}
             )
         self._on_loop(cancel)
 
