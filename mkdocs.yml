@@ -51,6 +51,7 @@ nav:
           - how-to/schedule.md
           - how-to/deploy.md
           - how-to/query-runs.md
+          - how-to/evaluate-a-change.md
           - how-to/erase-a-user.md
       - Coming from another library:
           - how-to/from-langgraph.md
@@ -82,6 +83,7 @@ nav:
           - reference/workers.md
           - reference/batches.md
           - reference/runsets.md
+          - reference/backtests.md
       - Changing a workflow:
           - reference/changes.md
           - reference/versions.md

@@ -33,7 +33,7 @@ def tidy(text):
     return {"output": text[:200], "words": len(text.split())}
 
 
-def pipeline():
+def pipeline(prompt="Sum this up: {{text}}", last_prompt=None):
     rng = random.Random(0)
 
     def reply(request):
@@ -45,7 +45,7 @@ def pipeline():
     for number in range(9):
         config = {"variables": {"text": source}}
         if number in (2, 6):
-            config |= {"provider": "openai", "model": "gpt-5-mini", "template": "ask"}
+            config |= {"provider": "openai", "model": "gpt-5-mini", "template": f"ask{number}"}
         nodes.append(
             {"id": f"step{number}", "type": "generate" if number in (2, 6) else "tidy", "config": config}
         )
@@ -55,7 +55,7 @@ def pipeline():
         "name": "pipeline",
         "nodes": nodes,
         "edges": [{"from": a["id"], "to": b["id"]} for a, b in pairwise(nodes)],
-        "templates": {"ask": {"user_prompt": "Sum this up: {{text}}"}},
+        "templates": {"ask2": {"user_prompt": prompt}, "ask6": {"user_prompt": last_prompt or prompt}},
     }
     return loopledger.Workflow(definition, executors=[tidy], providers={"openai": Scripted(reply)})
 

@@ -1,10 +1,9 @@
 """A help desk whose every effect is written down, in a module that worker processes can import."""
 
+import asyncio
 import json
 import os
 import re
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import loopledger
@@ -25,12 +24,12 @@ def noted():
     return [tuple(json.loads(line)) for line in lines]
 
 
-def answer(request):
+async def answer(request):
     """Does what the system prompt says: sorts a message, or refunds an amount and signs off."""
     system, last = request.messages[0]["content"], request.messages[-1]
     note("model", system, last["content"])
-    while os.environ.get("DESK_HOLDS") == last["role"]:
-        time.sleep(0.05)
+    if last["role"] == "tool" and os.path.exists(os.environ["DESK_LOG"] + ".hold"):
+        await asyncio.Event().wait()
     if system.startswith("Sort"):
         word = re.search(r"by (\w+)", system)[1]
         reply = ModelReply("money" if word in last["content"] else "other")
@@ -124,8 +123,3 @@ def outcomes(report):
 def row_of(report, run_id):
     [row] = [row for row in report.rows() if row["run_id"] == run_id]
     return row
-
-
-@dataclass
-class Ticket:
-    message: str

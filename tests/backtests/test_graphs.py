@@ -1,5 +1,6 @@
 """Backtests of graphs: what is called, what stands in for the rest, and each outcome."""
 
+import datetime
 import itertools
 
 import loopledger
@@ -137,6 +138,32 @@ def test_token_counts_and_prompts_alone_are_no_difference(store):
     counting("Well?").run(store=store)
     [row] = counting("Well, what do you say?").backtest(store.select()).rows()
     assert row["before"] != row["after"] and row["outcome"] == "same"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        float("nan"),
+        10**5000,
+        b"\xff",
+        "\ud83d",
+        {(1, 2): {3}},
+        datetime.timedelta(1),
+        [{"role": "assistant", "content": None, "tool_calls": None}],
+        [{"role": ["admin"], "content": 1}],
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_any_value_can_be_compared_and_shown(store, tmp_path, value):
+    def passing(field):
+        variables = {"x": f"input.{field}"}
+        return chain(("same", variables), executors={"same": lambda x: {"x": x}}, output={"x": "same.x"})
+
+    passing("a").run({"a": value, "b": [value, 1]}, store=store)
+    for live, outcome in ((), "stopped"), (True, "output"):
+        report = passing("b").backtest(store.select(), live=live, name=outcome)
+        assert [row["outcome"] for row in report.rows()] == [outcome]
+        report.save(tmp_path / "report.html")
 
 
 def test_a_call_is_found_wherever_it_stood_and_serves_once(store):

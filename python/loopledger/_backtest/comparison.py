@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
-from .._core import Kept, Report, digest
+from .._core import Kept, Report, digest, dump_plain_json
 from .._nodes.generate.original import tool_calls_of
 from .._results import (
     FINISHED,
@@ -23,7 +23,7 @@ from .._results import (
     read_noted,
     what_changed,
 )
-from .._values import readable, readable_json
+from .._values import readable
 from .._views.changes import shared_length
 from .findings import Change, Finding, Outcome
 
@@ -36,7 +36,7 @@ _PLACES = re.compile(r"\[\d+\]/\d+")
 _ABOUT_THE_CALL = ("_usage", "_timing_ms", "_trimmed")
 _TOKENS = {"input_tokens", "output_tokens"}
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_SHOWN_CHARACTERS = 10_000
+_SHOWN_CHARACTERS = 4000  # so an integer that is too long for `json` is cut, and becomes text
 _SHOWN_PARTS = 50
 
 
@@ -172,7 +172,7 @@ def _route(run: Report) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, st
 
 def _tool_calls(run: Report) -> Counter[tuple[str, str, str]]:
     calls = tool_calls_of(run.memos("reply "))
-    return Counter((key, name, readable_json(_sorted(arguments))) for key, name, arguments in calls)
+    return Counter((key, name, dump_plain_json(_sorted(arguments))) for key, name, arguments in calls)
 
 
 def _sorted(value: Any) -> Any:
@@ -214,7 +214,8 @@ def _essence(value: Any) -> Any:
     ):
         said = (each for each in value if each["role"] == "assistant")
         return [
-            each["content"] or [call.get("function") for call in each.get("tool_calls", ())] for each in said
+            each["content"] or [call.get("function") for call in each.get("tool_calls") or ()]
+            for each in said
         ]
     return [*map(_essence, value)]
 
@@ -225,7 +226,7 @@ def _change(title: str, before: Any, after: Any) -> Change:
 
 def _cut_down(before: Any, after: Any) -> tuple[Any, Any]:
     """Returns two values whole if they are small, and else the parts in which they first differ."""
-    texts = [each if isinstance(each, str) else readable_json(each) for each in (before, after)]
+    texts = [each if isinstance(each, str) else dump_plain_json(each) for each in (before, after)]
     if max(map(len, texts)) <= _SHOWN_CHARACTERS:
         return before, after
     if type(before) is not type(after) or not isinstance(before, dict | list):

@@ -21,6 +21,7 @@ from .report import BacktestReport, add_to
 from .trials import Plan, Scorer, Trials
 
 _MAX_NAME = 300
+_DRY_THREADS = 2  # it waits for nothing, so more would only contend
 
 
 def run_backtest(
@@ -53,6 +54,7 @@ def run_backtest(
     if dry_run:
         name, scorers, total_token_budget = None, {}, None
         options["token_budget"] = None
+        workers = workers or (None if on else _DRY_THREADS)
     versions = compiled.versions.before_run(compares=True)
     plan = Plan(
         name,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from .._agent import share_history
 from .._batch import NOTHING, Assignment, Item, ItemOutcome, Usage
 from .._compile import Compiled
+from .._core import Kept
 from .._driving import blocking_context
-from .._errors import LoopledgerError, ResumeError
+from .._errors import LoopledgerError, NotLoaded, NotRebuilt, ResumeError
 from .._results import (
     FINISHED,
     Prices,
     Result,
+    Steps,
     Trial,
     charges_of,
     contents_of,
@@ -26,6 +28,7 @@ from .._results import (
 )
 from .._runs import Permits, Replay, make_job, resume_request, run_request
 from .._stores import Damaged, Repository, RunTaken, StoredRun
+from .._values import Finder
 from .._workflow import Workflow
 from .comparison import Comparison, Halts, place_of
 from .costs import divided
@@ -104,12 +107,10 @@ class Trials(Assignment):
 
     def _compare(self, item: Item, usable: tuple[StoredRun, Result]) -> ItemOutcome:
         stored, original = usable
-        try:
-            tried, halts, spent = self._try(item, stored, original)
-        except LoopledgerError as error:
-            _require_classes(str(error))
-            raise
-        _require_classes(tried.error or "")
+        _require_classes(contents_of(original).saved.input.fields().values())
+        tried, halts, spent = self._try(item, stored, original)
+        if tried.status not in FINISHED and not halts:
+            _require_classes(step.outputs for step in Steps(original).by_key.values())
         then, now, row = contents_of(original), contents_of(tried), stored.found.row
         base = self._finding(row.backtest, row.original)
         charges = base.charges if base else charges_of(then.report.spendings(False))
@@ -120,12 +121,13 @@ class Trials(Assignment):
             divided(charges, now.report, paid) if found.outcome != "same" or paid else (charges, ())
         )
         if self.plan.is_dry and any(self._would_go_on(key, given) for key, _, given in halts):
-            paid += unreached
+            paid, unreached = [*paid, *unreached], ()
         is_whole = found.outcome not in ("stopped", "failed")
         texts = then.header.starts[0][1], now.header.starts[-1][1]
         found = found._replace(
             cost_before=self._total(charges)[3],
-            cost_after=self._total([*reused, *paid])[3] if is_whole else None,
+            # A dry run may have stopped short of calls that a fresh run would make.
+            cost_after=self._total([*reused, *paid, *(unreached if halts else ())])[3] if is_whole else None,
             spent=self._total(paid),
             scores=self._scores(item, original, tried if is_whole else None),
             untested=self._untested(*texts, tuple(base.untested if base else ())),
@@ -135,7 +137,7 @@ class Trials(Assignment):
         after = output_of(tried) if found.outcome in ("same", "output", "route") else None
         return ItemOutcome(Compared(found, output_of(original), after), spent)
 
-    def _would_go_on(self, key: str, given: Any) -> bool:
+    def _would_go_on(self, key: str, given: Kept) -> bool:
         """Returns whether the real backtest makes the call that a dry run stopped at."""
         request = given.fields().get("@request")
         if request is not None and "tool" not in request:
@@ -223,9 +225,16 @@ def _score(scorer: Scorer, result: Result) -> tuple[float | bool | None, str | N
         return None, f"{type(error).__name__}: {error}"
 
 
-def _require_classes(error: str) -> None:
-    if "is not loaded in this process" in error:  # only its text comes through a child or a flow
-        raise _Unusable("it holds a class that is not loaded", error)
+def _require_classes(values: Iterable[Kept]) -> None:
+    """A step would get a mapping in place of an object whose class is not loaded."""
+    for value in values:
+        try:
+            if value.has_notes:
+                value.exact(Finder())
+        except NotLoaded as error:
+            raise _Unusable("it holds a class that is not loaded", str(error)) from None
+        except NotRebuilt:  # its class was changed, which is for the backtest to try
+            continue
 
 
 def _untested(

@@ -71,10 +71,10 @@ class OriginalRun:
         then = self._original.memo(f"reply {number}")
         if then is None:
             return None
-        self._growth += _size(sent["messages"]) - _size(then.get("messages", sent["messages"]))
-        parts = ("system", "tools", "schema")
-        growth = self._growth + sum(_size(sent[part]) - _size(then.get(part, sent[part])) for part in parts)
-        size = _size([request.messages, request.tools, request.schema])
+        self._growth += _size(sent["messages"]) - _size(then.get("messages"))
+        offers = _size([request.tools, request.schema])
+        earlier = _size([then.get(part) for part in ("system", "tools", "schema")])
+        growth, size = self._growth + len(sent["system"]) + offers - earlier, _size(request.messages) + offers
         scale = size / max(size - growth, 1)
         return ModelReply(
             _reworded(then["text"]),

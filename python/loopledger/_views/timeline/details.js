@@ -112,7 +112,7 @@ class Details {
       Type: row.type,
       Frame: row.parent && this.run.frameKey(row.parent),
       Started: new Date(origin + records.start[record]).toLocaleString(),
-      Took: formatElapsed(records.end[record] - records.start[record]),
+      Took: !records.reused[record] && formatElapsed(records.end[record] - records.start[record]),
     };
     const known = Object.entries(facts).filter(([, value]) => value);
     return element("dl", {}, known.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));

@@ -132,8 +132,9 @@ function openPane(root, run, { onSelect = () => {}, signal } = {}) {
     tooltip.hidden = record === undefined;
     byId("scroller").style.cursor = tooltip.hidden ? "" : "pointer";
     if (tooltip.hidden) return;
-    const { id, start, end } = run.records;
-    tooltip.textContent = `${run.nameOf(record)} · ${id[record]} · ${formatElapsed(end[record] - start[record])}`;
+    const { id, start, end, reused } = run.records;
+    const took = reused[record] ? "reused" : formatElapsed(end[record] - start[record]);
+    tooltip.textContent = `${run.nameOf(record)} · ${id[record]} · ${took}`;
     const plot = byId("plot").getBoundingClientRect();
     tooltip.style.left = `${Math.min(event.clientX - plot.left + 12, plot.width - tooltip.offsetWidth - 4)}px`;
     tooltip.style.top = `${event.clientY - plot.top - 30}px`;
