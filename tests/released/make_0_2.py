@@ -223,12 +223,12 @@ def read_store(name, new_place):
     for run_id in seen["runs"].keys() & FOR_A_WORKER:
         with copy() as store:
             seen["runs"][run_id]["worked"] = work(store, run_id)
-    write(f"{name.removeprefix('0.2.0/')}.json", seen)
+    write(f"{Path(name).name}.json", seen)
 
 
 def write_files(where, folder):
     """Checkpoints, saved runs and saved chats."""
-    store, checkpoints, saved, chats = Store(samples.fill(where, "0.2.0/store.db")), {}, {}, {}
+    store, checkpoints, saved, chats = Store(samples.fill(where, f"{FOLDER.name}/store.db")), {}, {}, {}
     texts = {
         run_id: store.result(run_id).checkpoint.to_json() for run_id in [*ORDINARY[1:], "upgraded-paused"]
     }

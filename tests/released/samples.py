@@ -25,6 +25,10 @@ _TABLES = {
     "PRIMARY KEY (run, executor)",
     "definitions": "digest BYTEA PRIMARY KEY, text BYTEA NOT NULL",
 }
+_LEASED = (
+    "SELECT table_name FROM information_schema.columns "
+    "WHERE table_schema = current_schema() AND column_name = 'lease_until'"
+)
 
 
 def read(name):
@@ -53,7 +57,7 @@ def fill(where, name="0.1.0/store.db"):
         else:
             _copy_format_1(name, target)
         # The owners were on another machine, whose clock this one need not agree with.
-        for table in ("loopledger_runs", "loopledger2_runs")[: 1 + name.endswith(".sql")]:
+        for (table,) in target.execute(_LEASED).fetchall():
             target.execute(f"UPDATE {table} SET lease_until = 0")
     return where
 
@@ -73,9 +77,9 @@ def _copy_format_1(name, target):
     target.execute("SELECT setval('loopledger_runs_id_seq', max(id)) FROM loopledger_runs")
 
 
-def file_for(where, name):
-    """The file of 0.2.0's sample `store` or `shared` that was made in the same database as `where`."""
-    return f"0.2.0/{name}.{'sql' if where.startswith('postgresql://') else 'db'}"
+def file_for(where, name, release="0.2.0"):
+    """The file of a release's sample `store` or `shared` that was made in the same database as `where`."""
+    return f"{release}/{name}.{'sql' if where.startswith('postgresql://') else 'db'}"
 
 
 def opened(where):
@@ -83,9 +87,9 @@ def opened(where):
     return Store(where, migrate=where.startswith("postgresql://"))
 
 
-def open_sample(where, name):
-    """Opens 0.2.0's sample `store` or `shared` in `where`. Gives the store, and what 0.2.0 read from it."""
-    file = file_for(where, name)
+def open_sample(where, name, release="0.2.0"):
+    """Opens a release's sample in `where`. Gives the store, and what that release read from it."""
+    file = file_for(where, name, release)
     return opened(fill(where, file)), read_json(file)
 
 
