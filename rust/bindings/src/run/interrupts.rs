@@ -74,6 +74,8 @@ pub fn between_calls(py: Python<'_>) -> Now {
     if time.steady > LAST_CALL_BEGAN.replace(time.steady) + TOO_SHORT_TO_SET_A_HANDLER || signals::was_heard()
     {
         attend(py, None);
+        // Or the check's own time could make each later call look long enough to need one.
+        LAST_CALL_BEGAN.set(now().steady);
     }
     time
 }
