@@ -72,7 +72,7 @@ def test_a_larger_refund_stops_the_run_and_is_not_paid(week):
         "after": {"order": "A1", "amount": 100},
     }
     assert (row["node"], row["after"], row["cost_after"]) == ("refund", None, None)
-    assert "the template `agent`" in row["cause"]
+    assert row["cause"] == "agent: the template `agent`; it would call `refund`"
 
 
 def test_naming_a_node_does_not_make_its_tools_live(week):

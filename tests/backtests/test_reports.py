@@ -66,7 +66,7 @@ def test_users_text_stays_text(store, opened):
     page = opened(report)
     expect(page.locator("h1")).to_contain_text(MARKUP)
     expect(page.get_by_label("The run's output").locator("ins").last).to_contain_text(MARKUP)
-    expect(page.get_by_label("Outputs of agent[0]").locator("del").first).to_have_text("Bye")
+    expect(page.get_by_label("Outputs of agent[0]").locator("del")).to_have_text("Bye")
     assert page.locator("img, i").count() == 0
     assert "<img" not in report._repr_html_() and "&lt;img" in report._repr_html_()
 

@@ -86,7 +86,7 @@ def model(request):
     prompt = request.messages[0]["content"]
     number = zlib.crc32(prompt.encode())
     if request.messages[-1]["role"] == "tool":
-        return "done"
+        return f"done: {request.messages[-1]['content']}"
     offered = [
         tool["name"] for tool in request.tools if tool["name"].startswith("tool_") or tool["name"] == "add"
     ]
@@ -137,7 +137,10 @@ def graph(rng, depth, like=None):
         edges.append({"from": edges[-1]["to"], "to": edges[-1]["from"], "max_iterations": 1})
     if not depth:
         nodes.append({"id": "tools", "type": "mcp_tools", "config": {"server": "test"}})
-        edges += [{"from": "tools", "to": id} for id in ids]
+        fields = [f"{id}.{field}" for id in ids for field in ("x", "output", "count", "result", "_error")]
+        output = {field.replace(".", "_"): {"from": field, "default": None} for field in fields}
+        nodes.append({"id": "done", "type": "response", "config": {"output": output}})
+        edges += [{"from": "tools", "to": id} for id in ids] + [{"from": id, "to": "done"} for id in ids]
     else:
         nodes.append({"id": "begin", "type": "start"})
         edges += [{"from": "begin", "to": id} for id in ids]
@@ -171,16 +174,37 @@ def mcp():
         yield server
 
 
+def answered(workflow, input, **options):
+    result = workflow.run(input, check=False, **options)
+    while result.status == "Paused":
+        stateful = ["shared", "entered", "pooled"]
+        result = workflow.resume(result, {}, pause=result.pending[0], fresh=stateful, check=False)
+    return result
+
+
+def test_with_everything_live_any_edit_gives_the_output_of_a_fresh_run(mcp, store):
+    compared = 0
+    for seed in range(WORKFLOWS):
+        rng, tags = random.Random(seed), {"seed": str(seed)}
+        answered(
+            loaded(file := drawn(rng, mcp.url)), input := {"x": rng.randrange(6)}, store=store, tags=tags
+        )
+        new = loaded(drawn(rng, mcp.url, file))
+        for row in new.backtest(store.select(tags=tags), live=True, timeout=60).rows():
+            if row["outcome"] == "stopped":
+                assert new.run(input, check=False).status == "Paused", seed
+            else:
+                fresh, compared = answered(new, input), compared + 1
+                assert row["after"] == (None if fresh.status == "Error" else fresh.output), seed
+    assert compared > WORKFLOWS / 3
+
+
 def test_no_edit_makes_a_backtest_act(mcp, store):
     seen = Counter()
     for seed in range(WORKFLOWS):
         rng, tags = random.Random(seed), {"seed": str(seed)}
         old = loaded(file := drawn(rng, mcp.url))
-        result = old.run({"x": rng.randrange(6)}, store=store, tags=tags, check=False)
-        while result.status == "Paused":
-            result = old.resume(
-                result, {}, pause=result.pending[0], fresh=["shared", "entered", "pooled"], check=False
-            )
+        result = answered(old, {"x": rng.randrange(6)}, store=store, tags=tags)
         if result.status not in ("Success", "Partial"):
             continue
         runs, recorded, served = (

@@ -59,7 +59,8 @@ class Comparison:
             changes.append(_change("The run's output", *outputs))
         node = place_of(key)[1] if key else self._now.summary.failed_node
         error = self._tried.error if outcome == "failed" else None
-        return Finding(self._run_id, outcome, node, self._cause(key), error, call, changes)
+        cause = self._cause(key) + (f"; it would call `{call.title}`" if call else "")
+        return Finding(self._run_id, outcome, node, cause, error, call, changes)
 
     def forecast(self, asked: Sequence[str]) -> Finding:
         """Returns a dry run's finding. `asked` has the keys of the executions that would ask a model."""
@@ -95,11 +96,10 @@ class Comparison:
             if (before and after and _is_alike(before, after)) or (kind == "removed" and not has_ended):
                 continue
             title = {"changed": "Outputs of {}", "added": "New step {}", "removed": "Missing step {}"}[kind]
-            return key, [
-                _change(
-                    title.format(key), *(_essence(each.plain()) if each else {} for each in (before, after))
-                )
-            ]
+            shown = [_essence(each.plain()) if each else {} for each in (before, after)]
+            # A model's messages mostly repeat its answer.
+            brief = [{name: part for name, part in each.items() if name != "_messages"} for each in shown]
+            return key, [_change(title.format(key), *(brief if len({*map(digest, brief)}) > 1 else shown))]
         # An agent can come to the same answer by other calls to a server.
         calls = [_tool_calls(each.report) for each in (self._then, self._now)]
         if has_ended and (other := (calls[1] - calls[0]) or (calls[0] - calls[1])):

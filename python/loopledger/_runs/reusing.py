@@ -130,9 +130,8 @@ def reuse_of(compiled: Compiled, reusing: Reusing, versions: Versions) -> ReuseP
 def replay_of(compiled: Compiled, replay: Replay, versions: Versions) -> ReusePlan:
     run = _as_precedent(compiled, replay.earlier, versions.text)
     if permits := replay.permits:
-        return ReusePlan(
-            [run], permits.rules(versions.text), False, _current_files(run[0], versions), permits
-        )
+        rules = permits.rules(contents_of(replay.earlier).header.starts[-1][1], versions.text)
+        return ReusePlan([run], rules, False, _current_files(run[0], versions), permits)
     rules = replay_rules(compiled, versions.text, node_ids(compiled, replay.live, "live"))
     return ReusePlan([run], rules, True, {})
 

@@ -87,15 +87,21 @@ class Permits:
             if isinstance(spec.executor, Leased) and self.covers(graph, spec) and not is_dry
         }
         self.roster = compiled.roster.narrowed(seats)
-        self.rules = lru_cache(maxsize=1)(partial(self._rules, compiled))
+        self.rules = lru_cache(maxsize=32)(partial(self._rules, compiled))
 
     def covers(self, graph: str, spec: NodeSpec) -> bool:
         """Returns whether a node has an executor that is live."""
         is_named = self.live is None or (graph, spec.id) in self._pairs
         return is_named and spec.executor is not None and not spec.is_inert
 
-    def _rules(self, compiled: Compiled, noted: str) -> _core.Rules:
+    def _rules(self, compiled: Compiled, then: str, noted: str) -> _core.Rules:
+        layouts = {name: graph["layout"]["nodes"] for name, graph in read_noted(then)["graphs"].items()}
+        kinds = {(name, id): kind for name, nodes in layouts.items() for id, kind, *_ in nodes}
+
         def own(graph: str, node: Node, spec: NodeSpec) -> Treatment:
+            # What an executor returned is no answer to a checkpoint that has taken its id.
+            if kinds.get((graph, node.id), spec.kind) != spec.kind:
+                return "afresh"
             if not self.covers(graph, spec):
                 return "usual"
             return "opened" if node.reuse is False or isinstance(spec.executor, Leased) else "live"

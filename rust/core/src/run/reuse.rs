@@ -6,13 +6,16 @@
 
 mod backtest;
 mod flows;
+mod outcomes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use backtest::{Backtest, Live};
 pub(super) use flows::Decision;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls::Phase;
 use super::children::{FAILED, Launch};
 use super::machine::ROOT;
 use super::marks::{FILE, MIXED, PEEKED, PLACED};
@@ -68,7 +71,7 @@ struct FrameReuse<L> {
     /// In a backtest: the flow's call that stands for this one had other options.
     is_other_variant: bool,
     /// In a backtest: the record that is to answer the flow's call.
-    source: Option<backtest::Source>,
+    source: Option<outcomes::Source>,
 }
 
 /// What keeps an execution from being taken over with all that is beneath it.
@@ -509,8 +512,12 @@ impl<H: Host> Machine<H> {
     pub fn diverge(&mut self, ticket: Ticket, details: Value<H::Leaf>) {
         let halt = Halt { key: self.execution_key(ticket), variables: details, number: self.journal.counter };
         self.reuse.iter_mut().for_each(|reuse| reuse.halts.push(halt.clone()));
-        let why = self.backtest().map(|_| backtest::stopped_at(&halt.key));
-        self.fail_everything(why.as_deref().unwrap_or("the replay has left its recording"));
+        if self.backtest().is_none() {
+            return self.fail_everything("the replay has left its recording");
+        }
+        // It waits for ever, as a call that the gate turns away does, so the rest gets equally far each time.
+        self.abandon(ticket.slot, Duration::ZERO);
+        self.set_phase(ticket.slot, Phase::Paused);
     }
 
     /// Why the earlier frame failed, if its parent went on from that.

@@ -5,20 +5,18 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Bound;
-use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::outcomes::{CallKind, Outcome, Source};
 use super::{Choice, Halt, Reuse, Scrutiny};
-use crate::journal::{Fact, FlowFact, Saved};
+use crate::journal::Fact;
 use crate::route::{Mark, Route};
 use crate::run::calls::Phase;
-use crate::run::children::FAILED;
 use crate::run::machine::ROOT;
 use crate::run::marks::MIXED;
-use crate::run::precedent::{VariablesSum, versions};
-use crate::run::{Action, EventKind, Host, Lane, Machine, Ticket, Treatment, execution_key};
-use crate::tape::decode;
+use crate::run::precedent::versions;
+use crate::run::{Action, EventKind, Host, Lane, Machine, Ticket, Treatment};
 use crate::value::{Leaf, Value};
 
 /// How the name of a memo begins that says which of the original's outcomes a step took. Its key follows.
@@ -42,22 +40,6 @@ pub struct Backtest {
     /// How far the clock has been put forward, and by their tokens when the waits end on that clock.
     skipped_ms: i64,
     wait_ends: FxHashMap<u64, i64>,
-}
-
-/// Equal calls have the same graph (none for a flow's step), node and variables.
-type CallKind = (Option<String>, String, u128);
-
-enum Outcome {
-    Record(Source),
-    /// The key of a call that failed its frame, and the message.
-    Failure(String, String),
-}
-
-/// A record of the original.
-pub(super) struct Source {
-    pub key: String,
-    pub saved: Arc<Saved>,
-    pub position: usize,
 }
 
 /// What a step is to do about a record that has its variables.
@@ -90,53 +72,6 @@ impl Backtest {
 }
 
 impl<L: Leaf> Reuse<L> {
-    fn index_calls(&mut self) -> FxHashMap<CallKind, VecDeque<Outcome>> {
-        let (earlier, digester) = (&mut self.earlier, &mut self.digester);
-        let mut calls = FxHashMap::<CallKind, VecDeque<Outcome>>::default();
-        let children = earlier.log.as_mut().map(|log| log.frame_keys("")).unwrap_or_default();
-        for frame in std::iter::once(String::new()).chain(children) {
-            let Some(mut retrace) = earlier.retrace(&frame, |input| input) else { continue };
-            let (saved, mut arguments) = (retrace.saved.clone(), FxHashMap::default());
-            let (mut graph, mut failure) = (Some(String::new()), None);
-            if let Some(log) = &mut earlier.log {
-                graph = log.graph_of(&frame).map(str::to_owned).or(graph);
-                failure = log.find_memo(&frame, FAILED).map(|memo| log.value_of(memo, &earlier.shelf));
-                for (_, fact) in log.flow_facts(&frame) {
-                    let FlowFact::Call { step, index, arguments: tape, .. } = fact else { continue };
-                    let mut sum = VariablesSum::default();
-                    for (name, value) in decode(tape, &earlier.shelf).entries() {
-                        sum.add(&name.as_text(), value, digester);
-                    }
-                    arguments.insert((step.to_owned(), index), sum.0);
-                }
-            }
-            let mut counts = vec![0; saved.nodes.len()];
-            loop {
-                let mut sum = VariablesSum::default();
-                let Some(traced) = retrace.step(|name, value| sum.add(name, &value, digester)) else { break };
-                let record = &saved.records[traced.record];
-                let (id, count) = (saved.nodes[record.node].clone(), &mut counts[record.node]);
-                let call = Mark::call_in(&record.route);
-                let key = execution_key(&frame, &id, call.map_or(*count, |index| index as usize));
-                *count += 1;
-                let kind = match call {
-                    Some(index) => arguments.get(&(id.clone(), index)).map(|&sum| (None, id, sum)),
-                    None => traced.has_variables.then(|| (graph.clone(), id, sum.0)),
-                };
-                let source = Source { key, saved: saved.clone(), position: traced.record };
-                kind.map(|kind| calls.entry(kind).or_default().push_back(Outcome::Record(source)));
-            }
-            let Some(failure) = failure else { continue };
-            for (id, index, variables) in retrace.due() {
-                let mut sum = VariablesSum::default();
-                variables.iter().for_each(|(name, value)| sum.add(name, value, digester));
-                let outcome = Outcome::Failure(execution_key(&frame, &id, index), failure.to_lossy_string());
-                calls.entry((graph.clone(), id, sum.0)).or_default().push_back(outcome);
-            }
-        }
-        calls
-    }
-
     /// The first of the original's calls of this kind that has not served yet.
     fn equal_call(&mut self, kind: &CallKind) -> Option<Outcome> {
         let mut calls = self.backtest.as_mut()?.calls.take().unwrap_or_else(|| self.index_calls());
@@ -211,8 +146,9 @@ impl<H: Host> Machine<H> {
     fn use_of_record(&self, reuse: &Reuse<H::Leaf>, index: usize, node: usize, has_failed: bool) -> Use {
         let (behavior, own) = (&self.frames[index].program.behaviors[node], &reuse.frames[index]);
         let is_live = reuse.backtest.as_ref().is_some_and(|backtest| self.is_live(backtest, index, node));
-        let must_run = own.treats_as(node, Treatment::Opened) || own.treats_as(node, Treatment::Afresh);
+        let must_run = own.treats_as(node, Treatment::Opened);
         match (behavior.is_inert, is_live) {
+            _ if own.treats_as(node, Treatment::Afresh) => Use::None,
             (false, false) => Use::Any,
             (false, true) if !must_run && !has_failed => Use::Current(Scrutiny::Full),
             // What made it fail may have left no record beneath it.
@@ -412,11 +348,7 @@ impl<H: Host> Machine<H> {
         let Some(key) = self.reuse.as_ref().and_then(|reuse| Some(reuse.halts.first()?.key.clone())) else {
             return false;
         };
-        self.fail_everything(&stopped_at(&key));
+        self.fail_everything(&format!("the backtest stopped at `{key}`: the original run has no equal call"));
         true
     }
-}
-
-pub(super) fn stopped_at(key: &str) -> String {
-    format!("the backtest stopped at `{key}`: the original run has no equal call")
 }

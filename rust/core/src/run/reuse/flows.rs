@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::backtest::Source;
+use super::outcomes::Source;
 use super::{FrameReuse, Reuse};
 use crate::journal::{FlowFact, Saved};
 use crate::route::{Mark, Route};
@@ -156,7 +156,7 @@ impl<H: Host> Machine<H> {
         let (is_opener, is_timer) = (behavior.role == Role::Opener, matches!(behavior.action, Action::Wait));
         let is_inert = behavior.is_inert;
         if !is_opener
-            && !(is_timer && in_place.is_none())
+            && (!is_timer || in_place.is_some())
             && let Some(source) = self.find_source(reuse, index, in_place)
         {
             let offer = Decision::Offer(source.saved.records[source.position].stamp.number, source.position);
