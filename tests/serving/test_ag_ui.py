@@ -33,7 +33,7 @@ class Thread:
         assert (first["type"], first["threadId"], first["runId"]) == ("RUN_STARTED", self.id, "r")
         assert last["type"] == "RUN_ERROR" or (last["type"], last["runId"]) == ("RUN_FINISHED", "r")
 
-        unclosed, texts, self.tools = set(), {}, []
+        unclosed, unanswered, texts, self.tools = set(), set(), {}, []
         for event in middle:
             family, _, step = event["type"].rpartition("_")
             id = event.get("messageId") or event.get("toolCallId")
@@ -41,13 +41,17 @@ class Thread:
                 assert not unclosed
                 self.messages = event["messages"]
                 continue
+            if step == "RESULT":
+                unanswered.remove(event["toolCallId"])
+                continue
+            unanswered |= {id} if family == "TOOL_CALL" else set()
             assert family in ("TEXT_MESSAGE", "TOOL_CALL")
             assert (id in unclosed) == (step != "START")
             unclosed ^= {id} if step in ("START", "END") else set()
             if step == "CONTENT":
                 texts[id] = texts.get(id, "") + event["delta"]
             self.tools += [event["toolCallName"]] if "toolCallName" in event else []
-        assert not unclosed
+        assert not (unclosed or unanswered)
         self.texts = [*texts.values()]
         return last
 
@@ -98,7 +102,9 @@ def test_an_approval_is_an_interrupt_that_an_operator_resumes(operator):
     assert thread.run(resume=resolved(finished, {"approved": True}))["outcome"] == {"type": "success"}
 
     assert (thread.tools, thread.texts) == ([], ["You said true"])
-    assert thread.post(resume=resolved(finished, {"approved": False})).status_code == 409
+    # A late answer changes nothing, and its client learns what was decided.
+    late = thread.run(resume=resolved(finished, {"approved": False}))
+    assert (late["result"]["output"], thread.said()[-1]) == ({"reply": "You said true"}, "You said true")
 
 
 def test_a_tenant_goes_on_chatting_while_somebody_else_decides(ann):
@@ -127,6 +133,15 @@ def test_an_abandoned_interrupt_cancels_its_turn(ann):
     abandon = [resolved(thread.run("hello"), None)[0] | {"status": "cancelled"}]
     assert thread.run(resume=abandon)["outcome"] == {"type": "cancelled"}
     assert thread.run("again")["outcome"]["type"] == "interrupt"
+
+
+def test_a_client_gets_past_an_interrupt_that_is_no_longer_open(ann, operator):
+    thread = Thread(ann, "naming")
+    abandon = [resolved(thread.run("hello"), None)[0] | {"status": "cancelled"}]
+    operator.post(f"/runs/{ann.read('/runs')[0]['run_id']}/cancel").raise_for_status()
+
+    assert thread.run(resume=abandon)["outcome"] == {"type": "cancelled"}
+    assert Thread(ann, "naming").post(resume=abandon).status_code == 409
 
 
 def test_a_failed_turn_is_a_run_error(ann, operator):

@@ -89,9 +89,10 @@ def test_sigterm_ends_open_streams_and_the_run_goes_on_later(project, step_ends)
 def test_with_no_file_it_only_shows_the_store(project):
     workflow = loopledger.load(project.folder / "work.yaml", executors={"work": lambda n: {"n": n}})
     run_id = workflow.start({}, store=project.folder / "runs.db")
-    project.env["LOOPLEDGER_TOKEN"] = "a-token-of-my-own-choice"
+    project.env["LOOPLEDGER_TOKEN"] = "a-token+of/my-own-choice="
     with serve(project) as (_, url, client):
         assert "token" not in url
+        assert client.get(f"{url}?token={project.env['LOOPLEDGER_TOKEN']}").status_code == 303
         assert client.read(f"/runs/{run_id}")["status"] == "Queued"
         assert client.post("/runs", json={"workflow": "work"}).status_code == 404
 

@@ -12,8 +12,9 @@ import loopledger
 import pytest
 from fastapi.testclient import TestClient
 from loopledger.server import Access, create_app
+from pydantic import BaseModel
 
-from .support import DOUBLE, GATE, double
+from .support import DOUBLE, GATE, double, events_in
 
 
 def as_operator(request):
@@ -99,6 +100,48 @@ def test_a_run_without_stored_events_gives_only_its_end(server, operator):
 def test_a_bad_request_is_told_what_is_wrong(operator, path, body, status, named):
     response = operator.post(path, content=body, headers={"content-type": "application/json"})
     assert (response.status_code, named in response.json()["detail"]) == (status, True), response.text
+
+
+def test_a_body_of_another_type_is_told_the_header(operator):
+    response = operator.post("/runs", data={"workflow": "gate"})
+    assert (response.status_code, "Content-Type" in response.json()["detail"]) == (422, True)
+
+
+class Ticket(BaseModel):
+    due: date
+
+
+@loopledger.flow
+def triage(tickets: list[Ticket]):
+    return {"first": min(ticket.due for ticket in tickets)}
+
+
+def test_a_flows_arguments_are_checked_before_it_is_queued(tmp_path):
+    client = TestClient(create_app(tmp_path / "runs.db", triage.build(), authorize=as_operator))
+    good, bad = (
+        client.post("/api/runs", json={"workflow": "triage", "input": {"tickets": [{"due": due}]}})
+        for due in ("2030-01-02", "soon")
+    )
+    assert (good.status_code, bad.status_code, len(client.get("/api/runs").json())) == (200, 422, 1)
+    assert bad.json()["detail"].startswith("body.input.tickets.0.due: ")
+
+
+def test_a_stream_goes_on_if_its_pause_is_answered_as_it_ends(tmp_path):
+    class Quick(loopledger.Store):
+        async def aevents(self, run_id, after):
+            async for event in super().aevents(run_id, after=after):
+                yield event
+            for pause in await self.apending(run_id):
+                await self.aanswer(run_id, {}, pause=pause.id)
+                await self.await_result(run_id)
+
+    workflow = loopledger.loads(GATE)
+    with Quick(tmp_path / "runs.db") as store, loopledger.Worker(store, workflow):
+        client = TestClient(create_app(store, authorize=as_operator))
+        store.wait(run_id := workflow.start({}, store=store))
+        *events, end = events_in(client.get(f"/api/runs/{run_id}/events"))
+
+    assert (events[-1]["node"], end["data"]["status"]) == ("done", "Success")
 
 
 def test_a_body_past_the_limit_is_refused(server):

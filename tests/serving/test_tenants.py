@@ -2,17 +2,19 @@
 
 import json
 import re
+import threading
 import uuid
 
 import loopledger
 import pytest
+from cli.support import DEADLINE
 from fastapi import HTTPException
 from fastapi.testclient import TestClient
 from loopledger.server import Access, create_app
 from pydantic import BaseModel
 from stores.test_backtest_runs import tried
 
-from .support import DOUBLE, double, events_in, shown
+from .support import DOUBLE, Client, by_header, double, events_in, serving, shown
 
 
 def test_no_route_reaches_another_tenant(server, ann, eve, operator):
@@ -87,6 +89,16 @@ def test_a_caller_finds_only_what_has_all_its_tags(caller):
     assert whole.read(f"/runs/{second}")["tags"] == shop | {"user": "1"}
 
 
+def test_a_caller_with_fewer_tags_cannot_speak_in_a_users_chat(caller):
+    shop = {"shop": uuid.uuid4().hex}
+    whole, user = caller(tags=shop), caller(tags=shop | {"user": "1"})
+    [question] = user.result(run_id := user.say("c", "hello", "naming"))["pending"]
+
+    assert whole.result(run_id)["pending"] == whole.read("/pending") == []
+    assert whole.answer(run_id, question["id"], message="Eve").status_code == 403
+    assert user.said("c") == ["hello", "Who are you?"]
+
+
 def test_a_tenant_sees_no_prompt_record_error_or_other_pause(ann, operator):
     ids = [ann.start("double", {"n": n}) for n in (1, -1)] + [ann.start("gate")]
     ids += [ann.say(message, message) for message in ("refund", "fail", "stutter")]
@@ -123,11 +135,74 @@ def test_a_tenant_cannot_approve_its_own_request(ann, operator):
         assert operator.result(run_id)["pending"] == [pause]
 
 
+def test_a_tenant_cannot_pass_a_gate_by_chatting_with_it(ann, operator):
+    body = {"workflow": "gate", "message": "open up"}
+    statuses = [
+        each.post(f"/chats/{uuid.uuid4().hex}/messages", json=body).status_code for each in (ann, operator)
+    ]
+    assert (statuses, ann.read("/runs")) == ([403, 200], [])
+
+
+def test_a_tenants_stop_spares_a_managers_decision(tmp_path):
+    paying, may_end = threading.Event(), threading.Event()
+    manager = loopledger.step.checkpoint("manager", answer=Verdict)
+
+    @loopledger.step
+    def pay():
+        paying.set()
+        return may_end.wait(DEADLINE)
+
+    @loopledger.flow
+    def desk(messages: list):
+        return {"reply": "paid" if manager.call().approved and pay() else "refused"}
+
+    with loopledger.Store(tmp_path / "runs.db") as store, loopledger.Worker(store, workflow := desk.build()):
+        app = create_app(store, workflow, authorize=by_header)
+        with (
+            serving(app) as url,
+            Client(url, tags={"user": "ann"}) as ann,
+            Client(url, operator=True) as boss,
+        ):
+            [pause] = boss.result(run_id := ann.say("c", "refund"))["pending"]
+            stops = [ann.post(f"/runs/{run_id}/cancel")]
+            boss.answer(run_id, pause["id"], approved=True).raise_for_status()
+            assert paying.wait(DEADLINE)
+            stops.append(ann.post(f"/runs/{run_id}/cancel"))
+            may_end.set()
+
+            assert {(each.status_code, "decision" in each.text) for each in stops} == {(409, True)}
+            assert ann.result(run_id)["output"] == {"reply": "paid"}
+            boss.result(again := ann.say("c", "refund"))
+            assert boss.post(f"/runs/{again}/cancel").status_code == 200
+
+
+def test_a_tenant_is_not_told_why_a_validator_broke(tmp_path):
+    definition = {"name": "a", "input": {"schema": "Order"}, "nodes": [{"id": "a", "type": "start"}]}
+    app = create_app(
+        tmp_path / "runs.db", loopledger.Workflow(definition, schemas={"Order": Order}), authorize=by_header
+    )
+    for access, is_told in (({"tags": {"user": "ann"}}, False), ({"operator": True}, True)):
+        body, headers = {"workflow": "a", "input": {"id": 1}}, {"x-access": json.dumps(access)}
+        response = TestClient(app).post("/api/runs", json=body, headers=headers)
+        assert (response.status_code, "SECRET" in response.text) == (422, is_told)
+
+
 def test_a_tenant_does_not_see_the_backtests_of_its_runs(server, ann, operator):
     original = ann.result(ann.start("double", {"n": 1}))["run_id"]
     run_id = tried(server.store, loopledger.loads(DOUBLE, executors=[double]), "trial", original, {"n": 1})
     for path in (f"/runs/{run_id}", f"/runs/{run_id}?wait=60", f"/runs/{run_id}/events"):
         assert [each.get(path).status_code for each in (ann, operator)] == [404, 200]
+
+
+class Verdict(BaseModel):
+    approved: bool
+
+
+class Order(BaseModel):
+    id: int
+
+    def model_post_init(self, context):
+        raise ConnectionError("SECRET database")
 
 
 class Turn(BaseModel):
@@ -146,6 +221,7 @@ def chatting(messages: list | None = None):
         ({"input": {"schema": "Turn"}}, {}),
         ({"nodes": [{"id": "a", "type": "response", "config": {"output": {"a": "input.messages[0]"}}}]}, {}),
         ({}, {"messages": []}),  # a step may read it through `ctx.read`
+        ({}, {"message": "hi", "previous": {"is_verified": True}}),
         (None, {}),
     ],
 )

@@ -53,6 +53,14 @@ class FlowParameters:
         arguments = {name: self._own(name, value) for name, value in input.items() if name not in unknown}
         return arguments | {"ctx": ctx} if self._shape.wants_context else arguments
 
+    def problems(self, input: Mapping[str, _core.Kept]) -> Iterator[tuple[str, BaseException | None]]:
+        """Yields each field that does not fit its parameter's annotation, with the reason."""
+        for name in filter(input.__contains__, self._conversions):
+            try:
+                self._own(name, input[name])
+            except Exception as error:
+                yield name, error.__cause__
+
     def _own(self, name: str, value: _core.Kept) -> Any:
         try:
             if name in self._conversions:

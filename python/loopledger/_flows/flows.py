@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from .._builder import refusal
@@ -11,12 +12,15 @@ from .._definition import Source
 from .._executors import NodeType, Roster, shape_of
 from .._results import ROOT
 from .._workflow import Workflow, compiled_of
+from .calling import FlowParameters
 from .catalog import catalog_of, opener_of
 from .steps import Step
 from .writing import workflow_of
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+
+_parameters_of = lru_cache(FlowParameters)  # building their validators takes longer than a run
 
 
 class Flow(Step[P, R], SelfCompiling):
@@ -64,3 +68,10 @@ class Flow(Step[P, R], SelfCompiling):
         if scope.name != f"step `{self.name}`":
             adopt(setup, child)
         return opener_of(child)
+
+
+def bad_arguments(workflow: Workflow[Any], input: object) -> Iterator[tuple[str, BaseException | None]]:
+    """Yields the fields of an input that a flow would fail on as it begins. A graph has none."""
+    compiled = compiled_of(workflow)
+    if isinstance(flow := compiled.roster.registered.get(f"{workflow.name}()"), Flow):
+        yield from _parameters_of(flow.fn).problems(compiled.checked_input(input).fields())

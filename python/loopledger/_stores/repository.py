@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._errors import LoopledgerError, ResumeError, StoreError
+from .._errors import AnswerRefused, LoopledgerError, ResumeError, StoreError
 from .._results import Fit, NewRun, Trial, pause_of
 from . import chats, listing, pauses, queue, runs, steering
 from .backtests import Backtests
@@ -156,7 +156,8 @@ class Repository:
 
         steering.write_surely(self.database, write)
 
-    def cancel(self, run_id: str) -> None:
+    def cancel(self, run_id: str, *, by_its_user: bool = False) -> None:
+        """Cancels a run. Its user can't cancel a chat's turn that `Session.cancel` would spare."""
         token = new_token()
 
         def write(sql: Sql) -> None:
@@ -167,6 +168,10 @@ class Repository:
                 raise ResumeError(
                     f"run `{run_id}` can't be cancelled: it has already ended as {found.row.status}"
                 )
+            if by_its_user and found.row.chat and (rows := chats.load(sql, found.row.chat, lock=True)):
+                turn = rows.chat.turns.get(run_id)
+                if turn and turn.is_for_others and turn.is_spared(chats.contents_in(sql, found)):
+                    raise AnswerRefused("the turn waits for somebody else's decision, or is carrying it out")
             steering.cancel(sql, found, token)
 
         def cancel_afterwards() -> None:

@@ -83,6 +83,10 @@ class Caller:
         """Returns the id under which the store has one of the caller's chats."""
         return f"{self.group}:{own_id}" if self.group else own_id
 
+    def owns_chat(self, stored_id: str | None) -> bool:
+        """Tells whether the caller may speak in a chat. With fewer tags, it finds others' turns too."""
+        return bool(stored_id and stored_id.startswith(self.chat_id("")))
+
     def workflow(self, name: str) -> Workflow:
         """Returns one of the server's workflows, or answers 404."""
         if name not in self.workflows:

@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastapi import HTTPException
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 
 from .._chats import Said
 from .._definition import input_reads
+from .._flows import bad_arguments
+from .._stores import repository_of
 from .._workflow import Workflow, compiled_of
 from .access import Caller
 from .bodies import NewRun
@@ -20,8 +24,13 @@ async def start(caller: Caller, new: NewRun) -> str:
         if new.run_id is not None or new.tags is not None:
             raise HTTPException(403, "only an operator may give `run_id` or `tags`")
         # A step can read the input in ways that no definition shows, so the input is looked at too.
-        if "messages" in new.input or is_chat(workflow):
-            raise HTTPException(403, "`messages` come only from a stored chat: post to /chats/{id}/messages")
+        if new.input.keys() & {"messages", "previous"} or is_chat(workflow):
+            reason = "`messages` and `previous` come only from a stored chat"
+            raise HTTPException(403, f"{reason}: post to /chats/{{id}}/messages")
+    for name, error in bad_arguments(workflow, new.input):
+        if isinstance(error, ValidationError):  # any other is a fault of the flow, and fails the run
+            at = ("body", "input", name)
+            raise RequestValidationError([{**each, "loc": (*at, *each["loc"])} for each in error.errors()])
     tags = new.tags or access.tags
     return await workflow.astart(
         new.input, store=caller.store, run_id=new.run_id, tags=tags, group=caller.group
@@ -43,6 +52,11 @@ def is_chat(workflow: Workflow) -> bool:
 async def send(caller: Caller, workflow: str, own_id: str, message: Said, message_id: str | None) -> str:
     """Queues a turn in one of the caller's chats, and returns its run id."""
     agent, id = caller.workflow(workflow).as_agent(), caller.chat_id(own_id)
+    # In a run, a pause without fields is for operators. As a chat, the caller could answer it.
+    has_bare_pause = not all(compiled_of(agent.workflow).pause_fields.values())
+    if has_bare_pause and not (caller.access.operator or is_chat(agent.workflow)):
+        reason = "it does not read `messages`, and has a checkpoint without fields"
+        raise HTTPException(403, f"only an operator may chat with `{workflow}`: {reason}")
     session = agent.session(id=id, store=caller.store, tags=caller.access.tags)
     return await session.astart(message, message_id=message_id, group=caller.group)
 
@@ -51,7 +65,7 @@ def answer(caller: Caller, run_id: str, pause: str, given: Mapping[str, Any]) ->
     """Answers a pause, and blocks. A user's answer to a chat's question becomes a message of that chat."""
     run = caller.run(run_id)
     chat_id, is_message = run.found.row.chat, given.keys() == {"message"} and type(given["message"]) is str
-    is_served = chat_id and run.workflow in caller.workflows
+    is_served = caller.owns_chat(chat_id) and run.workflow in caller.workflows
     if is_served and is_message and open_question(caller, chat_id, run.workflow) == (run_id, pause):
         session = caller.workflow(run.workflow).as_agent().session(id=chat_id, store=caller.store)
         # With an id, the second of two clicks that race does not begin another turn.
@@ -71,4 +85,4 @@ def answer(caller: Caller, run_id: str, pause: str, given: Mapping[str, Any]) ->
 
 def cancel(caller: Caller, run_id: str) -> None:
     """Cancels a run, and blocks."""
-    caller.store.cancel(caller.run(run_id).run_id)
+    repository_of(caller.store).cancel(caller.run(run_id).run_id, by_its_user=not caller.access.operator)

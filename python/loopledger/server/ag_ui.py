@@ -7,7 +7,7 @@ chat, which replaces the client's copy. That also removes the words of a reply t
 import base64
 import logging
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -53,11 +53,12 @@ async def _accept(caller: Calling, workflow: str, body: ag.RunAgentInput) -> dic
     run_ids = [pause["run_id"] for pause, _ in answers]
     if message and not answers:
         run_ids = [await actions.send(caller, workflow, body.thread_id, _said(message), message.id)]
-    if not (run_ids or abandoned):
+    turns = run_ids or [*abandoned] or await caller.on_thread(_settled, caller, body.thread_id, entries)
+    if not turns:
         if entries:
-            raise HTTPException(409, "body.resume: none of these interrupts is open, or yours to answer")
+            raise HTTPException(409, "body.resume: none of these interrupts is yours to answer")
         raise HTTPException(422, "body.messages: the last one must be a new message of the user")
-    return {run_id: old_events.get(run_id, 0) for run_id in run_ids or abandoned}
+    return {run_id: old_events.get(run_id, 0) for run_id in turns}
 
 
 @router.post("/ag-ui/{workflow:path}", response_class=EventSourceResponse)
@@ -91,7 +92,7 @@ async def _events(
         async for _, event in reading.follow(caller, await caller.on_thread(caller.run, run_id), after):
             for each in translation.of(event):
                 yield each
-        run = await caller.on_thread(reading.read_run, caller, run_id)
+        run: Run = event["data"]  # the last event is `end`
         for each in translation.finish(_reply(run)):
             yield each
 
@@ -120,6 +121,7 @@ class _Translation:
     def __init__(self) -> None:
         self._open: dict[tuple[str | None, str | None], str] = {}  # the id of each node's message
         self._texts: dict[str, list[str]] = {}
+        self._calls: list[str] = []
 
     def of(self, event: Event) -> Iterator[ag.BaseEvent]:
         speaker, data = (event["frame"], f"{event['node']}[{event['execution_index']}]"), event["data"]
@@ -128,17 +130,21 @@ class _Translation:
         elif speaker in self._open and event["kind"] in ("retry", "tool_call"):
             yield ag.TextMessageEndEvent(message_id=self._open.pop(speaker))
         if event["kind"] == "tool_call":
-            id = uuid.uuid4().hex  # some models use one id for many calls
+            self._calls.append(id := uuid.uuid4().hex)  # some models use one id for many calls
             yield ag.ToolCallStartEvent(tool_call_id=id, tool_call_name=data["name"])
             yield ag.ToolCallArgsEvent(tool_call_id=id, delta=readable_json(data.get("arguments", {})))
             yield ag.ToolCallEndEvent(tool_call_id=id)
 
     def finish(self, reply: str | None) -> Iterator[ag.BaseEvent]:
-        """Says the reply, unless it has been streamed, and closes all messages."""
+        """Says the reply, unless it has been streamed, and closes all messages and tool calls."""
         if reply and reply.strip() not in ("".join(parts).strip() for parts in self._texts.values()):
             yield from self._say((None, None), reply)
         while self._open:
             yield ag.TextMessageEndEvent(message_id=self._open.popitem()[1])
+        while self._calls:  # a client takes a call without a result for one that it must execute itself
+            yield ag.ToolCallResultEvent(
+                message_id=uuid.uuid4().hex, tool_call_id=self._calls.pop(0), content=""
+            )
 
     def _say(self, speaker: tuple[str | None, str | None], text: str) -> Iterator[ag.BaseEvent]:
         if speaker not in self._open:
@@ -158,9 +164,19 @@ def _open_pauses(caller: Caller, workflow: str, thread_id: str) -> list[Pause]:
     return [each for each in pauses if not _is_question(each) or (each["run_id"], each["id"]) == question]
 
 
+def _settled(caller: Caller, thread_id: str, interrupt_ids: Iterable[str]) -> list[str]:
+    """Returns the turn of an interrupt that was answered before or has expired, to be streamed again.
+
+    A client can't start a run without naming its open interrupts, so a refusal would leave it stuck.
+    """
+    run_id, _, pause = next(iter(interrupt_ids), "").partition(":")
+    is_in_chat = thread_id and reading.chat_of(caller, run_id) == caller.chat_id(thread_id)
+    return [run_id] if is_in_chat and pause not in (each.id for each in caller.store.pending(run_id)) else []
+
+
 async def _last_event(caller: Caller, run_id: str) -> int:
     run = await caller.on_thread(caller.run, run_id)
-    return max([id async for id, _ in reading.follow(caller, run, 0)], default=0)
+    return max([id or 0 async for id, _ in reading.follow(caller, run, 0)])
 
 
 def _said(message: ag.UserMessage) -> list[str | bytes]:

@@ -84,6 +84,10 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return json_response({"detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):
+            return json_response(
+                {"detail": "the body needs the header `Content-Type: application/json`"}, 422
+            )
         problems = error.errors()[:_MOST_PROBLEMS]
         lines = (f"{'.'.join(map(str, each['loc'])):.200}: {each['msg']}" for each in problems)
         return json_response({"detail": "\n".join(lines)}, 422)
@@ -94,5 +98,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status, vague = 503, "the store is not available"
     else:
         status, vague = 422, "the workflow can't take this request"
-    is_told = isinstance(error, InputError) or (await caller_of(request)).access.operator
+    # One with a cause repeats an exception of the app's own code, such as a validator's.
+    is_about_input = isinstance(error, InputError) and error.__cause__ is None
+    is_told = is_about_input or (await caller_of(request)).access.operator
     return json_response({"detail": str(error) if is_told else vague}, status)

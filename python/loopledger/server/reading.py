@@ -19,6 +19,7 @@ from .bodies import AnswerField, Chat, Event, ListedRun, Pause, Run
 
 # The keys of an event's data that a tenant gets. It also gets tokens, and no other kind of event.
 _FOR_TENANTS = {"retry": ["discard"], "tool_call": ["id", "name"], "tool_error": ["id", "name"], "paused": []}
+_UNDER_WAY = ("Queued", "Running", "Interrupted")
 
 
 def listed_run(caller: Caller, info: RunInfo) -> ListedRun:
@@ -39,7 +40,7 @@ def listed_run(caller: Caller, info: RunInfo) -> ListedRun:
 def read_run(caller: Caller, run_id: str) -> Run:
     stored = caller.run(run_id)
     contents, is_finished = StoredContents(stored), stored.status in FINISHED
-    has_stopped = stored.status not in ("Queued", "Running", "Interrupted")
+    has_stopped = stored.status not in _UNDER_WAY
     pending = () if is_finished or stored.status == "Queued" else caller.store.pending(run_id)
     return Run(
         **listed_run(caller, stored.info),
@@ -59,7 +60,7 @@ def visible_pauses(caller: Caller, pauses: Iterable[PendingPause]) -> Iterator[P
     """Gives an operator all the pauses, and a tenant only its chats' questions to their users."""
     is_operator = caller.access.operator
     for pause in pauses:
-        if is_operator or (is_for_user(pause.fields) and _is_turn(caller, pause.run_id)):
+        if is_operator or (is_for_user(pause.fields) and caller.owns_chat(chat_of(caller, pause.run_id))):
             yield Pause(
                 run_id=pause.run_id,
                 id=pause.id,
@@ -74,14 +75,27 @@ def visible_pauses(caller: Caller, pauses: Iterable[PendingPause]) -> Iterator[P
             )
 
 
-def _is_turn(caller: Caller, run_id: str) -> bool:
-    """Anybody may give a run the tag `chat`, so only the run's row tells."""
+def chat_of(caller: Caller, run_id: str) -> str | None:
+    """Returns the stored id of a run's chat. Any run may have the tag `chat`, so only its row tells."""
     stored = repository_of(caller.store).find(run_id)
-    return bool(stored and stored.found.row.chat)
+    return stored.found.row.chat if stored else None
 
 
-async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tuple[int, Event]]:
-    """Gives a run's events with their ids, until it has ended or waits only for answers."""
+async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tuple[int | None, Event]]:
+    """Gives a run's events with their ids, until it has ended or waits only for answers, and then `end`."""
+    now = None
+    # An answer may move the run on before it is read, so it is read until no event has come since.
+    while True:
+        before = after
+        async for after, event in _events(caller, run, before):
+            yield after, event
+        if now and after == before and now["status"] not in _UNDER_WAY:
+            break
+        now = await caller.on_thread(read_run, caller, run.run_id)
+    yield None, Event(kind="end", node=None, execution_index=None, attempt=None, frame=None, data=now)
+
+
+async def _events(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tuple[int, Event]]:
     if not run.found.row.keeps_events:  # `start` did not begin it
         await run_at_rest(caller, run.run_id)
         return

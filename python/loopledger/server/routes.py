@@ -20,7 +20,6 @@ from .bodies import (
     Accepted,
     Answer,
     Chat,
-    Event,
     ListedRun,
     NewMessage,
     NewRun,
@@ -94,13 +93,9 @@ async def follow_run(
     """Streams a run's events, until it has ended or waits only for answers."""
     try:
         async for id, event in reading.follow(caller, run, int(last_event_id or after or 0)):
-            yield ServerSentEvent(id=str(id), raw_data=to_json(event))
-        now = await caller.on_thread(reading.read_run, caller, run.run_id)
+            yield ServerSentEvent(id=None if id is None else str(id), raw_data=to_json(event))
     except (StoreError, HTTPException) as error:  # the client connects again, and is then told why
         logging.getLogger("loopledger").warning("a stream of events ends early: %s", error)
-        return
-    end = Event(kind="end", node=None, execution_index=None, attempt=None, frame=None, data=now)
-    yield ServerSentEvent(raw_data=to_json(end))
 
 
 @router.get("/runs/{run_id:path}", response_model=Run)

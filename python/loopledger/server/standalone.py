@@ -60,7 +60,7 @@ class Server(uvicorn.Server):
             raise HTTPException(403, "this server answers only under the name `localhost` or its address")
         if is_cross_origin(request.headers):
             raise HTTPException(403, "this server takes no requests from pages of another origin")
-        in_url = request.query_params.get("token")
+        in_url = request.query_params.get("token", "").replace(" ", "+")  # a URL's `+` reads as a space
         scheme, _, in_header = request.headers.get("authorization", "").partition(" ")
         given = in_url or (scheme.lower() == "bearer" and in_header) or request.cookies.get(self._cookie, "")
         if not secrets.compare_digest(given.encode(), self._token.encode()):
