@@ -1,6 +1,7 @@
 """The server's web page, in a real browser. The app is mounted under a prefix, and has a worker."""
 
 import asyncio
+import enum
 import json
 import re
 import subprocess
@@ -9,10 +10,12 @@ import threading
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from typing import Literal
 from urllib.parse import quote
 
 import httpx
 import loopledger
+import pydantic
 import pytest
 from cli.support import DEADLINE
 from fastapi import FastAPI
@@ -184,6 +187,7 @@ def test_start_a_run_watch_it_reload_in_mid_reply_approve_and_read_why(site, tab
     page = tab
     page.goto(site.url)  # without the last slash
     follow(page, "Start a run")
+    expect(page.locator("h1")).to_have_text("Start a run")
     page.get_by_role("combobox").select_option("refund")
     page.get_by_label("complaint").fill("one |two |three |four")
     button(page, "Start").click()
@@ -192,6 +196,7 @@ def test_start_a_run_watch_it_reload_in_mid_reply_approve_and_read_why(site, tab
     expect(reply).to_have_text("Sorry: one")
     expect(page.locator(".node.running .name")).to_have_text("draft")
     expect(page.locator("#facts")).to_contain_text("1 record")
+    expect(region(page, "Model calls").locator(".value")).to_have_text("llm/m: no reply yet")
     site.model.go.release()
     expect(reply).to_have_text("Sorry: one two")
     page.reload()
@@ -220,6 +225,7 @@ def test_the_selection_stays_while_a_run_grows_and_the_run_can_be_cancelled(site
     run_id = site.refund.start({"complaint": "a|b"}, store=site.store)
     page = site.open(f"runs/{run_id}")
     expect(page.locator(".node.running .name")).to_have_text("draft")
+    expect(page.locator("#facts")).to_contain_text("1 record")  # the events may be ahead of the records
     button(page, "Node start").press("Enter")
     expect(page.locator("#details h2")).to_have_text("start[0]")
 
@@ -299,6 +305,69 @@ def test_an_answer_that_the_conditions_refuse_can_be_given_again(site):
         assert site.store.wait(run_id, timeout=DEADLINE).output == {"n": 2}
 
 
+class Reason(enum.Enum):
+    LATE = "late"
+    OTHER = MARKUP
+
+
+class Verdict(pydantic.BaseModel):
+    decision: Literal["pay", "decline"] = pydantic.Field(description=MARKUP)
+    reason: Reason | None = None
+    level: Literal[1, 2, "2"] = 2
+    remark: Literal["none"] | str = ""
+
+
+def test_a_field_with_fixed_values_is_a_drop_down_which_keeps_their_types(site):
+    manager = loopledger.step.checkpoint("manager", answer=Verdict)
+
+    @loopledger.flow
+    async def claim() -> dict:
+        return (await manager()).model_dump(mode="json")
+
+    workflow = claim.build()
+    run_id = workflow.run(store=site.store).run_id
+
+    for address, heading in (("approvals", "Approvals"), (f"runs/{run_id}", "claim")):
+        page = site.open(address)
+        expect(page.locator("h1")).to_have_text(heading)
+        expect(page.locator(".approval option")).to_have_text(
+            [*("", "pay", "decline"), *("", "late", MARKUP), *("1", "2", "2")]
+        )
+    expect(page.locator(".description")).to_have_text(MARKUP)
+    decision, reason, _ = page.get_by_role("combobox").all()
+    button(page, "Send answer").click()
+    expect(decision).to_be_focused()  # nothing is decided by default
+    decision.select_option(label="decline")
+    reason.select_option(label=MARKUP)
+    button(page, "Send answer").click()
+
+    with loopledger.Worker(site.store, workflow):
+        expect(page.locator("#status")).to_have_text("Success")
+    answer = {"decision": "decline", "reason": MARKUP, "level": 2, "remark": ""}
+    assert site.store.result(run_id).output == answer
+
+
+def test_approvals_beyond_the_first_page_can_be_shown(site):
+    site.paused(), site.paused()
+    page = site.open("approvals?limit=1")
+    expect(page.locator(".approval")).to_have_count(1)
+
+    follow(page, "Show more")
+
+    expect(page.locator(".approval")).to_have_count(2)
+
+
+def test_a_run_opens_whatever_its_id(site):
+    for run_id in ("user/7/events", "50% #?", ".."):
+        site.paused(run_id=run_id)
+        page = site.open(f"runs/{quote(run_id, safe='')}")
+        expect(page.locator("#facts")).to_contain_text(f"Run {run_id} ")
+
+    approve(page)
+
+    expect(page.locator(".approval").get_by_role("status")).to_contain_text("a URL can't hold the id")
+
+
 def test_runs_are_filtered_and_paged_and_the_address_keeps_both(site):
     plain = loopledger.loads("{name: plain, nodes: [{id: start, type: start}]}")
     for n in range(52):
@@ -358,6 +427,7 @@ def test_a_chat_streams_survives_a_reload_and_leads_to_each_turns_run(site):
     site.model.go.release()
     expect(bubbles.last).to_have_text("Sorry: stutter on")
     site.model.go.release()
+    expect(page.get_by_role("log")).to_contain_text("Sorry: stutter on and on")
     say("refund")
     expect(page.locator(".approval")).to_be_visible()
     say("fail")
@@ -368,6 +438,7 @@ def test_a_chat_streams_survives_a_reload_and_leads_to_each_turns_run(site):
     expect(page.get_by_role("log").locator(".bubble")).to_have_text(said)
     failed, refunded, first = (run.run_id for run in site.store.runs())
     links = page.get_by_role("log").get_by_role("link")
+    expect(links).to_have_count(3)
     assert [link.get_attribute("href") for link in links.all()] == [
         f"#/runs/{run_id}" for run_id in (first, failed, refunded)
     ]
@@ -375,6 +446,21 @@ def test_a_chat_streams_survives_a_reload_and_leads_to_each_turns_run(site):
     expect(page.locator("#notices")).to_contain_text("the model is down")
     follow(page, "Open its chat")
     expect(bubbles).to_have_text(said)
+
+
+def test_a_chats_reply_can_be_stopped_and_the_chat_goes_on(site):
+    chat = site.desk.as_agent().session(id="ann", store=site.store)
+    stopped, _ = chat.start("without |end"), chat.start("next")
+    page = site.open("chats/ann")
+    expect(page.get_by_label("Reply under way").locator(".bubble")).to_have_text("Sorry: without")
+
+    button(page, "Stop").press("Enter")
+
+    expect(page.get_by_role("log").locator(".bubble")).to_have_text(["without |end", "next", "Sorry: next"])
+    expect(page.locator(".message .badge")).to_have_text(["Cancelled"])
+    expect(button(page, "Stop")).to_be_disabled()
+    expect(page.get_by_label("Message", exact=True)).to_be_focused()
+    assert site.store.result(stopped).status == "Cancelled"
 
 
 def test_all_text_stays_text_in_a_narrow_dark_window_too(site, tab):

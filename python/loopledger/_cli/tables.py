@@ -90,7 +90,8 @@ def print_calls(out: TextIO, result: Result) -> None:
         console.print("The run has no recorded call to a model.")
     for number, call in enumerate((each._asdict() for each in result.model_calls), 1):
         console.print(
-            _text(f"{number}. {call['key']}  {wording.call_headline(call)}", "bold"), soft_wrap=True
+            _text(f"{number}. {call['key']}  {wording.call_headline(call, result.status)}", "bold"),
+            soft_wrap=True,
         )
         sent = []
         for name in filter(call.get, wording.RECURRING_PARTS):

@@ -51,7 +51,7 @@ from .starts import (
     what_changed,
     with_start,
 )
-from .usage import ModelCall, charges_of, usage_of
+from .usage import CUT_OFF, ModelCall, charges_of, usage_of
 
 # Only a run with a store needs these.
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ else:
     )
 
 __all__ = [
+    "CUT_OFF",
     "FINISHED",
     "LARGE_JOURNAL",
     "ROOT",

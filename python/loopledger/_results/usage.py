@@ -10,7 +10,7 @@ from .._core import dump_plain_json
 from .prices import Charge, cost_of
 
 _RECURRING = ("settings", "system", "tools", "schema")
-_CUT_OFF = "the request was cut off before its reply"
+CUT_OFF = "the request was cut off before its reply"
 
 Spending = dict[str, Any]  # as `Report.spendings` gives it
 
@@ -65,7 +65,7 @@ def _settled(spendings: Iterable[Spending]) -> list[Spending]:
     for spent in spendings:
         bill, execution = spent["bill"], spent["execution"]
         if "is_open" in bill:
-            waiting[execution] = {**spent, "bill": {**bill, "error": _CUT_OFF, "was_cut_off": True}}
+            waiting[execution] = {**spent, "bill": {**bill, "error": CUT_OFF, "was_cut_off": True}}
             settled.append(waiting[execution])
         elif "provider" in bill and (request := waiting.pop(execution, None)):
             request.update(spent, sent=request.get("sent"))

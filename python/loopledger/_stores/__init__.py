@@ -7,7 +7,7 @@ from .commits import RunTaken
 from .database import Damaged, Unavailable
 from .events import StoredEvent
 from .keys import KeyRuns
-from .pauses import PendingPause
+from .pauses import PendingPause, answer_schemas
 from .queue import Queue, Taken, is_later
 from .reading import StoredRun
 from .repository import Repository
@@ -43,6 +43,7 @@ __all__ = [
     "Taken",
     "Unavailable",
     "Writer",
+    "answer_schemas",
     "is_later",
     "name_digest",
     "news",

@@ -7,7 +7,7 @@ Then only its state is left: the question and the answer are in the journal.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -107,6 +107,18 @@ def question(database: Database, run_id: str, asked: object, sealed: int) -> Sav
     if not isinstance(asked, bytes) or _seal_of(asked) != sealed:
         raise database.damaged(run_id, "the pauses")
     return SavedPause.from_json(decode(asked))
+
+
+def answer_schemas(database: Database, run_id: str) -> dict[str, Mapping[str, Any] | None]:
+    """Returns the JSON Schema that each of a run's open pauses has for its answer, by the pause's id."""
+    statement = (
+        f"SELECT {ASKED} FROM loopledger3_runs r CROSS JOIN loopledger3_pauses p "
+        "WHERE run_id = ? AND r.id = p.run AND state = 'open'"
+    )
+    asked = (
+        question(database, run_id, *row) for row in database.run(lambda sql: sql.rows(statement, run_id))
+    )
+    return {each.id: each.schema for each in asked}
 
 
 def void(sql: Sql, runs: Sequence[int]) -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._definition import Edge
+from .._results import CUT_OFF
 from .._values import readable, readable_json
 
 RECURRING_PARTS = ("settings", "system", "tools", "schema")  # of a model call
@@ -130,9 +131,11 @@ def limit_reached(source: str, target: str, limit: int | None, by_default: bool)
     return f"{source} → {target} stopped at {'the default' if by_default else 'its'} limit of {limit:,}"
 
 
-def call_headline(call: Mapping[str, Any]) -> str:
+def call_headline(call: Mapping[str, Any], status: str) -> str:
     """Says whom a model call asked and what it spent. `call` is a `ModelCall` as a mapping."""
     who = "/".join(filter(None, (call["provider"], call["model"])))
+    if call["error"] == CUT_OFF and status == "Running":  # the journal has only the request so far
+        return f"{who}: no reply yet"
     if call["error"] is not None:
         return f"{who} failed: {call['error']}"
     spent = tokens(call) or "no tokens reported"

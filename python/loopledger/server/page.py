@@ -1,6 +1,7 @@
 """The operators' web page, and the routes that only it uses. Its scripts are in `_views/page`."""
 
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
@@ -10,15 +11,15 @@ from .._backtest import page_data, stored_report
 from .._chats import OPEN, SUCCEEDED, is_for_user
 from .._definition import Field, input_reads
 from .._results import diff, stored_result
-from .._stores import CHAT_TAG, StoredChat, repository_of
+from .._stores import CHAT_TAG, StoredChat, answer_schemas, repository_of
 from .._views.documents import document, policy_for
 from .._views.report import REPORT_ASSETS
 from .._views.timeline import TIMELINE_ASSETS, drawn, graph_data, timeline_data
 from .._workflow import Workflow, compiled_of
-from .access import Calling, require_operator
+from .access import Caller, Calling, require_operator
 from .actions import is_chat
-from .bodies import json_response
-from .reading import visible_pauses
+from .bodies import Pause, json_response
+from .reading import read_run, visible_pauses
 
 _SCRIPTS = ("api", "parts", "forms", "approvals", "graph", "runs", "run", "chats", "workflows", "main")
 _ASSETS = (
@@ -69,6 +70,19 @@ def _described(workflow: Workflow) -> Data:
     }
 
 
+def _with_schemas(caller: Caller, pauses: Iterable[Pause]) -> list[Data]:
+    """Adds to each pause the `schema` of its answer, from which its form gets choices and descriptions."""
+    schemas_of = cache(partial(answer_schemas, repository_of(caller.store).database))
+    return [{**pause, "schema": schemas_of(pause["run_id"]).get(pause["id"])} for pause in pauses]
+
+
+@router.get("/api/page/run", response_model=Data)
+def read_state(caller: Calling, id: str) -> Response:
+    """Reads a run's status and its pauses. The id is in the query, which can hold any id."""
+    run = read_run(caller, id)
+    return json_response({**run, "pending": _with_schemas(caller, run["pending"])})
+
+
 @router.get("/api/page/timeline", response_model=Data)
 def read_timeline(caller: Calling, run: Annotated[list[str], Query(min_length=1, max_length=2)]) -> Response:
     """Reads all that is drawn of one run, or of two with their differences."""
@@ -80,7 +94,9 @@ def read_timeline(caller: Calling, run: Annotated[list[str], Query(min_length=1,
 @router.get("/api/page/approvals", response_model=list[Data])
 def list_approvals(caller: Calling, limit: Limit, workflow: str | None = None) -> Response:
     """Lists the pauses that have waited longest, each with its run's workflow and tags."""
-    pauses = [*visible_pauses(caller, caller.store.pending(workflow=workflow, limit=limit))]
+    pauses = _with_schemas(
+        caller, visible_pauses(caller, caller.store.pending(workflow=workflow, limit=limit))
+    )
     runs = {id: repository_of(caller.store).info_of(id) for id in {pause["run_id"] for pause in pauses}}
     found = ((pause, run) for pause in pauses if (run := runs[pause["run_id"]]))
     return json_response([{**pause, "workflow": run.workflow, "tags": run.tags} for pause, run in found])
@@ -108,9 +124,8 @@ def read_transcript(caller: Calling, id: str) -> Response:
             for turn in sorted(turns, key=lambda turn: turn.order)
             if turn.state != SUCCEEDED and (run := repository.info_of(turn.run_id))
         ]
-        pending = [
-            *visible_pauses(caller, (each for each in stored.pending() if not is_for_user(each.fields)))
-        ]
+        for_others = (each for each in stored.pending() if not is_for_user(each.fields))
+        pending = _with_schemas(caller, visible_pauses(caller, for_others))
         return json_response(
             {**info._asdict(), "messages": messages, "turns": unfinished, "pending": pending}
         )

@@ -13,6 +13,8 @@ function withQuery(path, query = {}) {
 const path = (parts, ...ids) => String.raw({ raw: parts }, ...ids.map(encodeURIComponent));
 
 async function request(address, options, reviver) {
+  // A browser would take such a part out of the path.
+  if (/\/\.\.?\//.test(address)) throw new Error("a URL can't hold the id `.` or `..`. Use Python or the command line.");
   const response = await fetch(`api/${address}`, options).catch(() => {
     throw new Error("The server can't be reached.");
   });

@@ -8,7 +8,7 @@ class Approval {
 
   constructor(pause, showsRun, onAnswer) {
     const { run_id: runId, id } = pause;
-    const { form, outcome } = fieldForm(pause.fields, "answer", "Send answer", async (answer) => {
+    const { form, outcome } = fieldForm(pause, "answer", "Send answer", async (answer) => {
       if (this.#answeredAt) return outcome.say("good", "You have answered this already. Nothing was sent again.");
       this.isTouched = true;
       await post(path`runs/${runId}/answer`, { pause: id, answer }).catch((error) => {
@@ -77,16 +77,17 @@ class Approvals {
 }
 
 async function approvalsView(view, { query, signal }) {
-  const workflow = query.get("workflow");
+  const [workflow, limit] = [query.get("workflow"), Number(query.get("limit")) || PAGE_SIZE];
   const filter = choice("workflow", [["All workflows", ""], ...(await get("page/workflows")).map(({ name }) => name)], workflow);
   Object.assign(filter, { ariaLabel: "Workflow", onchange: () => go(withQuery("#/approvals", { workflow: filter.value })) });
   const approvals = new Approvals(true);
   const rest = element("div", {});
   view.append(heading("Approvals", filter), approvals.element, rest);
   await keepLoading(signal, () => 2000, async () => {
-    const count = await approvals.load(() => get("page/approvals", { workflow, limit: PAGE_SIZE }, keepDigits));
+    const count = await approvals.load(() => get("page/approvals", { workflow, limit }, keepDigits));
     refill(rest,
       !count && empty("Nothing waits for an answer", "When a run comes to a ", code("checkpoint"), ", its question appears here."),
-      count === PAGE_SIZE && note(`These are the ${PAGE_SIZE} that have waited longest. More appear as you answer them.`));
+      count === limit && element("div", { className: "headline" }, note(`These are the ${grouped(limit)} that have waited longest.`),
+        linkButton(withQuery("#/approvals", { workflow, limit: 4 * limit }), "Show more")));
   });
 }

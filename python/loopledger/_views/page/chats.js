@@ -45,9 +45,9 @@ function messageItem({ role, content, run_id: runId }, ...footer) {
 }
 
 /** A message keeps its id until it has been accepted, so sending it again after an error can't make two turns. */
-function composer(chatId, workflow, outcome, onSent) {
+function composer(chatId, workflow, stop, outcome, onSent) {
   const box = element("textarea", { rows: 1, required: true, ariaLabel: "Message", placeholder: `Write to ${workflow}` });
-  const form = element("form", { className: "composer" }, box, element("button", { className: "button primary" }, "Send"));
+  const form = element("form", { className: "composer" }, box, element("button", { className: "button primary" }, "Send"), stop);
   let messageId = randomId();
   box.oninput = () => (messageId = randomId());
   box.onkeydown = (event) => {
@@ -80,6 +80,13 @@ async function chatView(view, { id, query, signal }) {
     outcome.say("good", `Your answer to ${pause} was sent.`);
     loadSoon();
   });
+  const stop = element("button", { type: "button", className: "button danger" }, "Stop");
+  stop.onclick = async (event) => {
+    if (event.detail > 1) return;  // a double click must not stop the next turn too
+    stop.form.querySelector("textarea").focus();
+    await post(path`runs/${turn.run_id}/cancel`).catch((error) => outcome.say("failed", sentence(error.message)));
+    loadSoon();
+  };
   const drawReplySoon = oncePerFrame(() => drawReply(isAtEnd()));
   const activity = new Activity(signal, (kind) => {
     drawReplySoon();
@@ -118,6 +125,7 @@ async function chatView(view, { id, query, signal }) {
     if (!chat.workflow) throw new Error(`There is no chat ${id}.`);
     turn = chat.turns.find(({ status }) => status === "Running") ?? chat.turns.find(({ is_open }) => is_open);
     activity.follow(turn?.run_id);
+    stop.disabled = !turn;
     drawMessages();
     drawReply(wasAtEnd);
   }
@@ -131,7 +139,7 @@ async function chatView(view, { id, query, signal }) {
     element("div", { className: "about" }, element("span", { className: "id" }, id), tagList(ownTags(chat.tags))),
     element("div", { className: "messages" }, said, reply, approvals.element),
     element("div", { className: "bottom" }, outcome,
-      isServed ? composer(id, chat.workflow, outcome, () => loadSoon()) : note(`This server does not run ${chat.workflow}, so the chat can only be read.`)));
+      isServed ? composer(id, chat.workflow, stop, outcome, () => loadSoon()) : note(`This server does not run ${chat.workflow}, so the chat can only be read.`)));
   scrollToEnd();
   view.querySelector(".composer textarea")?.focus({ preventScroll: true });
 }

@@ -2,11 +2,29 @@
 
 const JSON_HINTS = { object: "a JSON object", array: "a JSON list" };
 
+/** The values that a JSON Schema allows for a field, other than null, or undefined unless it lists them all. */
+function choicesOf(schema, name) {
+  const followed = (part) => (part?.$ref ? schema.$defs?.[part.$ref.split("/").at(-1)] : part);
+  const whole = followed(schema?.properties?.[name]);
+  const lists = (whole?.anyOf ?? whole?.oneOf ?? [whole]).map(followed)
+    .map((part) => part?.enum ?? (part?.const !== undefined ? [part.const] : part?.type === "null" && []));
+  return lists.every(Boolean) ? lists.flat().filter((value) => value !== null) : undefined;
+}
+
 /** Returns the controls for one field, and a function that reads its value, or undefined if none is given. */
-function fieldControl({ name, type, required, default: fallback }) {
+function fieldControl({ name, type, required, default: fallback }, schema) {
   const isNeeded = required && fallback === null;
-  const hint = [JSON_HINTS[type] ?? (type === null && "text or JSON"), !isNeeded && "optional"].filter(Boolean).join(", ");
-  const title = [element("b", {}, name), hint && element("small", {}, hint)];
+  const choices = choicesOf(schema, name);
+  const format = !choices && (JSON_HINTS[type] ?? (type === null && "text or JSON"));
+  const hint = [format, !isNeeded && "optional"].filter(Boolean).join(", ");
+  const description = schema?.properties?.[name]?.description;
+  const title = [element("b", {}, name), hint && element("small", {}, hint), description && element("small", { className: "description" }, description)];
+  if (choices) {
+    const option = (value, at) =>
+      new Option(typeof value === "string" ? value : formatValue(value), at, false, formatValue(value) === formatValue(fallback));
+    const select = element("select", { required: isNeeded }, fallback === null && new Option("", ""), choices.map(option));
+    return [labelled(title, select), () => choices[select.value]];
+  }
   if (type === "boolean") {
     const radio = (value) => element("input", { type: "radio", name: `is ${name}`, required: isNeeded, checked: fallback === value });
     const [yes, no] = [radio(true), radio(false)];
@@ -34,9 +52,9 @@ function fieldControl({ name, type, required, default: fallback }) {
 }
 
 /** `send` is given the values as a mapping. Without declared fields, the form takes the whole mapping as JSON. */
-function fieldForm(declared, whole, action, send) {
+function fieldForm({ fields: declared, schema }, whole, action, send) {
   const asked = declared.length ? declared : [{ name: whole, type: "object", required: false, default: null }];
-  const controls = asked.map(fieldControl);
+  const controls = asked.map((each) => fieldControl(each, declared.length ? schema : null));
   const outcome = outcomeLine();
   // A double click must not reach a form that has taken this one's place.
   const button = element("button", { className: "button primary", onclick: (event) => event.detail < 2 }, action);

@@ -69,7 +69,7 @@ async function runView(view, { id, query, signal }) {
 
   async function load() {
     let now;
-    await approvals.load(async () => (now = await get(path`runs/${id}`, {}, keepDigits)).pending.slice(0, PAGE_SIZE));
+    await approvals.load(async () => (now = await get("page/run", { id }, keepDigits)).pending.slice(0, PAGE_SIZE));
     if (!isUnderWay(now.status) && JSON.stringify(now) === JSON.stringify(info)) return;
     const timeline = await get("page/timeline", { run: id });
     if (signal.aborted) return;

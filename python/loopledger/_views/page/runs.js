@@ -78,7 +78,7 @@ async function startView(view, { query }) {
   if (!workflow) return view.append(notServed(query.get("workflow")));
   const names = choice("workflow", served.map(({ name }) => name), workflow.name);
   names.onchange = () => go(withQuery("#/start", { workflow: names.value }));
-  const { form } = fieldForm(query.has("json") ? [] : workflow.fields, "input", "Start", async (input) => {
+  const { form } = fieldForm(query.has("json") ? { fields: [] } : workflow, "input", "Start", async (input) => {
     go(runHref((await post("runs", { workflow: workflow.name, input })).run_id));
   });
   const chat = workflow.is_chat && element("p", { className: "note" }, "This workflow reads a message, so you can also ", link(newChatHref(workflow.name), "talk to it"), ".");

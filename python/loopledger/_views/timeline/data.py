@@ -44,7 +44,7 @@ def chart_data(
             tree.add_failed_items(node if frame is None else f"{frame}/{node}", records)
     parts = [values.add(part) if part else None for part in result.get("model_call_parts", ())]
     for call in result.get("model_calls", ()):
-        tree.add_call(call, parts)
+        tree.add_call(call, wording.call_headline(call, result["status"]), parts)
     notices = _notices(result, tree, values)
     notices += [{"kind": "changed", "text": text, "row": None} for text in changes]
     return {
@@ -163,7 +163,7 @@ class _Tree:
                         row = self._frame_row(f"{iterator}[{record['execution_index']}]/{item['index']}")
                         self.rows[row]["failure"] = str(item.get("error"))
 
-    def add_call(self, call: Mapping[str, Any], parts: Sequence[int | None]) -> None:
+    def add_call(self, call: Mapping[str, Any], headline: str, parts: Sequence[int | None]) -> None:
         """Adds a model call to its row's `calls`, by round: its headline, and what it sent."""
         path, _, round = call["key"].removesuffix("]").rpartition("[")
         sent = [
@@ -171,7 +171,7 @@ class _Tree:
         ]
         sent += [[label, self._values.add(text)] for label, text in wording.call_messages(call)]
         rounds = self.rows[self._row_at(path)].setdefault("calls", {})
-        rounds.setdefault(int(round), []).append(self._values.add([wording.call_headline(call), sent]))
+        rounds.setdefault(int(round), []).append(self._values.add([headline, sent]))
 
     def _row_at(self, path: str) -> int:
         """Returns the row of a node that is named as `<frame's key>/<id>`."""
