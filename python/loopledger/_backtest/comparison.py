@@ -96,7 +96,7 @@ class Comparison:
             if (before and after and _is_alike(before, after)) or (kind == "removed" and not has_ended):
                 continue
             title = {"changed": "Outputs of {}", "added": "New step {}", "removed": "Missing step {}"}[kind]
-            shown = [_essence(each.plain()) if each else {} for each in (before, after)]
+            shown: list[Any] = [_essence(each.plain()) if each else {} for each in (before, after)]
             # A model's messages mostly repeat its answer.
             brief = [{name: part for name, part in each.items() if name != "_messages"} for each in shown]
             return key, [_change(title.format(key), *(brief if len({*map(digest, brief)}) > 1 else shown))]
