@@ -22,12 +22,15 @@ plugins:
           paths: [python]
           options:
             allow_inspection: false  # the extension is read from its stub, so the site needs no build
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            extensions: [docs/api.py]
             filters: ["!^_"]
             inherited_members: true
             merge_init_into_class: true
+            overloads_only: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
-            show_if_no_docstring: true  # the fields of named tuples
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

@@ -1,4 +1,4 @@
-"""YAML workflows with loops, on an append-only ledger."""
+"""Workflows that loop, call language models and wait for people, and that survive a crash."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -24,7 +24,19 @@ LEFT_OUT: str
 VERSION: str
 
 class Status(StrEnum):
-    """How a run has ended. A stored run that has not ended is `Queued`, `Running` or `Interrupted`."""
+    """How a run has ended, or where it stands. It is a string enum.
+
+    Attributes:
+        Success: It reached its end.
+        Partial: It reached its end, but probably not as you meant, as after a loop's default limit.
+        Paused: It waits for an answer, or under a worker for a timer.
+        Error: A step failed, and nothing handled that.
+        Timeout: Its `timeout` passed.
+        Cancelled: It was stopped.
+        Queued: A stored run that waits for a worker.
+        Running: A stored run that a process is executing.
+        Interrupted: A stored run whose process died before it ended.
+    """
 
     Success = "Success"
     Partial = "Partial"
@@ -173,10 +185,17 @@ class _HasRecords:
 
 @final
 class Ledger(_HasRecords):
-    """An append-only list of records, for use without a workflow. Paths read `input` as `input.x`."""
+    """An append-only list of records, for use without a workflow.
+
+    Paths read the mapping that you pass to `Ledger(input)` as `input.x`.
+    """
     def __new__(cls, input: object = None) -> Ledger: ...
     def write(self, node: str, outputs: object, started_at: float | None = None) -> str:
-        """Appends a record of `node` with these `outputs`, and returns its short id."""
+        """Appends a record of `node` with these `outputs`, and returns its short id.
+
+        Raises:
+            InputError: The outputs hold a value that the ledger can't keep.
+        """
     @property
     def executions(self) -> Mapping[str, Sequence[Record]]:
         """Each node's records, oldest first."""

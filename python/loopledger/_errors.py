@@ -22,7 +22,12 @@ class Fault(NamedTuple):
 
 
 class DefinitionError(LoopledgerError):
-    """A workflow can't be loaded. `faults` has every mistake; the other attributes tell of the first."""
+    """A workflow can't be loaded, because its definition has mistakes.
+
+    Attributes:
+        faults: Every mistake, each with `message`, `file`, `line`, `text` and `suggestion`. The error itself
+            has the first one's `file`, `line`, `text` and `suggestion`.
+    """
 
     def __init__(self, message: str, faults: tuple[Fault, ...] = ()) -> None:
         super().__init__(message, faults)
@@ -31,7 +36,7 @@ class DefinitionError(LoopledgerError):
 
 
 class InputError(LoopledgerError):
-    """A run's input, an answer to a pause, or a value given to a ledger is not acceptable."""
+    """A run's input, an option, an answer to a pause, or a value given to a ledger is not acceptable."""
 
 
 class PathError(LoopledgerError):
@@ -49,7 +54,10 @@ class ChildFailed(LoopledgerError):
 class StepFailed(LoopledgerError):
     """A step that a flow called has failed, and has no retries left.
 
-    It is the same when the flow is resumed, so it has the cause's message and class, but not the cause.
+    The original exception is not stored, so use `matches` to test its class. That also works after a resume.
+
+    Attributes:
+        step: The step's name.
     """
 
     def __init__(self, message: str, step: str, classes: str) -> None:
@@ -75,11 +83,11 @@ def _classes_in(given: object) -> list[type]:
 
 
 class ToolError(LoopledgerError):
-    """Raised by a tool to tell the model what went wrong. The text of other exceptions is kept from it."""
+    """Raise this in a tool to tell the model what went wrong. It never sees the text of other exceptions."""
 
 
 class WorkflowBusy(LoopledgerError):
-    """Another run owns a shared executor."""
+    """Another run is using a stateful executor that this run needs, or the chat has a turn under way."""
 
 
 class WorkflowNotReusable(LoopledgerError):
@@ -87,7 +95,7 @@ class WorkflowNotReusable(LoopledgerError):
 
 
 class ResumeError(LoopledgerError):
-    """A run can't be resumed from this checkpoint or store."""
+    """A run can't be resumed or cancelled, or a new run's id is already in the store."""
 
 
 class StoreError(LoopledgerError):

@@ -135,10 +135,13 @@ class Workflow(Generic[Deps]):
         return await job.adrive(check)
 
     def start(self, input: Any = None, **options: Unpack[_runs.StartOptions[Deps]]) -> str:
-        """Checks `input`, queues a run in a store for a `Worker`, and returns the run's id.
+        """Queues a run in a store for a `Worker`, and returns the run's id.
 
-        It needs `store`, and takes `run_id`, `tags`, `timeout` and `token_budget` as `run` does. No worker
-        takes the run before `at`. Workers take turns between `group`s; the default is the workflow's name.
+        Args:
+            input: As for `run`. It is checked now.
+            **options: `store`, which is required; `run_id`, `tags`, `timeout` and `token_budget`, as for
+                `run`; `at`, a `datetime` or `timedelta` before which no worker takes the run; and `group`,
+                such as a tenant's name. Workers take turns between groups.
 
         Raises:
             InputError: The input or an option is not acceptable.
@@ -355,7 +358,11 @@ class Workflow(Generic[Deps]):
         )
 
     def dependencies(self, node: str) -> Dependencies:
-        """Lists what counts toward a node's version now, and what is taken on trust."""
+        """Lists what counts toward a node's version now, and the objects whose changes can't be seen.
+
+        Raises:
+            InputError: The workflow has no such node.
+        """
         [id] = _runs.node_ids(self._compiled, [node], "dependencies")
         versions = self._compiled.versions
         graph = next(name for name, each in versions.makeup.ingredients.recipes if each == id)

@@ -37,11 +37,17 @@ def tool_call(name: str, /, **arguments: Any) -> ModelReply:
 
 
 class Scripted:
-    """A provider that gives `replies` in order, and keeps the `requests` it got.
+    """A stand-in for a model, which gives the replies that you list. Pass it in `providers`.
 
-    A reply is text, a mapping (sent as JSON), a `tool_call` or a list of them, a `ModelReply`, or an
-    exception to raise. Where calls come in no fixed order, `replies` can be a function, plain or
-    async, from the request to a reply. Unless a `ModelReply` gives its own counts, each word is a token.
+    Each word counts as a token, unless a `ModelReply` gives its own counts.
+
+    Args:
+        replies: The replies, in order. Each is text, a mapping (sent as JSON), a `tool_call` or a list of
+            them, a `ModelReply`, or an exception to raise. If the calls come in no fixed order, pass a
+            function, plain or async, from the request to a reply.
+
+    Attributes:
+        requests: A `ModelRequest` for each call so far.
     """
 
     def __init__(self, replies: Iterable[Any] | Callable[[ModelRequest], Any]) -> None:
@@ -96,10 +102,18 @@ class _Departure(NamedTuple):
 def replay(
     workflow: Workflow, recording: Recording, *, live: Collection[str] = (), deps: Any = None
 ) -> Result:
-    """Runs the workflow on the recording's input and answers, and calls nothing but the `live` nodes.
+    """Runs a workflow on a recorded run's input and answers, and checks that it does the same again.
 
-    Raises `AssertionError` at the first step that gets other variables, sends another request to its model
-    or, if live, gives other outputs; and if the run takes another way.
+    Args:
+        workflow: The workflow as it is now.
+        recording: A result, a checkpoint, or the path of a file from `Result.save`.
+        live: The nodes or steps to call. Every other gets its recorded outputs.
+        deps: The `ctx.deps` of the live ones.
+
+    Raises:
+        AssertionError: A step gets other variables, sends another request to its model or, if it is live,
+            gives other outputs; or the run takes another way.
+        InputError: `recording` can't be read, or `live` names a node that the workflow lacks.
     """
     __tracebackhide__ = True  # for pytest
     if not isinstance(workflow, Workflow):

@@ -37,7 +37,7 @@ _LONGEST_ID = 300  # a chat's is a tag's value too
 
 
 class Agent:
-    """A workflow as a chat partner. Each of its sessions is one conversation."""
+    """A workflow as a chat partner, from `Workflow.as_agent`. Each of its sessions is one conversation."""
 
     def __init__(self, workflow: Workflow) -> None:
         compiled = compiled_of(workflow)
@@ -57,10 +57,17 @@ class Agent:
         store: Where = None,
         tags: Mapping[str, str] | None = None,
     ) -> Session:
-        """Opens a new chat, one that `Session.to_json` has `saved`, or the one with this `id` in a `store`.
+        """Opens a conversation. Without arguments, it is a new one that is kept in memory.
+
+        Args:
+            saved: The text from `Session.to_json`, to go on with that chat in memory.
+            id: The chat's id in `store`. A new id begins a new chat.
+            store: A `Store`, the path of a SQLite file, or a `postgresql://` URL.
+            tags: Labels for the stored chat and its runs, such as its user.
 
         Raises:
-            InputError: One of the `tags` contradicts a tag that the stored chat has.
+            InputError: The stored chat has another value for one of the `tags`.
+            ResumeError: `saved` is damaged.
         """
         if id is None and store is None and tags is None:
             return Session(self.workflow, InMemory(Chat() if saved is None else from_json(saved)))
@@ -82,7 +89,7 @@ class Agent:
 
 
 class Session:
-    """One conversation. The methods whose names start with `a` are for an event loop."""
+    """One conversation, from `Agent.session`."""
 
     def __init__(self, workflow: Workflow, home: Home) -> None:
         self._compiled, self._home = compiled_of(workflow), home
@@ -153,7 +160,7 @@ class Session:
         check: bool = True,
         **options: Unpack[RunOptions],
     ) -> Stream:
-        """Takes a turn, and gives its events as they happen."""
+        """Runs a turn as `send` does, and gives its events as `Workflow.stream` does."""
         sending = self._sending(text, message_id, options, blocking_context())
         return Stream(partial(self._turn, sending), kinds, check)
 
@@ -178,7 +185,17 @@ class Session:
         interrupt: bool = False,
         **options: Unpack[StartOptions],
     ) -> str:
-        """Queues a turn for a `Worker`, and returns its run id. `interrupt` cancels the turn under way."""
+        """Queues a turn for a `Worker`, and returns its run id.
+
+        Args:
+            message: As the `text` of `send`.
+            message_id: As for `send`.
+            interrupt: Whether to stop the turn under way first.
+            **options: Those of `Workflow.start`.
+
+        Raises:
+            InputError: The chat is not in a store.
+        """
         return self._starting(message, message_id, interrupt, options)()
 
     async def astart(
@@ -193,7 +210,14 @@ class Session:
         return await self._later(self._starting(message, message_id, interrupt, options))
 
     def resume(self, answer: Any = None, *, check: bool = True, **options: Unpack[ResumeOptions]) -> Result:
-        """Answers a pause that is not the user's, and adds what the run then says to the chat."""
+        """Answers one of the `pending` pauses, continues its run, and adds the run's reply to the chat.
+
+        It takes the arguments of `Workflow.resume`, without the run.
+
+        Raises:
+            InputError: The answer is not acceptable. The run stays paused.
+            ResumeError: The chat has no paused run.
+        """
         return _driven(self._turn(self._resuming(answer, options, blocking_context())), check)
 
     async def aresume(
@@ -205,7 +229,10 @@ class Session:
         return await job.adrive(check)
 
     def cancel(self) -> None:
-        """Stops the turn under way and the queued ones. It spares a turn that involves an approval."""
+        """Stops the turn under way and the queued ones.
+
+        A turn goes on if it waits for somebody else's decision, or is running its tools after that decision.
+        """
         self._home.cancel()
 
     async def acancel(self) -> None:
@@ -217,7 +244,11 @@ class Session:
         return to_json(self._home.portable())
 
     def delete(self) -> None:
-        """Empties the chat. A stored one is removed from its store, with its runs."""
+        """Empties the chat. A stored one is removed from its store, with its runs.
+
+        Raises:
+            WorkflowBusy: A turn is under way.
+        """
         self._home.delete()
         self._last_turn = _LastTurn()
 

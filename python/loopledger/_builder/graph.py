@@ -50,8 +50,13 @@ _ALWAYS: Any = object()
 class Graph(Drafted, Generic[Input, Deps]):
     """A workflow that is written in typed Python. Add nodes and edges, and then call `build`.
 
-    `input` is a dataclass, pydantic model or TypedDict, which gives the input's fields. `deps` is the class
-    of `ctx.deps`, for type checkers.
+    A mistake raises `DefinitionError`, either in the call that makes it or in `build`.
+
+    Args:
+        name: The workflow's name. A worker needs one, and so does a graph that another graph runs.
+        input: A dataclass, pydantic model or `TypedDict`, whose attributes are the input's fields.
+        deps: The class of `ctx.deps`, for type checkers.
+        **options: `version`, which names a release for workers, and notes such as `description`.
     """
 
     def __init__(
@@ -245,7 +250,16 @@ class Graph(Drafted, Generic[Input, Deps]):
         template: str | None = None,
         **options: Unpack[GenerateOptions],
     ) -> ModelNode[Any]:
-        """Adds a node that calls a model. Its prompts and settings make a template with the node's id."""
+        """Adds a node that calls a model. What it `takes` are the variables of its prompts.
+
+        Args:
+            id: The node's id.
+            provider: A provider's id, such as `"openai"`.
+            output_schema: A class or a JSON Schema that the answer must fit. Without it, the answer is text.
+            template: The id of a shared `template`, in place of the node's own prompts and settings.
+            **options: `model`, `system_prompt`, `user_prompt`, `messages`, `tools`, `stream` and the other
+                keys of a `generate` node; model settings such as `max_tokens`; and the options of any node.
+        """
         if not isinstance(provider, str):
             fix = 'name it, as in "llm", and pass the object to `build(providers={"llm": ...})`'
             raise refusal(f"`provider` is an id, not a {type(provider).__name__}", fix, keyword="provider")
@@ -272,7 +286,15 @@ class Graph(Drafted, Generic[Input, Deps]):
         items: object,
         **options: Unpack[IteratorOptions],
     ) -> Node[..., Iterated]:
-        """Adds a node that runs `subgraph` for each of the `items`. What it `takes` goes to every item."""
+        """Adds a node that runs `subgraph` for each of the `items`. What it `takes` goes to every item.
+
+        Args:
+            subgraph: A `Graph` that has a name, or a subgraph's id.
+            id: The node's id. It defaults to the subgraph's name.
+            items: A path to a list.
+            **options: `item_var`, `index_var`, `parallel`, `max_concurrency`, `max_iterations`, `on_error`,
+                and the options of any node.
+        """
         given = checked(options, IteratorOptions, "iterator")
         common, inner = taken(given, NodeOptions), _inner(subgraph, "iterator")
         config = {"items": binding(items, self._draft, "items"), "subgraph": inner, **written(given)}

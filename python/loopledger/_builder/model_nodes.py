@@ -15,9 +15,15 @@ from .paths import binding
 
 
 class Tool:
-    """An executor or a `Graph` as a tool, where it needs more than its own name and description.
+    """A tool with options. To offer a function, flow or `Graph` as it is, list it in `tools` directly.
 
-    `variables` are bindings, which it gets as arguments that the model neither sees nor can set.
+    Args:
+        ref: The function, flow or `Graph`.
+        variables: Bindings for further arguments, which the model can neither see nor set.
+        **options: `name`, `description`, `parameters`, `on_error` and `ends_turn`.
+
+    Raises:
+        DefinitionError: An option is unknown.
     """
 
     def __init__(

@@ -27,7 +27,15 @@ class NodeDraft:
 
 
 class NodeSetup:
-    """Given to a node type once for each of its nodes. `keys` lead from the node's `config` to a value."""
+    """What a node type's function gets at load, once for each node of that type.
+
+    The methods' `keys` say which part of the node's `config` an error should point at, as in `"of", 1`.
+
+    Attributes:
+        id: The node's id.
+        config: The node's `config`, without `variables` and `error_handling`.
+        variables: The names of the node's variables.
+    """
 
     def __init__(self, graph: GraphScope, node: Node, draft: NodeDraft) -> None:
         self._graph = graph

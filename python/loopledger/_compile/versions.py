@@ -20,9 +20,11 @@ _MARK_DIGITS = 4
 
 
 class Dependencies(NamedTuple):
-    """What a node's version is made of, in the words that messages use.
+    """What a node's version is made of, as `Workflow.dependencies` lists it.
 
-    `trusted` lists the objects that can't be looked into, such as a connection.
+    Attributes:
+        counted: The things whose change gives the node a new version.
+        trusted: The objects whose changes loopledger can't see, such as a connection.
     """
 
     counted: list[str]

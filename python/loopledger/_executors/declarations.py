@@ -51,12 +51,20 @@ def _find_node_type(module: str, name: str) -> object:
 
 
 def per_run(factory: Callable[[], Made]) -> PerRun[Made]:
-    """Declares an executor of which each run gets its own instance, made by `factory()` on first use."""
+    """Declares an executor of which each run gets its own instance, made by `factory()` on first use.
+
+    Raises:
+        DefinitionError: `factory` is not a class or a function.
+    """
     return PerRun(_callable(factory, "per_run"))
 
 
 def pool(factory: Callable[[], Resettable], size: int) -> Pool[Resettable]:
-    """Declares up to `size` executors, made by `factory()`, of which each run borrows one or waits."""
+    """Declares up to `size` executors, made by `factory()`, of which each run borrows one or waits.
+
+    Raises:
+        DefinitionError: `factory` is not a class or a function, or `size` is below 1.
+    """
     size = whole_number(size)
     if type(size) is not int or size < 1:
         raise DefinitionError(f"a pool's `size` must be a whole number of at least 1, not {size!r}")

@@ -75,8 +75,14 @@ def flow(*, name: str = ..., max_steps: int = ..., version: str | float = ...) -
 def flow(function: Any = None, /, *, name: Any = None, max_steps: Any = 10_000, version: Any = None) -> Any:
     """Makes a function a flow: its calls to steps are recorded, and a resume does not repeat them.
 
-    The run fails when the flow, with the flows that it calls, has made `max_steps` calls.
-    `version` names a release of the workflow for workers, as it does in a `Graph`.
+    Args:
+        function: A `def` or an `async def`. Its parameters are the fields of a run's input.
+        name: The workflow's name. It defaults to the function's.
+        max_steps: The run fails when the flow, with the flows that it calls, has made this many calls.
+        version: Text or a number that names this release of the workflow, for workers.
+
+    Raises:
+        DefinitionError: `function` is a generator or a method, or has positional-only parameters.
     """
     if function is None:
         return lambda function: flow(function, name=name, max_steps=max_steps, version=version)  # type: ignore[call-overload]
@@ -122,7 +128,12 @@ def _step(name: object, kind: Kind, subject: object, options: Mapping[str, Any])
 
 
 class StepMaker:
-    """`@step` makes a function a step of flows. Its methods make the built-in steps, which are async."""
+    """`@step` makes a function a step that flows can call. Its methods make the built-in, async steps.
+
+    `@step(...)` and each method take a node's options: `retry`, `retry_delay_ms`, `timeout_ms`, `version`,
+    `reuse`, `depends_on` and `ignores`. `@step` also takes a `name`, which defaults to the function's.
+    An unknown option raises `DefinitionError`. Calling a step raises `StepFailed` in the flow if it fails.
+    """
 
     @overload
     def __call__(
@@ -183,9 +194,15 @@ class StepMaker:
     @overload
     def generate(self, name: str, /, provider: str, **options: Unpack[GenerateOptions]) -> BuiltIn[str]: ...
     def generate(self, name: str, /, provider: str, **options: Any) -> Any:
-        """Makes a step that asks a model.
+        """Makes a step that asks a model. Call it with the prompts' variables as keywords.
 
-        Call it with the prompts' variables as keywords. It also takes `messages`, `images` and `files`.
+        The call also takes `messages`, `images` and `files`. It returns the answer's text, or an instance
+        of `output_schema`.
+
+        Args:
+            name: The name that its calls are recorded under.
+            provider: A provider's id, such as `"openai"`.
+            **options: Those of `Graph.generate`, such as `model`, `user_prompt`, `tools` and `output_schema`.
         """
         return _step(name, "generate", None, {"provider": provider, **options})
 
@@ -198,7 +215,14 @@ class StepMaker:
         self, name: str, /, *, message: str | None = None, **options: Unpack[NodeOptions]
     ) -> BuiltIn[dict[str, Any]]: ...
     def checkpoint(self, name: str, /, *, answer: Any = None, **options: Any) -> Any:
-        """Makes a step that pauses the run until someone answers. Its call's keywords are the question."""
+        """Makes a step that pauses the run until someone answers. Its call's keywords are the question.
+
+        Args:
+            name: The name that its calls are recorded under.
+            answer: A dataclass, pydantic model or `TypedDict`, of which the call returns an instance. Without
+                it, the call returns a dict with the fields of both the question and the answer.
+            **options: `message`, a text to add to the question, and `timeout_ms`, a deadline for the answer.
+        """
         return _step(name, "checkpoint", answer, options)
 
     def mcp(self, name: str, /, server: str, tool: str, **options: Unpack[NodeOptions]) -> BuiltIn[Any]:

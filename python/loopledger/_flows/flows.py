@@ -30,6 +30,9 @@ class Flow(Step[P, R], SelfCompiling):
         """Checks the flow and the steps that it names, and makes a `Workflow` of it.
 
         It takes the options of `load`. `executors` replace its steps' functions, by the steps' names.
+
+        Raises:
+            DefinitionError: The flow or one of its steps has mistakes.
         """
         source, own = self.loadable()
         others = Roster(options.get("executors"), None).registered

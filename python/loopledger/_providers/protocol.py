@@ -22,42 +22,69 @@ TOOL_MODES = ("auto", "none", "required")  # any other `tool_choice` is the name
 
 
 class ModelRequest(NamedTuple):
-    """One call to a model."""
+    """What a provider's `complete` method is asked for.
+
+    Attributes:
+        model: The model's name.
+        messages: The conversation, in the shape of OpenAI's chat API. Other calls share it: don't change it.
+        config: The model settings, such as `temperature`.
+        tools: The tools on offer, each with `name`, `description` and `parameters`.
+        schema: The JSON Schema that the answer must fit, or None.
+        is_correction: Whether the model is asked again because its last answer did not fit the schema.
+        cache: Whether to ask the service to cache the prompt.
+    """
 
     model: str | None
-    messages: list[Message]  # they are shared with other calls, and must not be changed
-    config: Mapping[str, Any]  # the template's settings
-    tools: Sequence[Mapping[str, Any]]  # each has `name`, `description` and `parameters`
-    schema: Mapping[str, Any] | None  # the JSON Schema that the answer must fit
-    is_correction: bool = False  # the last answer broke the schema
-    cache: bool = False  # the service should cache the prompt, if it needs asking
+    messages: list[Message]
+    config: Mapping[str, Any]
+    tools: Sequence[Mapping[str, Any]]
+    schema: Mapping[str, Any] | None
+    is_correction: bool = False
+    cache: bool = False
 
 
 class ModelReply(NamedTuple):
-    """A model's answer.
+    """A model's answer, which a provider's `complete` method returns. Every field has a default.
 
-    `stop` is `end`, `max_tokens`, `refusal`, or `pause` if it has more to say. It is `too_long` if the
-    request left no room for an answer. Any other reason means that the reply is not whole.
+    Attributes:
+        text: What the model said.
+        tool_calls: Its calls, each with `id`, `name`, and `arguments` as JSON text.
+        input_tokens: The tokens of the request.
+        output_tokens: The tokens of the reply.
+        stop: Why it stopped: `end`, `max_tokens`, `refusal`, `pause` if it has more to say, or `too_long` if
+            the request left no room for an answer. Any other reason means that the reply is incomplete.
+        native: Data that the server wants back with this message, such as signed reasoning.
+        cached_tokens: How many of the input tokens were read from the service's cache.
+        cache_write_tokens: How many of them were written to that cache.
+        model: The model that answered.
+        provider: The provider's id. The node fills it in.
+        cost: In US dollars, if the service reports it.
+        cache_write_1h_tokens: How many of `cache_write_tokens` are kept for an hour.
     """
 
     text: str = ""
-    tool_calls: Sequence[Mapping[str, Any]] = ()  # each has `id`, `name`, and `arguments` as JSON text
+    tool_calls: Sequence[Mapping[str, Any]] = ()
     input_tokens: int = 0
     output_tokens: int = 0
     stop: str = "end"
     native: Any = None
-    cached_tokens: int = 0  # of `input_tokens`, those that were read from the service's cache
-    cache_write_tokens: int = 0  # and those that were written to it
-    model: str | None = None  # the one that answered
-    provider: str | None = None  # its id, which the node fills in
-    cost: float | None = None  # in US dollars, where the provider knows it better than the price list
-    cache_write_1h_tokens: int = 0  # of `cache_write_tokens`, those that are kept for an hour
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    model: str | None = None
+    provider: str | None = None
+    cost: float | None = None
+    cache_write_1h_tokens: int = 0
 
 
 class ModelError(LoopledgerError):
-    """A call to a model failed, or can't be made.
+    """A call to a model failed, or can't be made. Each argument is also an attribute, except `message`.
 
-    Only a `retryable` one is tried again. `too_long` says that the request was more than the model takes.
+    Args:
+        message: What went wrong.
+        retryable: Whether the node should try the call again.
+        retry_after: How many seconds the server asked it to wait first.
+        status: The HTTP status, if there was one.
+        too_long: Whether the request was longer than the model accepts.
     """
 
     def __init__(

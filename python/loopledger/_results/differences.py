@@ -16,9 +16,14 @@ Recording: TypeAlias = "Result | Checkpoint | str | os.PathLike[str]"
 
 
 class Difference(NamedTuple):
-    """A record that only one run has, or whose outputs differ in these `fields`.
+    """A record in which two runs differ, as `diff` lists it.
 
-    `cause` is None if the step had the same version and variables in both, as when a model answers otherwise.
+    Attributes:
+        key: The record's execution, such as `draft[2]`.
+        kind: `added` if only the second run has it, `removed` if only the first has, and else `changed`.
+        fields: The outputs that differ.
+        cause: Whether the step had another `version` or other `variables`. It is None if it had the same of
+            both, as when a model gives another answer to the same prompt.
     """
 
     key: str
@@ -81,6 +86,9 @@ def diff(a: Recording, b: Recording) -> list[Difference]:
     """Returns the records that differ from run `a` to run `b`, earliest first.
 
     Each run is a result, a checkpoint, or the path of a file from `Result.save`.
+
+    Raises:
+        InputError: `a` or `b` is none of those.
     """
     found = differences(Steps(recorded(a, "a")), Steps(recorded(b, "b")))
     return [difference for _, difference in sorted(found, key=lambda pair: pair[0])]

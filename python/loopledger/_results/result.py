@@ -25,9 +25,14 @@ if TYPE_CHECKING:
 
 
 class Pause(NamedTuple):
-    """A `checkpoint` node that waits for an answer. `output` is its question.
+    """A question that a run is waiting to have answered.
 
-    After its `deadline`, in ms since the epoch, an answer is refused.
+    Attributes:
+        id: What to pass as `pause` when you answer, such as `ask[1]`.
+        node: The checkpoint node or step that asks.
+        output: The question.
+        fields: The answer's fields, each with `name`, `type`, `required` and `default`.
+        deadline: When answers stop being accepted, in ms since the epoch, or None.
     """
 
     id: str
@@ -43,17 +48,29 @@ def pause_of(saved: SavedPause) -> Pause:
 
 
 class Edge(NamedTuple):
-    """An edge of the workflow's own graph."""
+    """An edge of the workflow's own graph, as a `Result` lists it.
+
+    Attributes:
+        source: The id of the node that it leaves.
+        target: The id of the node that it leads to.
+        ordinal: Its number among the edges between those two nodes.
+        limit: How often it may be taken, or None.
+        by_default: Whether `limit` is the default limit, and not the edge's own `max_iterations`.
+    """
 
     source: str
     target: str
-    ordinal: int  # among the edges between the same two nodes
+    ordinal: int
     limit: int | None
-    by_default: bool  # the limit is the default one, not the edge's own
+    by_default: bool
 
 
 class Result:
-    """How a run ended or paused, with its output and every record."""
+    """How a run ended or paused, with its output and every record.
+
+    Attributes:
+        status: The run's `Status`.
+    """
 
     _output: dict[str, Any] | None = None
 
@@ -72,7 +89,7 @@ class Result:
         return self._contents.output()
 
     def read(self, path: str) -> Any:
-        """Returns the value at a path, such as `draft[-1].text`."""
+        """Returns the value at a path, such as `draft[-1].text`. Raises `PathError` if there is none."""
         return self._contents.report.read(path)
 
     @cached_property
@@ -81,7 +98,11 @@ class Result:
         return executions_of(self._contents.report, self._contents)
 
     def rows(self, node: str) -> list[dict[str, Any]]:
-        """Returns a dict for each of a node's records: its outputs, number, times and the loops' rounds."""
+        """Returns a dict for each of a node's records: its outputs, number, times and the loops' rounds.
+
+        Raises:
+            InputError: The top graph has no such node.
+        """
         graph = self._contents.workflow_header.graphs[ROOT]
         if not isinstance(node, str) or (node not in graph["nodes"] and node not in self.executions):
             hint = did_you_mean(str(node), graph["nodes"]) or "`rows` takes the id of a node of the top graph"
@@ -149,7 +170,11 @@ class Result:
         return None if self.status in FINISHED else Checkpoint(self._text(), self._contents.store)
 
     def rewind(self, short_id: str) -> Checkpoint:
-        """Returns a checkpoint from just before that record. Resuming it starts a new run."""
+        """Returns a checkpoint from just before the record with this short id. Resuming it starts a new run.
+
+        Raises:
+            ResumeError: The run has no such record.
+        """
         contents = self._contents
         saved = contents.saved.before(short_id) if isinstance(short_id, str) else None
         if saved is None:
@@ -249,7 +274,11 @@ def _unpickle(status: str, output: _core.Kept, text: str) -> Result:
 
 
 class RunFailed(LoopledgerError):
-    """A run ended as anything but `Success` or `Paused`."""
+    """A run ended as anything but `Success` or `Paused`. Its `__cause__` is the step's exception, if any.
+
+    Attributes:
+        result: The run's `Result`, which you can pass to `resume`.
+    """
 
     def __init__(self, message: str, result: Result) -> None:
         super().__init__(message, result)

@@ -36,10 +36,23 @@ class Bill(TypedDict, total=False):
 
 
 class ModelCall(NamedTuple):
-    """One request to a model, made by the execution `key`. If it got no reply, `error` says why.
+    """One request to a model.
 
-    After `system`, it had so many `earlier` messages, and then `messages`: those that the execution had not
-    sent before. `cost` is in US dollars, and None if it is unknown.
+    Attributes:
+        key: The execution that made it, such as `reply[0]`.
+        provider: The provider's id.
+        model: The model's name.
+        input_tokens: The tokens of the request.
+        output_tokens: The tokens of the reply.
+        cached_tokens: How many of the input tokens came from the service's cache.
+        cost: In US dollars, or None if it is unknown.
+        error: Why the request got no reply, or None.
+        settings: The model settings that were sent.
+        system: The system prompt.
+        tools: The tools that were offered.
+        schema: The JSON Schema that the answer had to fit, or None.
+        earlier: How many messages stood between the system prompt and `messages`.
+        messages: The messages that were new in this request.
     """
 
     key: str

@@ -46,7 +46,15 @@ _OF_CHAT = "chat = ? AND chat <> ''"  # the second part lets both databases use 
 
 
 class ChatInfo(NamedTuple):
-    """A stored chat, as `Store.chats()` lists it. Times are in ms since the epoch."""
+    """A stored chat, as `Store.chats` lists it.
+
+    Attributes:
+        id: What to pass to `Agent.session` to open it.
+        workflow: Its workflow's name.
+        started_at: When it began, in ms since the epoch.
+        updated_at: When it last changed, in ms since the epoch.
+        tags: Its tags.
+    """
 
     id: str
     workflow: str

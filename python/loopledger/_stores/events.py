@@ -24,7 +24,11 @@ _FEWEST_ROWS, _MOST_ROWS, _BYTES_AT_ONCE = 4, 200, 4 << 20
 
 
 class StoredEvent(NamedTuple, Generic[Kind, Data]):
-    """An `Event` with its `id`, which counts from 1 in each run."""
+    """An event from `Store.events`. It has the attributes of an `Event`, and one more.
+
+    Attributes:
+        id: Its number in its run, from 1. Pass it as `after` to get the events that follow it.
+    """
 
     id: int
     kind: Kind

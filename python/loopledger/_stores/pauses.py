@@ -58,7 +58,12 @@ _STATEMENTS = {
 
 
 class PendingPause(NamedTuple):
-    """An open question in a store. `refusal` says why the run refused the last answer, if it did."""
+    """An open question in a store. It has the attributes of a `Pause`, and two more.
+
+    Attributes:
+        run_id: The run that asks.
+        refusal: Why the run refused the last answer, or None.
+    """
 
     run_id: str
     id: str

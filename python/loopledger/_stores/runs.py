@@ -33,7 +33,17 @@ _MANY = 1000
 
 
 class RunInfo(NamedTuple):
-    """A stored run, as `Store.runs()` lists it. Times are in ms. `note` says why no worker takes it."""
+    """A stored run, as `Store.runs` lists it.
+
+    Attributes:
+        run_id: The run's id.
+        workflow: Its workflow's name.
+        status: The name of its `Status`.
+        started_at: When it was started, in ms since the epoch.
+        updated_at: When it last changed, in ms since the epoch.
+        tags: Its tags.
+        note: Why no worker takes it, or None.
+    """
 
     run_id: str
     workflow: str

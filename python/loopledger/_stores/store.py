@@ -160,10 +160,12 @@ class Store:
     def counts(
         self, *, workflow: str | None = None, tags: Tags = None, backtest: str | None = None
     ) -> RunCounts:
-        """Counts runs, for a health check or metrics.
+        """Counts the runs that match the filters, for a health check or metrics.
 
-        It gives the runs `by_status`; `oldest_queued_seconds`, which is how long the oldest queued run has
-        been due, or None; and how many waiting runs are `without_worker`, since no live worker may take them.
+        Returns:
+            `by_status`, the number of runs of each status; `oldest_queued_seconds`, how long the oldest
+            queued run has waited for a worker, or None; and `without_worker`, the number of waiting runs
+            that no live worker may take.
         """
         return self._repository.count_runs(_filter(None, workflow, tags, backtest))
 
@@ -235,6 +237,9 @@ class Store:
         """Yields the events of a run that `start` queued, until the run ends or needs an answer.
 
         The stored events come first, beginning after the one whose id is `after`, and then the live ones.
+
+        Raises:
+            InputError: The run was not begun by `start`, so its events were not stored.
         """
         return self._repository.watcher.events(run_id, after)
 
@@ -243,7 +248,7 @@ class Store:
         return self._repository.watcher.aevents(run_id, after)
 
     def find(self, prefix: str | None = None, *, backtest: str | None = None) -> str:
-        """Returns the id of the run that `prefix` is or begins; with no prefix, that of the newest run."""
+        """Returns the id of the one run that starts with `prefix`, or without a prefix that of the newest."""
         error = self._repository.database.error
         if prefix is None:
             for run in self.runs(limit=1, backtest=backtest):
@@ -273,7 +278,7 @@ class Store:
     def definition(self, run_id: str, record: Record | str | None = None) -> str:
         """Returns the text of a run's workflow, without its secrets.
 
-        It is the one that the run began with, or that made a `record`, which may be given by its short id.
+        It is the workflow as it was when the run began, or when it made `record`, a `Record` or a short id.
         """
         stored = self._repository.load(run_id)
         if record is None:
@@ -309,11 +314,18 @@ class Store:
         tags: Tags = None,
         backtest: str | None = None,
     ) -> int:
-        """Deletes the runs that match all that is given, and returns how many.
+        """Deletes the runs that match all the given filters, and returns how many runs and chats it deleted.
 
-        `before` is a time or an age, of a run's last change. Without `status`, only runs that have ended go.
-        If `status` has `Paused`, the chats that match go too, each with all its turns.
-        `backtest` stands alone: it deletes that backtest whole, and frees its name.
+        Args:
+            before: A time or an age. A run matches if its last change is older.
+            status: One status or several. Without it, only runs that have ended are deleted. If it includes
+                `Paused`, the chats that match are deleted too, each with all its turns.
+            workflow: A workflow's name.
+            tags: Tags that a run must all have.
+            backtest: A backtest's name, to delete it with all its runs. It takes no other filter.
+
+        Raises:
+            InputError: No filter is given, or one is of the wrong kind.
         """
         is_filtered = not (before is None and status is None and workflow is None and not tags)
         if backtest is not None:

@@ -22,10 +22,18 @@ _LONGEST_SLEEP = 60.0
 
 
 class Schedule:
-    """Has workers start a workflow at the times of a cron expression, such as `"0 9 * * MON-FRI"`.
+    """Starts a workflow at set times. Give it to each `Worker` in `schedules`.
 
-    Give it to each `Worker` in `schedules`. One run is started for each time, however many workers there are.
-    After downtime, only the latest missed time is run. `timezone` is a name such as `"Europe/Paris"`.
+    Each time gets one run, however many workers there are. After downtime, only the last missed time does.
+
+    Args:
+        workflow: The workflow to start.
+        cron: A cron expression, such as `"0 9 * * MON-FRI"`.
+        timezone: The name of the expression's time zone, such as `"Europe/Paris"`.
+        input: Each run's input.
+
+    Raises:
+        InputError: One of these is not acceptable.
     """
 
     def __init__(self, workflow: Workflow[Any], cron: str, timezone: str = "UTC", input: Any = None) -> None:

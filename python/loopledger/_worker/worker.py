@@ -118,22 +118,24 @@ class Worker:
         await asyncio_part().until_kept(self._shift.gone, None)
 
     def run(self) -> None:
-        """Works until `stop()` or Ctrl-C, and then leaves."""
+        """Executes runs until `stop()` or Ctrl-C, and returns when the worker has shut down."""
         with self:
             self._join()
 
     def stop(self) -> None:
-        """Begins to leave, and does not wait: steps under way finish, and their runs are queued again.
+        """Tells the worker to shut down, and returns at once. It does nothing if the worker is not running.
 
-        It does nothing to a worker that is not at work.
+        The steps under way finish, and their runs are queued for another worker.
         """
         if self._shift:
             self._shift.stop()
 
     def stats(self) -> WorkerStats:
-        """Returns how many runs it has `running`, and the `last_contact_seconds` since the store answered.
+        """Reports the worker's health, without asking the store.
 
-        That is about a second at most while all is well, and None before it has begun.
+        Returns:
+            `running`, the number of runs that it is executing, and `last_contact_seconds`, the time since the
+            store last answered it. That is about a second at most while all is well, and None at first.
         """
         shift = self._shift
         age = time.monotonic() - shift.last_contact if shift and shift.last_contact else None
