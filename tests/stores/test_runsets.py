@@ -259,6 +259,8 @@ def test_a_flows_steps_are_its_nodes(store):
     assert [row["failed_node"] for row in runs.rows()] == [failed.failed_node, None] == ["halve", None]
     assert [row["attempts"] for row in runs.rows("halve")] == [2, 2, 2, 1]
     assert [row["cost"] for row in runs.rows("name_it")] == [0.25, 0.25]
+    with pytest.raises(InputError, match="did you mean `halve`"):
+        list(runs.rows("halv"))
     assert {
         node: pick(row, "calls", "retries", "failures", "cost") for node, row in by_node(runs).items()
     } == {

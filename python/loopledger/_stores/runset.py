@@ -20,9 +20,9 @@ from .._results import (
     RunContents,
     Spent,
     StoredContents,
-    is_flow,
     joined,
     node_rows,
+    read_noted,
 )
 from .database import Damaged
 from .listing import PAGE, Details
@@ -199,10 +199,12 @@ class RunSet:
             nonlocal may_exist
             rows = [*node_rows(run, node, prices)]
             if not may_exist:
-                nodes = [each for graph in run.header.graphs.values() for each in graph["nodes"].items()]
-                known.update(id for id, _ in nodes)
-                # A flow's graph does not list its steps.
-                may_exist = bool(rows) or node in known or any(is_flow(*each) for each in nodes)
+                known.update(id for graph in run.header.graphs.values() for id in graph["nodes"])
+                for _, noted in run.header.starts:  # only these have a flow's steps
+                    known.update(
+                        id for graph in read_noted(noted)["graphs"].values() for id in graph["nodes"]
+                    )
+                may_exist = bool(rows) or node in known
             return rows
 
         for _, rows in self._sound(read_each, rows_in):
