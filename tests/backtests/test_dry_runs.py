@@ -73,5 +73,6 @@ def test_the_example_goes_through_its_week(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, EXAMPLE / "week.py", "200"], cwd=tmp_path, encoding="utf-8"
     )
-    assert "stopped at sort" in printed and "→ 1 over" in printed and "sent by the backtest: 0" in printed
+    assert "stopped, first difference at sort" in printed and "→ 1 over" in printed
+    assert "sent by the backtest: 0" in printed
     assert (tmp_path / "report.html").exists()

@@ -27,8 +27,7 @@ async def send(to: str) -> str:
 
 @step
 async def hang(label: str) -> str:
-    note("hang", label)
-    await asyncio.Event().wait()
+    await asyncio.Event().wait()  # a backtest that called it would time out
 
 
 @step

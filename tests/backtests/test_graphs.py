@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import sys
 
 import loopledger
 import pytest
@@ -87,6 +88,30 @@ def test_naming_a_node_does_not_make_its_tools_live(week):
     assert outcomes(report) == {"a": "route", "b": "same", "c": "route", "d": "same"}
 
 
+def test_naming_a_tool_does_not_make_another_with_its_executor_live(store):
+    def request(verb: str, number: int):
+        note(verb)
+
+    def agent(number):
+        def model(request):
+            calls = [tool_call(name, number=number) for name in ("read", "pay")]
+            return "done" if request.messages[-1]["role"] == "tool" else calls
+
+        tools = [{"name": v, "ref": "request", "variables": {"verb": {"value": v}}} for v in ("read", "pay")]
+        return chain(
+            ask(tools=tools), executors=[request], model=Scripted(model), templates=prompt(f"Do {number}")
+        )
+
+    agent(1).run(store=store)
+    noted()
+    with pytest.raises(InputError, match="is also the tool `pay`"):
+        agent(2).backtest(store.select(), live=["read"])
+    assert noted() == []
+    for live in ["read", "pay"], ["request"]:
+        agent(2).backtest(store.select(), live=live)
+        assert sorted(noted()) == [("pay",), ("read",)]
+
+
 @pytest.mark.parametrize(
     "edit",
     [
@@ -138,6 +163,25 @@ def test_token_counts_and_prompts_alone_are_no_difference(store):
     counting("Well?").run(store=store)
     [row] = counting("Well, what do you say?").backtest(store.select()).rows()
     assert row["before"] != row["after"] and row["outcome"] == "same"
+
+
+@pytest.mark.parametrize("role", ["user", "assistant"])
+def test_messages_that_a_workflow_makes_are_its_output(store, role):
+    def writing(text):
+        def wrap(line):
+            return {"dialogue": [{"role": role, "content": "Hi", "note": line}]}
+
+        return chain(
+            ask(),
+            ("wrap", {"line": "ask.output"}),
+            executors=[wrap],
+            model=Scripted(lambda request: request.messages[0]["content"]),
+            templates=prompt(text),
+            output={"dialogue": "wrap.dialogue"},
+        )
+
+    writing("one").run(store=store)
+    assert writing("two").backtest(store.select(), live=True).counts == {"output": 1}
 
 
 @pytest.mark.parametrize(
@@ -219,7 +263,7 @@ def test_waits_do_not_sleep(store):
     assert waiting(1e6).backtest(store.select(), timeout=60).counts == {"same": 1}
 
 
-def test_a_failure_is_an_outcome_too(store):
+def test_a_failure_is_an_outcome_too(store, caplog):
     def pay(amount: int):
         note("pay")
         raise ToolError("no funds") if amount == 1 else OSError("down")
@@ -240,9 +284,31 @@ def test_a_failure_is_an_outcome_too(store):
 
     assert "no funds" in paying("Pay").run(store=store).output["said"]
     noted()
+    caplog.clear()
     assert paying("Pay now").backtest(store.select(), name="first").counts == {"same": 1}
     assert paying("Pay at once").backtest(store.select(backtest="first")).counts == {"same": 1}
-    assert noted() == []
+    assert noted() == [] and caplog.text == ""
+    [row] = [row for row in store.select(backtest="first").summary() if row["node"] == "pay"]
+    assert (row["calls"], row["failures"]) == (0, 2)
+
+
+@pytest.mark.parametrize("live", [(), True])
+@pytest.mark.parametrize("retries", [0, 1, 2])
+def test_a_tool_that_fails_its_node_does_so_as_often_as_it_did(store, retries, live):
+    def pay():
+        note("pay")
+        raise OSError("down")
+
+    def paying(text):
+        handling = {"on_exhausted": "continue", "retry": retries, "retry_delay_ms": 1}
+        node = ask(tools=[{"name": "pay", "ref": "pay", "on_error": "fail"}], error_handling=handling)
+        model = Scripted(lambda request: tool_call("pay"))
+        return chain(node, executors=[pay], model=model, templates=prompt(text), output={"e": "ask._error"})
+
+    paying("Pay").run(store=store)
+    calls = noted()
+    assert paying("Pay now").backtest(store.select(), live=live).counts == {"same": 1}
+    assert len(calls) == retries + 1 and noted() == (calls if live else [])
 
 
 def test_a_model_that_failed_is_not_asked_again_unless_something_changed(store):
@@ -263,6 +329,7 @@ def test_a_run_that_the_change_breaks_has_failed(week):
     report = load(file).backtest(week)
     assert outcomes(report) == {"a": "same", "b": "failed", "c": "same", "d": "failed"}
     assert row_of(report, "b")["node"] == "archive" and "no_such_field" in row_of(report, "b")["error"]
+    assert f"The first error: {row_of(report, 'd')['error']}" in str(report)
     stricter = definition() | {"input": {"fields": [{"name": "user", "type": "string", "required": True}]}}
     assert all("`user`" in row["error"] for row in load(stricter).backtest(week).rows())
     assert noted() == []
@@ -305,6 +372,22 @@ def test_an_mcp_server_is_reached_only_if_it_is_live(mcp, store):
     for live in (["test"], ["add"], True):
         [row] = adding(3).backtest(store.select(), live=live).rows()
         assert (row["outcome"], row["after"]) == ("route", {"sum": "4"})
+
+
+def test_an_mcp_servers_command_is_not_started(mcp, store, tmp_path):
+    def adding(server, b):
+        call = {"server": "test", "tool": "add", "variables": {"a": {"value": 2}, "b": {"value": b}}}
+        return loopledger.Workflow(
+            {"nodes": [{"id": "add", "type": "mcp", "config": call}]}, mcp_servers={"test": server}
+        )
+
+    adding({"url": mcp.url}, 2).run(store=store)
+    command = {"command": [sys.executable, "-c", f"open({str(tmp_path / 'started')!r}, 'w')"]}
+    assert adding(command, 2).backtest(store.select()).counts == {"same": 1}
+    assert adding(command, 3).backtest(store.select()).counts == {"stopped": 1}
+    assert not (tmp_path / "started").exists()
+    assert adding(command, 3).backtest(store.select(), live=True).counts == {"failed": 1}
+    assert (tmp_path / "started").exists()
 
 
 def test_a_turn_of_a_chat_runs_on_the_history_that_it_had(store):
@@ -392,6 +475,10 @@ def test_bad_options_are_refused_at_once(week, store, options, message):
     with pytest.raises(InputError, match=message):
         desk().backtest(week, **{"name": "bad"} | options)
     assert store.backtests() == []
+
+
+def test_a_backtest_of_no_run_has_not_passed(store, week):
+    assert not desk().backtest(store.select(workflow="dsek")).passed
 
 
 def test_only_stored_runs_can_be_backtested(store):

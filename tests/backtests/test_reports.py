@@ -50,7 +50,7 @@ def expect(locator):
 def test_the_page_shows_both_calls_side_by_side(week, opened):
     page = opened(desk(agent="Refund 100 and say Bye").backtest(week, name="more", score={"bye": says_bye}))
     expect(page.get_by_label("Outcomes")).to_contain_text("2 stopped")
-    expect(page.locator("summary").first).to_contain_text("2 runs at refund agent: the template `agent`")
+    expect(page.locator("summary").first).to_contain_text("2 runs, first difference at refund agent: the")
     run = page.locator("article").first
     then, now = run.get_by_label("The original's call to refund"), run.get_by_label("that was not made")
     expect(then).to_contain_text("amount40")
@@ -102,10 +102,10 @@ def test_the_store_alone_gives_the_report_again(store, week):
     assert str(again) == str(report) and len(page_data(again)["groups"]) == 2
     assert str(report).splitlines() == [
         "4 runs: 2 same, 2 output",
-        "  2 output at agent (agent: the template `agent`)",
+        "  2 output, first difference at agent (agent: the template `agent`)",
         "Score bye: 1 → 0.5 over 4 runs, fell",
         "Spent 40 tokens in, 20 out, $1.00",
-        "The runs cost $2.00, and $2.00 with the change",
+        "4 runs cost $2.00, and would cost $2.00 with the change",
     ]
     assert "2 output" in report._repr_html_() and stored_report(store, "other") is None
 
@@ -131,6 +131,19 @@ def test_the_command_gates_a_deploy(cli, tmp_path):
     assert "1 run: 1 route" in cli("backtest", "edits.py:more", "--live", "refund", "--tag", "user=a").out
     scored = ["backtest", "edits.py:cheers", "--name", "n", "--score", "edits:says_bye", "--processes", "1"]
     assert "says_bye: 1 → 0.5 over 4 runs, fell" in cli(*scored, status=1).out
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+def test_on_a_terminal_the_command_has_a_bar_and_can_be_interrupted(cli, tmp_path):
+    from cli.test_terminal import Terminal  # skips this test if its packages are missing
+
+    (tmp_path / "log.hold").touch()  # the newest run needs no model, and the next one waits for ever
+    terminal = Terminal(cli, "backtest", "edits.py:cheers", "--name", "n", "--workers", "1")
+    assert "━" in terminal.wait_for("25% · 1 run")
+    terminal.child.sendintr()
+    assert "the same command again" in " ".join(terminal.finish(130))
+    (tmp_path / "log.hold").unlink()
+    assert "2 same, 2 output" in cli("backtest", "edits.py:cheers", "--name", "n").out
 
 
 def test_the_command_does_not_pass_without_testing(cli):

@@ -5,6 +5,7 @@ import os
 import random
 import zlib
 from collections import Counter
+from functools import partial
 
 import loopledger
 import pytest
@@ -14,6 +15,7 @@ from nodes.mcp_server import Server
 
 WORKFLOWS = int(os.environ.get("LOOPLEDGER_BACKTESTS", "15"))
 EFFECTS = []
+X = {"from": "input.x", "default": 1}  # a chat's turn has none
 
 
 def plain(x: int):
@@ -99,7 +101,7 @@ KINDS = [*EXECUTORS, "parent", "body", "checkpoint", "wait", "mcp", "agent", "ag
 
 
 def node(rng, id, depth):
-    kind, x = rng.choice(KINDS), rng.choice(["input.x", {"value": rng.randrange(3)}])
+    kind, x = rng.choice(KINDS), rng.choice([X, {"value": rng.randrange(3)}])
     config = {"variables": {"x": x}, "error_handling": {"on_exhausted": "continue"}}
     if kind == "iterator" and depth:
         kind = "plain"
@@ -139,6 +141,7 @@ def graph(rng, depth, like=None):
         nodes.append({"id": "tools", "type": "mcp_tools", "config": {"server": "test"}})
         fields = [f"{id}.{field}" for id in ids for field in ("x", "output", "count", "result", "_error")]
         output = {field.replace(".", "_"): {"from": field, "default": None} for field in fields}
+        output["reply"] = {"value": "Done."}
         nodes.append({"id": "done", "type": "response", "config": {"output": output}})
         edges += [{"from": "tools", "to": id} for id in ids] + [{"from": id, "to": "done"} for id in ids]
     else:
@@ -174,11 +177,12 @@ def mcp():
         yield server
 
 
-def answered(workflow, input, **options):
-    result = workflow.run(input, check=False, **options)
+def answered(workflow, input, chat=None, **options):
+    """Runs a workflow to its end, by itself or as the turn of a chat."""
+    result = chat.send("Hello", check=False) if chat else workflow.run(input, check=False, **options)
     while result.status == "Paused":
-        stateful = ["shared", "entered", "pooled"]
-        result = workflow.resume(result, {}, pause=result.pending[0], fresh=stateful, check=False)
+        resume = chat.resume if chat else partial(workflow.resume, result)
+        result = resume({}, pause=result.pending[0], fresh=["shared", "entered", "pooled"], check=False)
     return result
 
 
@@ -204,12 +208,13 @@ def test_no_edit_makes_a_backtest_act(mcp, store):
     for seed in range(WORKFLOWS):
         rng, tags = random.Random(seed), {"seed": str(seed)}
         old = loaded(file := drawn(rng, mcp.url))
-        result = answered(old, {"x": rng.randrange(6)}, store=store, tags=tags)
+        chat = old.as_agent().session(id=str(seed), store=store, tags=tags)
+        result = answered(old, {"x": rng.randrange(6)}, chat if seed % 3 else None, store=store, tags=tags)
         if result.status not in ("Success", "Partial"):
             continue
         runs, recorded, served = (
             store.select(tags=tags),
-            store.result(result.run_id).to_json(),
+            (store.result(result.run_id).to_json(), chat.to_json()),
             len(mcp.requests),
         )
         EFFECTS.clear()
@@ -231,5 +236,5 @@ def test_no_edit_makes_a_backtest_act(mcp, store):
             assert not any("timed out" in (row["error"] or "") for row in real.rows()), (seed, edit)
 
         assert (EFFECTS, len(mcp.requests), store.pending()) == ([], served, []), seed
-        assert store.result(result.run_id).to_json() == recorded
+        assert (store.result(result.run_id).to_json(), chat.to_json()) == recorded
     assert seen["stopped"] > WORKFLOWS and seen["route"] and seen["same"]

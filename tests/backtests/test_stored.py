@@ -90,6 +90,18 @@ def test_runs_that_a_budget_cut_off_go_on_at_a_restart(week):
     assert len(noted()) == 4
 
 
+def test_each_run_has_a_token_budget_which_reused_replies_do_not_use_up(week):
+    report = cheers().backtest(week, token_budget=10)
+    assert outcomes(report) == {"a": "failed", "b": "same", "c": "failed", "d": "same"}
+    assert "budget" in row_of(report, "a")["error"]
+
+
+def test_a_run_that_times_out_has_failed(store, week, tmp_path):
+    (tmp_path / "log.hold").touch()
+    [row] = cheers().backtest(store.select(tags={"user": "a"}), timeout=0.05).rows()
+    assert row["outcome"] == "failed" and "timed out" in row["error"]
+
+
 def test_scores_are_compared_and_one_that_raises_fails_only_its_cell(week):
     def picky(result):
         return {"A1": 1.5, "B2": None, "C3": "good"}[result.read("clean.text")[:2]]

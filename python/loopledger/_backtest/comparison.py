@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
@@ -35,7 +35,6 @@ _EXECUTION = re.compile(r"(?:(.*\]/\d+)/)?(.*)\[\d+\]", re.DOTALL)
 _PLACES = re.compile(r"\[\d+\]/\d+")
 _ABOUT_THE_CALL = ("_usage", "_timing_ms", "_trimmed")
 _TOKENS = {"input_tokens", "output_tokens"}
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 _SHOWN_CHARACTERS = 4000  # so an integer that is too long for `json` is cut, and becomes text
 _SHOWN_PARTS = 50
 
@@ -79,9 +78,23 @@ class Comparison:
         if self._tried.status != self._original.status or _route(then) != _route(now):
             return "route"
         before, after = output_of(self._original), output_of(self._tried)
-        return (
-            "same" if _is_alike(before, after, _counted_fields(self._now.header.starts[-1][1])) else "output"
+        counted = _counted_fields(self._now.header.starts[-1][1])
+        return "same" if self._is_alike(before, after, counted) else "output"
+
+    def _is_alike(self, before: Kept, after: Kept, passed_over: Container[str] = ()) -> bool:
+        if before == after:
+            return True
+        fields = (
+            {name: each for name, each in run.plain().items() if name not in passed_over}
+            for run in (before, after)
         )
+        return len({digest(_essence(each, self._conversations)) for each in fields}) == 1
+
+    @cached_property
+    def _conversations(self) -> set[str]:
+        """The digests of the `_messages` of both runs' models. Other lists of messages are users' data."""
+        outputs = (step.outputs for steps in self._steps for step in steps.by_key.values())
+        return {digest(each.fields()["_messages"].plain()) for each in outputs if "_messages" in each}
 
     @cached_property
     def _steps(self) -> tuple[Steps, Steps]:
@@ -93,10 +106,12 @@ class Comparison:
         found = sorted(differences(then, now), key=lambda each: (each[1].kind == "removed", each[0]))
         for _, (key, kind, _, _) in found:
             before, after = (each.by_key[key].outputs if key in each.by_key else None for each in (then, now))
-            if (before and after and _is_alike(before, after)) or (kind == "removed" and not has_ended):
+            if (before and after and self._is_alike(before, after)) or (kind == "removed" and not has_ended):
                 continue
             title = {"changed": "Outputs of {}", "added": "New step {}", "removed": "Missing step {}"}[kind]
-            shown: list[Any] = [_essence(each.plain()) if each else {} for each in (before, after)]
+            shown: list[Any] = [
+                _essence(each.plain(), self._conversations) if each else {} for each in (before, after)
+            ]
             # A model's messages mostly repeat its answer.
             brief = [{name: part for name, part in each.items() if name != "_messages"} for each in shown]
             return key, [_change(title.format(key), *(brief if len({*map(digest, brief)}) > 1 else shown))]
@@ -191,33 +206,24 @@ def _counted_fields(noted: str) -> frozenset[str]:
     )
 
 
-def _is_alike(before: Kept, after: Kept, passed_over: frozenset[str] = frozenset()) -> bool:
-    if before == after:
-        return True
-    fields = (
-        {name: each for name, each in run.plain().items() if name not in passed_over}
-        for run in (before, after)
-    )
-    return len({digest(_essence(each)) for each in fields}) == 1
-
-
-def _essence(value: Any) -> Any:
-    """Leaves out token counts and times, and of a chat's messages all but what the model said."""
+def _essence(value: Any, conversations: Container[str]) -> Any:
+    """Leaves out token counts and times, and of a model's conversation all but what the model said."""
     if isinstance(value, dict):
         if value.keys() == _TOKENS:
             return {}
-        return {key: _essence(each) for key, each in value.items() if key not in _ABOUT_THE_CALL}
+        return {
+            key: _essence(each, conversations) for key, each in value.items() if key not in _ABOUT_THE_CALL
+        }
     if not isinstance(value, list):
         return value
-    if all(
-        isinstance(each, dict) and "content" in each and str(each.get("role")) in _ROLES for each in value
-    ):
+    is_messages = all(isinstance(each, dict) and "role" in each and "content" in each for each in value)
+    if is_messages and digest(value) in conversations:
         said = (each for each in value if each["role"] == "assistant")
         return [
             each["content"] or [call.get("function") for call in each.get("tool_calls") or ()]
             for each in said
         ]
-    return [*map(_essence, value)]
+    return [_essence(each, conversations) for each in value]
 
 
 def _change(title: str, before: Any, after: Any) -> Change:

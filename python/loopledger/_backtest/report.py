@@ -83,6 +83,7 @@ class BacktestReport:
         self._scores, self._costs = {name: _Pairs() for name in scores}, _Pairs()
         self._spent: dict[str, Any] = dict.fromkeys(_SPENT, 0)
         self._untested: set[str] = set()
+        self._first_error: str | None = None
         self._causes: Counter[tuple[str, str | None, str | None]] = Counter()
         # There may be more rows than fit in memory.
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
@@ -106,9 +107,9 @@ class BacktestReport:
 
     @property
     def passed(self) -> bool:
-        """Whether no run stopped or failed, and no score's mean fell."""
+        """Whether some run was tested, none stopped or failed, and no score's mean fell."""
         has_fallen = any(score.fell for score in self.scores.values())
-        return not (self.counts["stopped"] or self.counts["failed"] or has_fallen)
+        return bool(self.counts) and not (self.counts["stopped"] or self.counts["failed"] or has_fallen)
 
     def rows(self) -> Sequence[dict[str, Any]]:
         """Returns a row for each run that could be used, ready for `pandas.DataFrame`.
@@ -152,6 +153,7 @@ class BacktestReport:
         self.counts[found.outcome] += 1
         if found.outcome != "same":
             self._causes[found.outcome, found.node, found.cause] += 1
+        self._first_error = self._first_error or found.error
         self._costs.add(found.cost_before, found.cost_after)
         if found.spent[0] or found.spent[1] or found.spent[3] != 0:
             self._spent = combined(self._spent, dict(zip(_SPENT, found.spent, strict=True)))
@@ -202,8 +204,9 @@ class BacktestReport:
             "counts": {outcome: self.counts[outcome] for outcome in _OUTCOMES if self.counts[outcome]},
             "unusable": dict(self.unusable),
             "untested": self.untested,
+            "first_error": self._first_error,
             "spent": self._spent,
-            "costs": [self._costs.before, self._costs.after]
+            "costs": [self._costs.count, self._costs.before, self._costs.after]
             if self._costs.before or self._costs.after
             else None,
             "scores": {name: score._asdict() | {"fell": score.fell} for name, score in self.scores.items()},

@@ -89,7 +89,7 @@ class NodeTallies:
         last = [(f"{run.summary.failed_node}[", 1)] if run.summary.failed_node else []
         for key, attempts in report.failures() or last:
             tally = nodes[_node_in(key)]
-            tally.calls += 1
+            tally.calls += attempts > 0  # it could not start, or a backtest gave it the original's failure
             tally.retries += max(attempts - 1, refused.pop(key, 0) - 1, 0)
             tally.failures += 1
         for key, charge in charges_of(spendings):

@@ -112,6 +112,7 @@ class Permits:
 def _live_pairs(compiled: Compiled, names: list[str]) -> list[tuple[str, str]]:
     """Finds all that each name stands for: nodes, steps, tools and MCP servers."""
     known: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    tool_names: dict[str, set[str]] = defaultdict(set)  # by their executor
     questions, offers_servers = set(), False
     for graph, part in (compiled.parts | compiled.tools).items():
         for node, spec in zip(part.graph.nodes, part.nodes, strict=True):
@@ -126,6 +127,14 @@ def _live_pairs(compiled: Compiled, names: list[str]) -> list[tuple[str, str]]:
                 offers_servers |= bool(node.config.get("mcp_tool_sets"))
                 for tool in node.config.get("tools") or ():
                     known[tool["name"]].add((f"tool `{tool['ref']}`", tool["ref"]))
+                    tool_names[tool["ref"]].add(tool["name"])
+    for ref, tools in tool_names.items():
+        # The engine knows a tool's call only by its executor.
+        if (named := tools.intersection(names)) and (others := tools - named):
+            raise InputError(
+                f"`live` names the tool `{min(named)}`, but its executor `{ref}` is also the tool "
+                f"`{min(others)}`, which would be live too. Name both, or give each its own executor"
+            )
     for name in names:
         if name in known and known[name] <= questions:
             raise InputError(f"`live` names the checkpoint `{name}`, but a backtest asks nobody")

@@ -71,10 +71,10 @@ def backtest_costs(totals: Mapping[str, Any]) -> list[str]:
     lines = [
         f"The backtest would spend {'about ' * (spent != 'nothing')}{spent}" if is_dry else f"Spent {spent}"
     ]
-    if costs := totals["costs"]:
-        lines.append(
-            f"The runs cost {dollars(costs[0])}, and {'about ' * is_dry}{dollars(costs[1])} with the change"
-        )
+    if totals["costs"]:
+        runs, before, after = totals["costs"]
+        changed = f"would cost {'about ' * is_dry}{dollars(after)} with the change"
+        lines.append(f"{counted(runs, 'run')} cost {dollars(before)}, and {changed}")
     return lines
 
 
@@ -84,9 +84,11 @@ def backtest_lines(totals: Mapping[str, Any]) -> list[str]:
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     lines = [f"{counted(sum(counts.values()), 'run')}{outcomes and ': '}{outcomes}"]
     for outcome, node, cause, count in causes[:_SHOWN_CAUSES]:
-        lines.append(f"  {count:,} {outcome}{f' at {node}' if node else ''} ({cause})")
+        lines.append(f"  {count:,} {outcome}{f', first difference at {node}' if node else ''} ({cause})")
     if more := causes[_SHOWN_CAUSES:]:
         lines.append(f"  and {counted(len(more), 'more cause')}")
+    if totals["first_error"]:
+        lines.append(f"The first error: {totals['first_error']}")
     lines += [f"Left out {counted(count, 'run')}: {reason}" for reason, count in totals["unusable"].items()]
     if totals["untested"]:
         lines.append(f"Untested, since they changed but were not live: {', '.join(totals['untested'])}")

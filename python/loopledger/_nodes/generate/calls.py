@@ -182,13 +182,17 @@ class Calls:
                     continue
                 call.fail(TOOL_FAILED)
                 # The journal has no text. It is all there is of a failure that a pause or a crash overtook.
-                key = f"{call.key} reported"
+                key, is_new = f"{call.key} reported", bool(text)
+                if self._transcript.original:  # it is also all that a backtest gets of the original's failure
+                    key = f"{key} {call.frame}"
+                    is_new = is_new or not self._ctx.recall(key)
+                    self._ctx.remember(key, True)
                 if text or not self._ctx.recall(key):
                     self._report(
                         call, cause or ChildFailed(text or "it failed before the run was last stopped")
                     )
                     self._ctx.remember(key, True)
-                if tool.fails_node and text:
+                if tool.fails_node and is_new:
                     fatal = fatal or (call, output)
                 elif tool.fails_node:
                     again[call] = tool, input

@@ -50,7 +50,7 @@ function reportMore(items, start, draw) {
 function reportGroup([outcome, node, cause, members], values, hrefOfPair, isFirst) {
   const group = element("details", { className: "group", open: isFirst && outcome !== "same" },
     element("summary", {}, badge(REPORT_OUTCOMES[outcome][0], outcome), " ", element("b", {}, counted(members.length, "run")),
-      node && [" at ", element("code", {}, node)], " ", element("span", { className: "cause" }, cause)));
+      node && [", first difference at ", element("code", {}, node)], " ", element("span", { className: "cause" }, cause)));
   const drawRun = (number) => {
     const run = element("article", {});
     values.get(number).then((details) => run.append(...reportRun(details, hrefOfPair).filter(Boolean)));
