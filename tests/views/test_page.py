@@ -17,7 +17,7 @@ import httpx
 import loopledger
 import pydantic
 import pytest
-from cli.support import DEADLINE
+from cli.support import DEADLINE, Project
 from fastapi import FastAPI
 from loopledger import ModelReply
 from loopledger.server import Access, create_app
@@ -27,7 +27,7 @@ from serving.support import serving
 from .browser import chromium
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=1000 * DEADLINE)
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>${x}</b>"
 PNG = bytes.fromhex(
@@ -123,7 +123,9 @@ def browser():
 
 @pytest.fixture(scope="module")
 def tab(browser):
-    return browser.new_page(color_scheme="light", reduced_motion="reduce", timezone_id="Asia/Tokyo")
+    page = browser.new_page(color_scheme="light", reduced_motion="reduce", timezone_id="Asia/Tokyo")
+    page.set_default_timeout(1000 * DEADLINE)
+    return page
 
 
 @pytest.fixture
@@ -347,6 +349,31 @@ def test_a_field_with_fixed_values_is_a_drop_down_which_keeps_their_types(site):
     assert site.store.result(run_id).output == answer
 
 
+class Claim(pydantic.BaseModel):
+    reason: Reason
+    level: Literal[1, 2] = 2
+
+
+@loopledger.flow
+def claimed(reason: Reason, level: Literal[1, 2] = 2):
+    return {}
+
+
+@pytest.mark.parametrize("is_flow", [True, False])
+def test_an_input_with_fixed_values_is_a_drop_down_too(site, browser, is_flow):
+    graph = loopledger.Graph("claimed", input=Claim)
+    graph.checkpoint("ask")
+    app = create_app(site.store, (claimed if is_flow else graph).build(), authorize=authorize)
+    with serving(app) as url, browser.new_page() as page:
+        page.set_default_timeout(1000 * DEADLINE)
+        page.goto(f"{url}/#/start")
+        expect(page.locator("form option")).to_have_text(["", "late", MARKUP, "1", "2"])
+        page.get_by_label("reason").select_option(label="late")
+        button(page, "Start").click()
+
+        expect(region(page, "Input").locator(".field")).to_have_text([re.compile("reason.*late"), "level2"])
+
+
 def test_approvals_beyond_the_first_page_can_be_shown(site):
     site.paused(), site.paused()
     page = site.open("approvals?limit=1")
@@ -483,7 +510,7 @@ def test_all_text_stays_text_in_a_narrow_dark_window_too(site, tab):
         ).to_be_visible()
         expect(page.locator("h1").first).not_to_contain_text("can't be shown")
         expect(page.locator("img, main script")).to_have_count(0)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+        expect(page.locator("html"), address).to_have_js_property("scrollWidth", 360)
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 25)")
 
 
@@ -545,10 +572,12 @@ def test_the_url_that_serve_prints_opens_a_page_that_can_start_a_run(browser, tm
         name: ask
         nodes: [{id: ask, type: checkpoint, config: {output: {of: input.city}}}]
     """)
-    command = [sys.executable, "-m", "loopledger", "serve", "ask.yaml", "--port", "0"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+    project = Project(tmp_path)
+    project.env.pop("LOOPLEDGER_TOKEN", None)
+    with project.start("serve", "ask.yaml", "--port", "0") as server:
         try:
             with browser.new_page() as page:
+                page.set_default_timeout(1000 * DEADLINE)
                 page.goto(f"{server.stdout.readline().strip()}#/start")
                 page.get_by_label("city").fill("Oslo")
                 page.keyboard.press("Control+Enter")

@@ -1,6 +1,6 @@
 """Graphs in typed Python. The builder only writes a definition, which the one loader then reads."""
 
-from .classes import fields_of
+from .classes import fields_of, parameters_of
 from .drafts import Site, Sites, draft_of, here, refusal
 from .expressions import contains, empty, exists, length, matches, require_executor
 from .graph import Graph
@@ -33,6 +33,7 @@ __all__ = [
     "length",
     "loadable",
     "matches",
+    "parameters_of",
     "refusal",
     "require_executor",
 ]

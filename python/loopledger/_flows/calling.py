@@ -35,7 +35,10 @@ class FlowParameters:
         self._hints = {name: Hint(each) for name, each in self._annotations.items()}
         self._conversions = {name: Conversion(hint) for name, hint in self._hints.items() if hint.needed_for}
 
-    def as_fields(self) -> Iterator[tuple[str, Any, Any]]:
+    def as_class(self) -> type:
+        return dataclasses.make_dataclass("Input", self._fields(), kw_only=True)
+
+    def _fields(self) -> Iterator[tuple[str, Any, Any]]:
         """Yields those that a workflow can declare. There null counts as absent, and defaults are data."""
         for name, parameter in self._shape.names.items():
             default, annotation = parameter.default, self._annotations.get(name, Any)

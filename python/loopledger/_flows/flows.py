@@ -75,6 +75,18 @@ class Flow(Step[P, R], SelfCompiling):
 
 def bad_arguments(workflow: Workflow[Any], input: object) -> Iterator[tuple[str, BaseException | None]]:
     """Yields the fields of an input that a flow would fail on as it begins. A graph has none."""
-    compiled = compiled_of(workflow)
-    if isinstance(flow := compiled.roster.registered.get(f"{workflow.name}()"), Flow):
-        yield from _parameters_of(flow.fn).problems(compiled.checked_input(input).fields())
+    if parameters := _flow_parameters(workflow):
+        yield from parameters.problems(compiled_of(workflow).checked_input(input).fields())
+
+
+def class_of_input(workflow: Workflow[Any]) -> type | None:
+    """Returns a class with the annotations of a flow's parameters, or the class that a graph's input has."""
+    if parameters := _flow_parameters(workflow):
+        return parameters.as_class()
+    checker = compiled_of(workflow).input_class
+    return checker.kind if checker else None
+
+
+def _flow_parameters(workflow: Workflow[Any]) -> FlowParameters | None:
+    flow = compiled_of(workflow).roster.registered.get(f"{workflow.name}()")
+    return _parameters_of(flow.fn) if isinstance(flow, Flow) else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -63,7 +62,6 @@ def workflow_of(flow: Step[..., Any]) -> Source:
     data: dict[str, Any] = {"name": name, "nodes": [{"id": f"{name}()", "type": f"{name}()"}]}
     if "release" in options:
         data["version"] = options["release"]
-    declared = dataclasses.make_dataclass("Input", FlowParameters(function).as_fields(), kw_only=True)
-    if fields := fields_of(declared, "input"):
+    if fields := fields_of(FlowParameters(function).as_class(), "input"):
         data["input"] = {"fields": fields}
     return Source.from_mapping(data, Sites({(): written.site}).locate)

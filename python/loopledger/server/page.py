@@ -8,8 +8,10 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.responses import HTMLResponse
 
 from .._backtest import page_data, stored_report
+from .._builder import parameters_of
 from .._chats import OPEN, SUCCEEDED, is_for_user
 from .._definition import Field, input_reads
+from .._flows import class_of_input
 from .._results import diff, stored_result
 from .._stores import CHAT_TAG, StoredChat, answer_schemas, repository_of
 from .._views.documents import document, policy_for
@@ -68,6 +70,14 @@ def _described(workflow: Workflow) -> Data:
         "is_chat": is_chat(workflow) or any(field.name == "message" for field in fields),
         "graph": graph_data(definition.graph),
     }
+
+
+@router.get("/api/page/input", response_model=Data | None)
+def read_input_schema(caller: Calling, workflow: str) -> Response:
+    """Reads the JSON Schema of a workflow's input, from which its form gets choices and descriptions."""
+    served = caller.workflow(workflow)
+    kind = class_of_input(served)
+    return json_response(kind and parameters_of(kind, _described(served)["fields"]))
 
 
 def _with_schemas(caller: Caller, pauses: Iterable[Pause]) -> list[Data]:

@@ -73,12 +73,13 @@ async function runsView(view, { query, signal }) {
 
 async function startView(view, { query }) {
   const served = (await get("page/workflows")).filter(({ fields }) => fields);
-  view.append(heading("Start a run"));
   const workflow = served.find(({ name }) => name === (query.get("workflow") ?? served[0]?.name));
+  const schema = workflow && (await get("page/input", { workflow: workflow.name }));
+  view.append(heading("Start a run"));
   if (!workflow) return view.append(notServed(query.get("workflow")));
   const names = choice("workflow", served.map(({ name }) => name), workflow.name);
   names.onchange = () => go(withQuery("#/start", { workflow: names.value }));
-  const { form } = fieldForm(query.has("json") ? { fields: [] } : workflow, "input", "Start", async (input) => {
+  const { form } = fieldForm(query.has("json") ? { fields: [] } : { ...workflow, schema }, "input", "Start", async (input) => {
     go(runHref((await post("runs", { workflow: workflow.name, input })).run_id));
   });
   const chat = workflow.is_chat && element("p", { className: "note" }, "This workflow reads a message, so you can also ", link(newChatHref(workflow.name), "talk to it"), ".");
