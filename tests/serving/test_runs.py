@@ -88,7 +88,11 @@ def test_a_run_without_stored_events_gives_only_its_end(server, operator):
         ("/runs", '{"workflow": "gate", "run_id": "\\ud800"}', 422, "run_id"),
         ("/runs", '{"workflow": "doubel"}', 404, "`double`"),
         ("/runs", '{"workflow": "os:system"}', 404, "no workflow"),
-        ("/runs", '{"workflow": ', 422, "body"),
+        ("/runs", '{"workflow": "gate", "input": {"amount": NaN}}', 422, "body.input.amount"),
+        ("/runs", '{"workflow": ', 400, "line 1 column 14"),
+        ("/runs", b'{"workflow": "\xff"}', 400, "byte 0xff in position 14"),
+        pytest.param("/runs", "9" * 5000, 400, "5000 digits", id="long"),
+        ("/runs/nothing/answer", '{"pause": "a", "answer": {"sums": [1e999]}}', 422, "body.answer.sums"),
         ("/runs/nothing/answer", '{"answer": {}}', 422, "body.pause"),
         ("/runs/nothing/answer", '{"pause": "a", "answer": {}}', 404, "no run"),
         ("/runs/%00/cancel", "", 404, "no run"),
@@ -100,6 +104,12 @@ def test_a_run_without_stored_events_gives_only_its_end(server, operator):
 def test_a_bad_request_is_told_what_is_wrong(operator, path, body, status, named):
     response = operator.post(path, content=body, headers={"content-type": "application/json"})
     assert (response.status_code, named in response.json()["detail"]) == (status, True), response.text
+
+
+def test_a_tenants_chat_needs_an_id_and_a_fault_is_named_once(ann):
+    body = {"runId": "r", "messages": [{"id": "1", "role": "user", "content": "hi"}]}
+    assert "a chat's `id`" in ann.post("/ag-ui/desk", json=body | {"threadId": ""}).json()["detail"]
+    assert ann.post("/ag-ui/desk", json=body).json() == {"detail": "body.threadId: Field required"}
 
 
 def test_a_body_of_another_type_is_told_the_header(operator):

@@ -51,7 +51,7 @@ def is_chat(workflow: Workflow) -> bool:
 
 async def send(caller: Caller, workflow: str, own_id: str, message: Said, message_id: str | None) -> str:
     """Queues a turn in one of the caller's chats, and returns its run id."""
-    agent, id = caller.workflow(workflow).as_agent(), caller.chat_id(own_id)
+    agent, id = caller.workflow(workflow).as_agent(), own_id and caller.chat_id(own_id)  # "" is refused
     # In a run, a pause without fields is for operators. As a chat, the caller could answer it.
     has_bare_pause = not all(compiled_of(agent.workflow).pause_fields.values())
     if has_bare_pause and not (caller.access.operator or is_chat(agent.workflow)):

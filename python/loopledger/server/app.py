@@ -29,7 +29,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         403: "The caller may not do this.",
         404: "There is no such run, chat or workflow for this caller.",
         409: "The state of the run or the chat does not allow it.",
-        422: "A field is missing or wrong.",
+        422: "A field is missing or wrong, or does not fit the workflow or the pause.",
         503: "The store is not available.",
     }.items()
 }
@@ -81,6 +81,10 @@ def create_app(
 
 async def _refuse(request: Request, error: Exception) -> Response:
     """Answers with `{"detail": text}`. Only operators get texts that may name the store or other runs."""
+    cause = error.__cause__
+    if not isinstance(error, LoopledgerError) and isinstance(cause, ValueError | RecursionError):
+        reason = str(cause).partition(";")[0]  # the rest is advice for the server's programmer
+        return json_response({"detail": f"the body can't be read as JSON: {reason}"}, 400)
     if isinstance(error, HTTPException):
         return json_response({"detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
@@ -90,7 +94,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
             )
         problems = error.errors()[:_MOST_PROBLEMS]
         lines = (f"{'.'.join(map(str, each['loc'])):.200}: {each['msg']}" for each in problems)
-        return json_response({"detail": "\n".join(lines)}, 422)
+        return json_response({"detail": "\n".join(dict.fromkeys(lines))}, 422)
     if isinstance(error, ResumeError | WorkflowBusy):
         status, vague = 409, "the run or the chat is not in a state that allows this"
     elif isinstance(error, StoreError):
@@ -99,6 +103,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
     else:
         status, vague = 422, "the workflow can't take this request"
     # One with a cause repeats an exception of the app's own code, such as a validator's.
-    is_about_input = isinstance(error, InputError) and error.__cause__ is None
+    is_about_input = isinstance(error, InputError) and cause is None
     is_told = is_about_input or (await caller_of(request)).access.operator
     return json_response({"detail": str(error) if is_told else vague}, status)

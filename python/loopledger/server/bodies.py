@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from .._core import dump_plain_json
@@ -13,11 +13,12 @@ from .._values import readable
 Label = Annotated[str, Field(min_length=1, max_length=300)]
 
 
-class NewRun(BaseModel, extra="forbid"):
-    """A run to start. Only an operator may give `run_id` and `tags`."""
+# Python's parser takes NaN, which is no JSON, and which is neither above nor below a workflow's limit.
+class NewRun(BaseModel, extra="forbid", allow_inf_nan=False):
+    """A run to start. Its `input` must fit the workflow. Only an operator may give `run_id` and `tags`."""
 
     workflow: str
-    input: dict[str, Any] = {}
+    input: dict[str, JsonValue] = {}
     run_id: Label | None = None
     tags: dict[Label, Label] | None = None
 
@@ -30,11 +31,11 @@ class NewMessage(BaseModel, extra="forbid"):
     message_id: Label | None = None
 
 
-class Answer(BaseModel, extra="forbid"):
+class Answer(BaseModel, extra="forbid", allow_inf_nan=False):
     """An answer to the pause with the id `pause`."""
 
     pause: str
-    answer: dict[str, Any]
+    answer: dict[str, JsonValue]
 
 
 class Accepted(TypedDict):

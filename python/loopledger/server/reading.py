@@ -88,7 +88,10 @@ async def follow(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[tu
     while True:
         before = after
         async for after, event in _events(caller, run, before):
-            yield after, event
+            if caller.access.operator or event["kind"] == "token":
+                yield after, event
+            elif (keys := _FOR_TENANTS.get(event["kind"])) is not None:
+                yield after, {**event, "data": {key: event["data"][key] for key in keys}}
         if now and after == before and now["status"] not in _UNDER_WAY:
             break
         now = await caller.on_thread(read_run, caller, run.run_id)
@@ -101,10 +104,6 @@ async def _events(caller: Caller, run: StoredRun, after: int) -> AsyncIterator[t
         return
     events: AsyncIterator[StoredEvent[Any, Any]] = caller.store.aevents(run.run_id, after=after)
     async for id, kind, node, index, attempt, frame, data in events:
-        if not (caller.access.operator or kind == "token"):
-            if kind not in _FOR_TENANTS:
-                continue
-            data = {key: data[key] for key in _FOR_TENANTS[kind]}
         yield id, Event(kind=kind, node=node, execution_index=index, attempt=attempt, frame=frame, data=data)
 
 

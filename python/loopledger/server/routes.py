@@ -90,7 +90,11 @@ async def follow_run(
     last_event_id: Annotated[str, Header(pattern=_EVENT_ID)] = "",
     after: Annotated[str, Query(pattern=_EVENT_ID, description="Used if there is no `Last-Event-ID`.")] = "",
 ) -> AsyncIterator[ServerSentEvent]:
-    """Streams a run's events, until it has ended or waits only for answers."""
+    """Streams a run's events, until it has ended or waits only for answers.
+
+    Each message's data is a JSON object with `kind`, `node`, `execution_index`, `attempt`, `frame` and
+    `data`. The last has the kind `end`, and the run as its `data`.
+    """
     try:
         async for id, event in reading.follow(caller, run, int(last_event_id or after or 0)):
             yield ServerSentEvent(id=None if id is None else str(id), raw_data=to_json(event))
@@ -133,7 +137,10 @@ async def list_pauses(
 
 @router.post("/chats/{chat_id:path}/messages", response_model=Accepted)
 async def send_message(caller: Calling, chat_id: str, body: NewMessage) -> Response:
-    """Adds a message to a chat, which is made if it is new, and queues its turn."""
+    """Adds a message to a chat, which is made if it is new, and queues its turn.
+
+    A chat's id is printable text of up to 300 characters, or 267 for a caller with tags.
+    """
     run_id = await actions.send(caller, body.workflow, chat_id, body.message, body.message_id)
     return json_response({"run_id": run_id})
 
