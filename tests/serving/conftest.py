@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import loopledger
 import pytest
+from cli.support import DEADLINE
 from fastapi import FastAPI
 from loopledger.server import create_app
 from stores.conftest import postgres  # noqa: F401
@@ -29,6 +30,9 @@ def caller(server):
     with ExitStack() as clients:
         yield lambda **access: clients.enter_context(Client(server.url, **access))
     server.clerk.may_go_on.set()
+    for status in ("Queued", "Running"):  # or they would call the model during the next test
+        for run in server.store.runs(status=status):
+            server.store.wait(run.run_id, timeout=DEADLINE)
 
 
 @pytest.fixture

@@ -126,7 +126,8 @@ def serving(app):
     """Runs an app on a thread, and gives its URL."""
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1, timeout_keep_alive=3600)
+        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -141,6 +142,7 @@ class Client(httpx.Client):
 
     def __init__(self, url, headers=(), **access):
         headers = dict(headers) | ({"x-access": json.dumps(access)} if access else {})
+        headers["connection"] = "close"  # a server may close an idle connection just as it is used again
         super().__init__(base_url=f"{url}/api", headers=headers, timeout=DEADLINE, trust_env=False)
 
     def read(self, path, **query):

@@ -1,5 +1,6 @@
 """The routes for chats, as their users reach them."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import loopledger
@@ -24,14 +25,15 @@ def test_a_reload_in_mid_reply_loses_no_word(server, ann):
     ]
 
 
-def test_the_answer_to_a_question_joins_the_chat_once(ann):
+def test_the_answer_to_a_question_joins_the_chat_once(ann, caller):
     run_id = ann.say("c", "hello", "naming")
     [question] = ann.result(run_id)["pending"]
     assert ann.read("/pending") == ann.read("/chats/c")["pending"] == [question]
     assert ann.answer(run_id, question["id"], message="Ann", is_staff=True).status_code == 422
 
+    tabs = [caller(**json.loads(ann.headers["x-access"])) for _ in range(4)]
     with ThreadPoolExecutor() as clicks:
-        responses = [*clicks.map(lambda _: ann.answer(run_id, question["id"], message="Ann"), range(4))]
+        responses = [*clicks.map(lambda tab: tab.answer(run_id, question["id"], message="Ann"), tabs)]
 
     assert {200} <= {each.status_code for each in responses} <= {200, 409}
     assert ann.result(run_id)["output"] == {"reply": "Ann", "is_staff": False}
@@ -55,7 +57,7 @@ def test_a_chat_stays_with_its_workflow(server, ann):
     assert (response.status_code, "runs.db" in response.text) == (409, False)
 
 
-def test_a_stream_that_is_cut_on_one_server_goes_on_at_another(postgres):
+def test_two_apps_share_a_tenants_chat_and_its_reply(postgres):
     url, clerk = postgres.new_store(), Clerk()
     served, ann = workflows(clerk), {"tags": {"tenant": "ann"}}
     with (

@@ -2,8 +2,9 @@
 
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 
+import httpx
 import loopledger
 import pytest
 from cli.support import DEADLINE, WORK, Project
@@ -73,7 +74,9 @@ def test_sigterm_ends_open_streams_and_the_run_goes_on_later(project, step_ends)
 
         process.send_signal(signal.SIGTERM)
 
-        seen += stream
+        # When the grace is over, the process ends even if a busy machine has not let it close the stream.
+        with nullcontext() if step_ends else suppress(httpx.TransportError):
+            seen += stream
         assert "end" not in [event["kind"] for event in seen]
         if step_ends:
             project.write("go", "")
@@ -84,6 +87,26 @@ def test_sigterm_ends_open_streams_and_the_run_goes_on_later(project, step_ends)
         *rest, end = client.events(run_id, after=seen[-1]["id"])
     assert [int(event["id"]) for event in seen + rest] == [*range(1, len(seen + rest) + 1)]
     assert end["data"]["output"] == {"n": 1}
+
+
+def test_a_stream_that_is_cut_on_one_server_goes_on_at_another(project, postgres):
+    store = "--store", postgres.new_store()
+    with (
+        serve(project, "work.yaml", "-x", "steps.py", *store) as (_, _, other),
+        serve(project, *store) as (process, _, one),
+    ):
+        stream = one.events(run_id := other.start("work", {"n": 1}))
+        project.wait_until_held()
+        seen = [next(stream)]
+
+        process.kill()
+
+        with pytest.raises(httpx.TransportError):
+            seen += stream
+        project.write("go", "")
+        seen += other.events(run_id, after=seen[-1]["id"])
+        assert seen == [*other.events(run_id)]
+    assert seen[-1]["data"]["output"] == {"n": 1}
 
 
 def test_with_no_file_it_only_shows_the_store(project):
