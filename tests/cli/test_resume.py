@@ -100,7 +100,7 @@ def test_a_run_that_python_began_needs_only_its_executors(cli):
     workflow = loopledger.load(cli.folder / "ask.yaml", executors={"work": lambda n: {}})
     workflow.run({"n": 1}, store=cli.folder / "my runs.db")
     cli.env["LOOPLEDGER_STORE"] = "my runs.db"
-    assert "-x steps.py" in cli("resume", "-a", "ok=true", status=2).err
+    assert "-x STEPS.py" in cli("resume", status=2).err
     assert cli("resume", "-a", "ok=true", "-x", "steps.py").json == OUTPUT
 
 

@@ -1,6 +1,9 @@
 """worker, start, cancel, pending, prune, promote and migrate."""
 
 import os
+import shlex
+import subprocess
+import sys
 
 import pytest
 from released.samples import fill
@@ -56,6 +59,38 @@ def test_pending_cancel_and_prune(cli):
     assert list(statuses(cli).values()) == ["Paused"]
     assert cli("prune", "--workflow", "other", "--status", "paused").err == "Deleted 0 runs.\n"
     assert cli("prune", "--workflow", "ask", "--status", "paused").err == "Deleted 1 run.\n"
+
+
+def test_the_command_that_pending_prints_answers_a_run_that_python_started(cli):
+    cli.write(
+        "shop.py",
+        """
+        from dataclasses import dataclass
+        from loopledger import flow, step
+
+        @dataclass
+        class Verdict:
+            approved: bool
+
+        manager = step.checkpoint("manager", answer=Verdict)
+
+        @flow
+        def refund() -> dict:
+            return {"paid": manager.call().approved}
+        """,
+    )
+    begin = "import shop; shop.refund.build().run(store='runs.db', run_id='r1')"
+    subprocess.run([sys.executable, "-c", begin], cwd=cli.folder, check=True)
+    answer = shlex.split(cli("pending", "--store", "runs.db").out.partition("To answer: loopledger")[2])
+    resume = ["resume", "r1", "--store", "runs.db"]
+
+    assert "name its code" in cli(*resume, status=2).err
+    assert "name its code" in cli(*answer, "--timeout", "5", status=2).err  # a worker would not get that
+    assert "unknown field `by`" in cli(*answer, "-a", "by=me", status=2).err
+    assert "resume r1 --store runs.db --file MODULE:NAME" in cli(*answer, status=3).err
+    assert "answered already" in cli(*answer, status=2).err
+    assert "no open question" in cli(*resume, "-a", "approved=false", status=2).err
+    assert cli(*resume, "--file", "shop:refund").json == {"paid": True}
 
 
 def test_a_worker_takes_a_later_releases_run_once_it_is_promoted_but_none_before_its_time(cli):

@@ -73,7 +73,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="loopledger")
 def _loopledger() -> None:
-    """Run YAML workflows with loops, and see what each round did."""
+    """Run workflows, and see what each round did."""
 
 
 def main() -> None:

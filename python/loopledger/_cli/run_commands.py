@@ -24,8 +24,8 @@ from . import options
 from .inputs import given_input, typed_values
 from .launch import Launch, launching
 from .options import is_url, store_to_write, stored_run
-from .output import say, take_stdout
-from .single_run import RunCommand
+from .output import Exit, say, take_stdout
+from .single_run import RunCommand, option_for_code
 
 _AS_IT_BEGAN = "so the run goes on with the definition that it began with."
 _OR_UPGRADE = "To go on in the new graph, add --upgrade."
@@ -165,6 +165,16 @@ def resume(
         _refuse_answer_as_input(stored, values)
     elif run is None and len(store.runs(status="Paused", limit=2)) > 1:
         say(f"Several runs are paused. This answers the last one, {stored.run_id}.", "yellow")
+    needed = option_for_code(RunHeader.from_json(stored.header))
+    if needed and not (launch.file or launch.modules):
+        go_on = options.command("resume", stored.run_id, where) + needed
+        if answer is None or any([values, upgrade, restart, fresh, *limits.values()]):
+            raise InputError(f"run `{stored.run_id}` was started from Python, so name its code: {go_on}")
+        if pause is None and not (pauses := store.pending(stored.run_id)):
+            raise ResumeError(f"run `{stored.run_id}` has no open question")
+        store.answer(stored.run_id, answer, pause=pause or pauses[0].id)
+        say(f"The answer is stored, and a worker will continue the run. Without a worker: {go_on}")
+        ctx.exit(Exit.PAUSED)
     names_file, launch = launch.file is not None, Launch.of(stored, where).changed(launch)
 
     def resume_with(text: str | None) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from .._definition import Field
 from .._errors import StoreError
-from .._results import Pause, Result, RunFailed, contents_of, output_of
+from .._results import Pause, Result, RunFailed, RunHeader, contents_of, is_flow, output_of
 from .._stores import PendingPause
 from .._values import readable_json
 from .._views.wording import date
@@ -103,11 +103,18 @@ def exit_status(result: Result) -> Exit:
     return {"Success": Exit.SUCCESS, "Paused": Exit.PAUSED}.get(result.status, Exit.FAILED)
 
 
+def option_for_code(header: RunHeader) -> str:
+    """Returns the option that `resume` needs if the run was started from Python, and has code of its own."""
+    if header.launch is not None or not header.user_types:
+        return ""
+    return " --file MODULE:NAME" if any(is_flow(name, name) for name in header.user_types) else " -x STEPS.py"
+
+
 def next_steps(result: Result, where: str | None, *, is_stored: bool = True) -> Iterator[str]:
     """Yields the lines that show a paused run's questions, or how to go on with one that stopped."""
     resume = command("resume", str(result.run_id), where)
-    if is_stored and (header := contents_of(result).header).user_types and header.launch is None:
-        resume += " -x STEPS.py"  # it was started from Python
+    if is_stored:
+        resume += option_for_code(contents_of(result).header)
     if result.status == "Paused":
         for pause in result.pending[:_SHOWN_PAUSES]:
             yield from _question(pause)
