@@ -1,16 +1,16 @@
 """A backtest's name and restart, its scores and budgets, the runs that it can't use, and where it runs."""
 
-import gzip
 import multiprocessing
 import sys
 import types
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import loopledger
 import pytest
 from batches.flows import ON_LOOPBACK
 from loopledger import InputError
+from released import flows_0_2
+from released.samples import fill
 from stores.processes import wait_until
 from stores.server import sql
 
@@ -18,7 +18,6 @@ from . import desk as desks
 from .desk import definition, desk, load, noted, outcomes, row_of, says_bye
 
 CHEERS = {"a": "output", "b": "same", "c": "output", "d": "same"}
-RELEASED = Path(__file__).parents[1] / "released/stored"
 
 
 def cheers():
@@ -140,10 +139,17 @@ def test_runs_that_cannot_be_used_are_counted_and_stop_nothing(store, week, tmp_
 
 
 def test_runs_of_the_first_release_cannot_be_used(tmp_path):
-    (tmp_path / "old.db").write_bytes(gzip.decompress((RELEASED / "0.1.0/each.db.gz").read_bytes()))
-    with loopledger.Store(tmp_path / "old.db") as store:
+    with loopledger.Store(fill(str(tmp_path / "old.db"), "0.1.0/each.db")) as store:
         report = desk().backtest(runs := store.select(status="Success"))
         assert report.unusable == {"it began under loopledger 0.1.0, which noted too little": len(runs)}
+
+
+@pytest.mark.parametrize(("name", "untested"), [("desk", ["look"]), ("refund", ["count", "pay"])])
+def test_runs_of_the_second_release_can_be_used(tmp_path, name, untested):
+    with loopledger.Store(fill(str(tmp_path / "old.db"), "0.2.0/store.db")) as store:
+        runs, calls = store.select(workflow=name, status="Success"), []
+        report = flows_0_2.load(name, calls).backtest(runs, name="n")
+        assert (report.counts, report.untested, calls) == ({"same": len(runs)}, untested, [])
 
 
 def store_a_foreign_class(where):
