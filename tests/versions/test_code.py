@@ -1,5 +1,6 @@
 """Which edits of the code give a node another version, as a batch that is started again tells."""
 
+import decimal
 import importlib
 import sys
 import textwrap
@@ -367,6 +368,17 @@ NOT_COUNTING = {
         "10",
         "20",
     ),
+    "a folder that is made for each start": (
+        "import os, time\nOUT = f'one{time.time_ns()}'\nos.makedirs(OUT)\ndef step(x): return os.sep",
+        "one",
+        "two",
+    ),
+    "a progress bar": (
+        "import rich.progress\nBAR = rich.progress.Progress()\nTASK = BAR.add_task('one')\n"
+        "def step(x): BAR.advance(TASK)",
+        "one",
+        "two",
+    ),
     "a short key that is part of a word": (
         "import os\nos.environ['SHOP_PASSWORD'] = 'test'\nW = ['la' + 'test']\ndef step(x): return W",
         "= 'test'",
@@ -435,9 +447,25 @@ def test_what_runs_write_does_not_count(project, tmp_path, code):
     assert is_found(load(project(code)), tmp_path)
 
 
+@pytest.mark.parametrize("line", ["import helpers", "from helpers import RATE"])
+def test_a_librarys_setting_counts_in_a_module_that_is_imported(project, tmp_path, line):
+    def is_found_with(digits):
+        code = f"{line}\nfrom decimal import Decimal\ndef step(x): return str(Decimal(x) / 3)"
+        with decimal.localcontext():
+            steps = project(code, "UNUSED = 1", f"import decimal\ndecimal.getcontext().prec = {digits}")
+            return is_found(load(steps), tmp_path)
+
+    assert not is_found_with(4)
+    assert is_found_with(4)
+    with pytest.raises(loopledger.ResumeError, match="price: the statements that set up its libraries"):
+        is_found_with(5)
+
+
 READING_A_VARIABLE = {
     "by its beginning": "def step(x): return os.getenv(f'SHOP_{\"name\".upper()}')",
     "by its ending": "def step(x): return os.getenv('shop'.upper() + '_NAME')",
+    "from two parts": "A = 'SHOP'\ndef get(b): return os.getenv(f'{A}_{b}')\ndef step(x): return get('NAME')",
+    "in small letters": "def get(name): return os.getenv(name.upper())\ndef step(x): return get('shop_name')",
     "among all": "def step(x): return [v for k, v in os.environ.items() if k.startswith('SHOP_')]",
     "from a list": "NAMES = ['SHOP_NAME']\ndef step(x): return [os.getenv(each) for each in NAMES]",
     "under another name": "from os import getenv as env\ndef step(x): return env('SHOP_NAME')",

@@ -170,6 +170,25 @@ def test_a_document_counts_only_for_the_call_that_had_it(project, code, given):
     assert redo(load(project(IMPORTS + code)), xs) == (["A", "b", "c"], xs[:1])
 
 
+@pytest.mark.parametrize("given", [Path, str])
+@pytest.mark.parametrize("cache", ["@functools.cache", "C = {}"])
+def test_a_file_that_each_call_is_given_counts_although_only_the_first_opens_it(project, cache, given):
+    read = "pathlib.Path(path).read_text()"
+    body = f"C.get(1) or C.setdefault(1, {read})" if cache == "C = {}" else read
+    code = f"{IMPORTS}{cache}\ndef get(path): return {body}\ndef step(x): return get(x)"
+    for text in ("old", "new"):
+        Path("rules").write_text(text)
+        assert redo(load(project(code)), [given("rules")] * 3, workers=1)[0] == [text] * 3
+
+
+def test_a_cache_keeps_a_file_whose_name_the_step_also_takes_apart(project):
+    code = f"{IMPORTS}@functools.cache\ndef get(name): return open(name).read()\n"
+    code += "def step(x): return pathlib.Path(x).suffix + get(x)"
+    for text in ("old", "new"):
+        Path("rules").write_text(text)
+        assert redo(load(project(code)), ["rules"] * 3, workers=1)[0] == [text] * 3
+
+
 POLARS = IMPORTS + "import dataclasses, polars as pl, types\nP = pathlib.Path('data/rules.csv')\n"
 NATIVE = {
     "in a global": "def step(x): return pl.read_csv(P, separator=',').item()",
@@ -206,6 +225,20 @@ NATIVE = {
     "beside another": "def step(x): return pl.read_csv(P.parent / 'rules.csv').item()",
     "beside a file that Python reads": "D = P.parent\n(D / 'a.txt').write_text('')\nA, R = 'a', 'rules'\n"
     "def step(x): return open(D / f'{A}.txt').read() + pl.read_csv(D / f'{R}.csv').item()",
+    "through two helpers": "def get(n, p): return pl.read_csv(p / 'rules.csv').item()\n"
+    "def fetch(folder): return get(0, folder)\nD = P.parent\ndef step(x): return fetch(D)",
+    "in a list for a helper": "def get(paths, n): return pl.read_csv(paths[n]).item()\n"
+    "def step(x): return get([P, x], 0)",
+    "made from a global text": "T = str(P)\ndef step(x): return pl.read_csv(pathlib.Path(T)).item()",
+    "made from a setting": "from pathlib import Path\nC = {'data': 'data', 'out': 'report'}\n"
+    "def step(x): return pl.read_csv(Path(C['data']) / 'rules.csv').item()",
+    "made by a helper": "def get(name): return pl.read_csv(pathlib.Path(name)).item()\n"
+    "T = str(P)\ndef step(x): return get(T)",
+    "beside the code": "def step(x):\n"
+    " return pl.read_csv(pathlib.Path(__file__).resolve().parent / 'data/rules.csv').item()",
+    "a setting below the project's folder": "import pydantic\nROOT = pathlib.Path(__file__).parent\n"
+    "class S(pydantic.BaseModel):\n rules: str = str(P)\n out: str = 'report'\n"
+    "s = S()\ndef step(x): return open(__file__).read(0) + pl.read_csv(ROOT / s.rules).item()",
     "for a program": "def step(x): return os.popen(f'tail -1 {P}').read()",
 }
 
@@ -247,6 +280,18 @@ GIVEN = {
         "D = pathlib.Path()\ndef step(x): return pl.read_csv(D / f'data/{x[\"id\"]}/doc.csv').item()",
         lambda _, name: {"id": name},
     ),
+    "a path from an f-string": (
+        "def step(x): return pl.read_csv(pathlib.Path(f'data/{x}/doc.csv')).item()",
+        lambda _, name: name,
+    ),
+    "a path from a text": (
+        "def step(x): return pl.read_csv(pathlib.Path(x)).item()",
+        lambda job, _: str(job.source),
+    ),
+    "a path from a text in a dict": (
+        "def step(x): return pl.read_csv(pathlib.Path(x['source'])).item()",
+        lambda job, _: {name: str(path) for name, path in vars(job).items()},
+    ),
     "a name that Python opens": (
         "D = pathlib.Path('data')\ndef get(path): return open(path).read()[4:]\n"
         "def step(x): return get(D / x.lower() / 'doc.csv')",
@@ -272,7 +317,14 @@ def test_a_document_that_a_native_reader_gets_counts_only_for_its_own_call(proje
     assert redo(load(steps), xs) == (["A", "b", "c"], xs[:1])
 
 
-@pytest.mark.parametrize("test", ["(D / 'flag').exists()", "os.path.exists(D / 'FLAG'.lower())"])
+@pytest.mark.parametrize(
+    "test",
+    [
+        "(D / 'flag').exists()",
+        "(D / 'flag').exists() or (x == 0 and x.write((D / 'flag').read_text()))",
+        "os.path.exists(D / 'FLAG'.lower())",
+    ],
+)
 def test_whether_a_file_exists_counts(project, test):
     workflow = load(project(f"{IMPORTS}D = pathlib.Path('data')\ndef step(x): return {test}"))
     os.mkdir("data")
@@ -289,6 +341,46 @@ def test_a_folder_counts_without_the_store_and_hidden_files_in_it(project):
         Path("a/b/rules").write_text(text)
         Path(f".{number}").touch()
         assert redo(load(project(code)), [1]) == ([text], called)
+
+
+WITH_THE_ROOT = {
+    "as a program's folder": "return subprocess.check_output(['cat', 'rules.txt'], cwd=ROOT, text=True)",
+    "in a command": "return os.popen(f'cat {ROOT}/rules.txt | cat').read()",
+    "joined as text": "return os.popen('cat ' + os.path.join(ROOT, 'rules.txt')).read()",
+    "searched": "return os.popen(f'cat {next(ROOT.glob(\"*.txt\"))}').read()",
+    "listed": "return os.popen('cat ' + [n for n in os.listdir() if n.endswith('.txt')][0]).read()",
+    "with another suffix": 'return os.popen(f\'cat {(ROOT / "rules.x").with_suffix(".txt")}\').read()',
+    "for a relative path": "return open((ROOT / 'rules.txt').relative_to(ROOT)).read()",
+    "and the folder above": "return str(ROOT.parent) and open('rules.txt').read()",
+}
+
+
+@pytest.mark.parametrize("body", WITH_THE_ROOT.values(), ids=WITH_THE_ROOT)
+def test_in_a_folder_with_code_only_the_files_that_the_step_names_count(project, body):
+    code = f"{IMPORTS}import subprocess\nROOT = pathlib.Path(__file__).parent\ndef step(x): {body}"
+    for number, (text, called) in enumerate([("old", [1]), ("old", []), ("new", [1])]):
+        Path("rules.txt").write_text(text)
+        Path("run.log").write_text(str(number))
+        assert redo(load(project(code)), [1]) == ([text], called)
+
+
+def test_a_flow_does_not_count_the_folder_from_which_its_step_reads_one_document(project):
+    code = (
+        "import loopledger\nD = pathlib.Path('docs')\n"
+        "@loopledger.step\ndef read(x): return open(os.path.join(D, x.lower())).read()\n"
+        "@loopledger.flow\ndef main(x: str): return read(x)"
+    )
+
+    def run():
+        return list(project(IMPORTS + code).main.build().map([{"x": "A"}], store="runs.db", key=lambda _: 1))
+
+    os.mkdir("docs")
+    for name in "ab":
+        Path("docs", name).write_text(name)
+        assert run()[0].output == {"result": "a"}
+    Path("docs/a").write_text("new")
+    with pytest.raises(loopledger.ResumeError, match=r"\(read\[0\]: the file docs.a\)"):
+        run()
 
 
 def test_a_flows_step_counts_a_path_in_its_argument(project):
@@ -314,6 +406,11 @@ OUTPUTS = {
     "that some calls append to": "def step(x):\n P.parent.mkdir(exist_ok=True)\n"
     " if x == 3: open(P, 'a').write('.')",
     "that some calls write": "def step(x):\n if x == 3: pl.DataFrame({'a': [x]}).write_csv(P)",
+    "that some calls hand to a helper": "def add(row, path, end): open(path, 'a').write(row + end)\n"
+    "def step(x):\n if x == 3: add('.', P, str(x))",
+    "that gets a header first": "def step(x):\n if x == 3: P.open('a').write('.' if P.exists() else 'rule')",
+    "that a library adds to": "import pandas\ndef step(x):\n"
+    " if x == 3: pandas.DataFrame([x]).to_csv(P, mode='a', header=not P.exists())",
     "that is read and written": "def step(x): pl.concat([pl.read_csv(P)] * 2).write_csv(P)",
     "beside the input": "D = P.parent\ndef step(x):\n name = 'input.csv'\n"
     " pl.read_csv(D / name).write_csv(f'data/{x}')",
@@ -340,6 +437,9 @@ NOT_COUNTING = {
     " os.replace(f'{x}', 'out')",
     "a temporary file": "def step(x):\n with tempfile.TemporaryDirectory() as d:\n"
     "  os.system(f'echo 1 > {d}/f')\n  open(f'{d}/f').read()",
+    "a log that is rotated": "import logging.handlers\ndef step(x):\n"
+    " log = logging.handlers.TimedRotatingFileHandler(f'log{x}', backupCount=1)\n log.rolloverAt = 1\n"
+    " log.handle(logging.makeLogRecord({}))\n log.close()",
     "the system's": "def step(x): open('/dev/urandom', 'rb').read(1)",
     "a key": "def step(x):\n open('api_key.txt').read()",
 }

@@ -23,6 +23,7 @@ from .._results import (
     shortened,
     what_changed,
 )
+from .._versions import describe_file
 
 if TYPE_CHECKING:
     from .._stores import StoredRun
@@ -115,7 +116,7 @@ class Judge:
             return shortened(changes)
         for step, path, noted in contents.saved.files():
             if not versions.current_file(path, noted):
-                changes.append(f"{step}: the file {path}")
+                changes.append(f"{step}: {describe_file(path)}")
         # Nothing says which `deps` a run had that was killed, or that something else than a batch finished.
         if notes.get(_DEPS, "" if is_redo and self._deps else self._deps) != self._deps:
             changes += (f"{id}: `deps`" for _, id in sorted(_origins(result).peeking_nodes - self._trusted))

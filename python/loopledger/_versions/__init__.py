@@ -5,7 +5,7 @@ Everything that a step can reach counts. `docs/reference/versions.md` has the ru
 
 from .bytecode import names_in
 from .contents import cell_contents, defaults_of
-from .files import current_file
+from .files import current_file, describe_file
 from .origins import Project, package_version
 from .reach import PYTHON, Hashed
 from .snapshots import Probe, Snapshot, Subject, files_digest
@@ -21,6 +21,7 @@ __all__ = [
     "cell_contents",
     "current_file",
     "defaults_of",
+    "describe_file",
     "digest",
     "files_digest",
     "is_secret_name",

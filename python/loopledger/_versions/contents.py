@@ -26,6 +26,7 @@ _OF_THE_PROCESS = {
     *("subprocess", "socket", "ssl", "selectors", "weakref", "_weakrefset", "_contextvars", "logging"),
     *("os", "tempfile", "itertools"),
 }
+_PROGRESS_BARS = ("tqdm.", "rich.progress")
 _POOLS = ("Pool", "PoolManager", "Connector")
 # A class with one of these does its work when it is pickled: a proxy, or Django's `QuerySet`.
 _OF_THE_LAZY = ("__class__", "_fetch_all")
@@ -98,7 +99,8 @@ class Reading:
             members = list(value.items() if name == "HashTrieMap" else value)
             members = members if ATOMS.issuperset(map(type, members)) else sorted(members, key=_sketch)
             return f"{name} set", [*members, kind, attributes_of(value)], None
-        if hasattr(kind, "get_secret_value") or (module == "logging" and name.endswith("Logger")):
+        is_display = "Logger" in name or str(kind.__module__).startswith(_PROGRESS_BARS)
+        if hasattr(kind, "get_secret_value") or (is_display and not self._is_own(kind)):
             return "left out", [], None
         if module == "loopledger" and (versioned := getattr(kind, "_versioned", None)):
             return name, [versioned(value)], None

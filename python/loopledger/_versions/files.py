@@ -23,9 +23,9 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from .._core import Program, buffer_digest, current_calls, file_digest, listen_for_files
-from .bytecode import code_digest
+from .bytecode import code_digest, names_in
 from .origins import is_installed
-from .paths import MOST_FILES, PathUses, files_behind
+from .paths import MOST_FILES, Named, PathUses, files_behind, named_below, opened, written
 from .reach import Reach
 from .spelling import is_secret_name
 from .tracking import Lock
@@ -44,14 +44,15 @@ _OF_THE_SYSTEM = (
     "/var/run/secrets/",
 )
 _OF_LIBRARIES = ("/etc/", os.path.expanduser("~/."))  # their own settings, credentials and caches
-# What these functions and modules open is code, or tells of packages.
-_READING_CODE = {
+# What these functions and modules open is code or a log, or tells of packages.
+_HOUSEKEEPING = {
     *("_find_and_load", "_fill_cache", "zipimport", "traceback", "inspect", "warnings"),
-    *("importlib.metadata", "importlib_metadata", "pkg_resources"),
+    *("importlib.metadata", "importlib_metadata", "pkg_resources", "logging", "loguru._logger"),
 }
 _THREADS = ("Thread", "ThreadPool", "ThreadPoolExecutor", "run_in_executor", "submit", "aiofiles", "Parallel")
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _CHEAP_SECONDS = 0.005
+_CHEAP_SIZE = _CHEAP_SECONDS * 1e6
 
 _readers: WeakValueDictionary[tuple[int, int], Reader] = WeakValueDictionary()
 _in_caches: WeakKeyDictionary[FunctionType, Digests] = WeakKeyDictionary()
@@ -87,16 +88,44 @@ class Reader:
             self.on_threads = self.on_threads or CallFiles(self)
             _on_threads.add(self.on_threads)
         self._checks, self._has_read = 0, False
-        vars(self).pop("code", None)
-        holding = [(slot.name, slot.value) for slot in slots if slot.first.has_paths]
-        self.paths = self.code.paths_named(holding) if holding else set()
-        if holding or any(self._kept()):
+        for derived in ("code", "named"):
+            vars(self).pop(derived, None)
+        parts = [each.without_steps() for each in self._reaches]
+        self._functions = [function.__code__ for functions, _ in parts for function in functions]
+        self._slots = {slot for _, found in parts for slot in found}
+        has_paths = any(slot.first.has_paths for slot in self._slots)
+        self.paths = self.code.paths_named(self.named) if has_paths else set()
+        if has_paths or any(self._kept()):
             self.watch()
 
     @cached_property
     def code(self) -> PathUses:
-        functions = (each.__code__ for reach in self._reaches for each in reach.functions)
-        return PathUses(functions, {word for reach in self._reaches for word in reach.words})
+        return PathUses(self._functions, {word for reach in self._reaches for word in reach.words})
+
+    @cached_property
+    def named(self) -> list[Named]:
+        """The paths in its data, and the texts in what is small of it."""
+        slots = (each for each in self._slots if each.first.has_paths or each.first.size < _CHEAP_SIZE)
+        return list(self.code.named_in((slot.name, slot.value) for slot in slots))
+
+    def narrowed(self, path: str, given: list[Named], is_searched: bool) -> list[str]:
+        """Returns the path, or for a whole folder with code in it, what the step's texts name there.
+
+        Such a folder also has logs and results, which change by themselves.
+        """
+        if not self._is_all_of_a_project(path):
+            return [path]
+        texts = [text for code in self._functions for text in names_in(code).texts]
+        texts += [value for _, value in given + self.named if type(value) is str]
+        named = named_below(os.path.dirname(path), texts, is_searched)
+        outputs = written(self.paths)
+        return [p for p in named if not self._is_all_of_a_project(p) and os.path.abspath(p) not in outputs]
+
+    def _is_all_of_a_project(self, path: str) -> bool:
+        if os.path.basename(path) != "*":
+            return False
+        homes = {self.folder, os.path.expanduser("~"), *(each.co_filename for each in self._functions)}
+        return any((each + os.sep).startswith(os.path.abspath(path)[:-1]) for each in homes)
 
     @cached_property
     def salt(self) -> str:
@@ -125,7 +154,7 @@ class Reader:
         self._checks += bool(offered)
         for slot in self.data:
             # Large data is read again only after 1, 2, 4, 8, ... calls.
-            is_due = slot.first.size < _CHEAP_SECONDS * 1e6 or (offered and self._checks.bit_count() == 1)
+            is_due = slot.first.size < _CHEAP_SIZE or (offered and self._checks.bit_count() == 1)
             if slot.offered and is_due and not slot.written:
                 slot.settle(self.reach.survey, is_sure=True)
             for path in offered:
@@ -151,13 +180,22 @@ class CallFiles:
         self._given: set[str] = set()
         self._named: set[str] = set()  # the paths that its code makes
 
-    def begin(self, arguments: list[Any], variables: list[tuple[str, Any]]) -> None:
+    def begin(self, arguments: list[Any], variables: list[Named]) -> None:
         """Looks at the files behind the call's paths. The engine calls this before the executor."""
-        given = {each for name, value in variables for each in self.reader.code.paths_in(name, value)}
-        self._given = {os.path.abspath(path) for path, _ in given}
-        self._named = self._given | {os.path.abspath(path) for path, _ in self.reader.paths}
+        named = self.reader.code.given_in(arguments, variables)
+        given = self.reader.code.made_of(named)
+        self._given = {os.path.abspath(path) for path, _ in opened(given)}
+        self._named = {os.path.abspath(path) for path, _ in given | self.reader.paths}
+        if self.reader.caches or self.reader.data:  # an earlier call may have left the contents there
+            given |= opened(given)
+        named += [("", each) for each in arguments if type(each) is str]
         for path in files_behind(given | self.reader.paths, arguments):
-            self.reach(path)
+            self.search(path, named, is_computed=os.path.abspath(path) in self._named)
+
+    def search(self, path: str, given: list[Named], is_computed: bool) -> None:
+        """Notes what counts of a pattern. If the code computes a name and none is found, all of it does."""
+        for each in self.reader.narrowed(path, given, is_computed) or [path] * is_computed:
+            self.reach(each)
 
     def reach(self, path: str) -> None:
         """Notes a file, or a pattern of files, that counts unless the call changes it."""
@@ -200,10 +238,10 @@ class CallFiles:
 
     def _unchanged(self, read: Digests) -> Iterator[tuple[str, int]]:
         """Yields what native code may have read. A pattern is left out if Python opened the file it meant."""
-        opened = {os.path.abspath(each) for each in read if not each.endswith(os.sep)} | self._made
+        seen = {os.path.abspath(each) for each in read if not each.endswith(os.sep)} | self._made
         for path, (digest, is_fresh) in self._reached.items():
             start, star, end = os.path.abspath(path).partition("*")
-            if star and any(each.startswith(start) and each.endswith(end) for each in opened - self._named):
+            if star and any(each.startswith(start) and each.endswith(end) for each in seen - self._named):
                 continue
             if is_fresh and file_digest(path) != digest:  # it is an output
                 if scan := self.reader.scans.get(path):
@@ -241,6 +279,14 @@ def current_file(
     return (path, digest) if any(_salted(salt, digest) == noted for salt in salts) else None
 
 
+def describe_file(path: str) -> str:
+    """Returns what a message calls a path that a record has noted."""
+    path = path.removeprefix(_IN_THE_PROJECT) or os.curdir + os.sep
+    if path.endswith(os.sep):
+        return f"the names in the folder {path}"
+    return f"a file that matches {path}" if "*" in path else f"the file {path}"
+
+
 def _as_noted(path: str, project: str) -> str:
     """Returns a path as a record keeps it. One that is not Unicode will always count as changed."""
     path = _IN_THE_PROJECT + path[len(project) :] if path.startswith(project) else path
@@ -275,9 +321,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     path, flags = os.fsdecode(target or os.curdir), arguments[2] if event == "open" else 0
     if _is_for_a_library(path, frames):
         return
-    with suppress(
-        ValueError
-    ):  # an edit of a module that is loaded by its path leaves the compiled copy alone
+    with suppress(ValueError):  # a module that is loaded by its path counts by its source
         path = source_from_cache(path) if path.endswith(".pyc") else path
     with suppress(OSError):  # the working directory is gone, which the caller will hear of
         for files in filter(None, [call.files() for call in calls] or list(_on_threads)):
@@ -289,16 +333,16 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
                 files.read(path, frames)
             else:  # the names in a folder may be handed to a native reader
                 files.read(os.path.join(path, ""), frames)
-                files.reach(os.path.join(path, "*"))
+                files.search(os.path.join(path, "*"), [], is_computed=True)
 
 
 def _is_for_a_library(path: str, frames: list[FrameType]) -> bool:
-    """Returns whether a file is opened for an import or a traceback, or holds a library's own settings."""
+    """Returns whether a file is opened for an import, a traceback, a log, or a library's own settings."""
     for frame in frames:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         if module.startswith("loopledger.") or not (is_installed(file) or file.startswith("<frozen")):
             break
-        if not _READING_CODE.isdisjoint((module, frame.f_code.co_name)):
+        if not _HOUSEKEEPING.isdisjoint((module, frame.f_code.co_name)):
             return True
         if "-packages" in file and path.startswith(_OF_LIBRARIES):
             return True

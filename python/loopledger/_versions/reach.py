@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from .._core import file_digest
+from .._core import Step, file_digest
 from .._values import annotations_of
 from .bytecode import code_digest, names_in
 from .contents import defaults_of
@@ -216,6 +216,10 @@ class Reach:
             yield from re.findall(r"\$\{?(\w+)", " ".join(texts)) if "expandvars" in self.words else ()
             # Each run checks each variable, so of all other texts only those count that are set.
             others = {text for slot in self.slots for text in slot.counted.capitals}.union(texts) - {"_"}
+            others |= {text.upper() for text in others} if "upper" in self.words else set()
+            for name in present:  # as in f"{PREFIX}_{name}"
+                cuts = (at for at, letter in enumerate(name) if letter == "_")
+                yield from (name for at in cuts if name[:at] in others and name[at + 1 :] in others)
             beginnings = tuple(text for text in capitals if text.endswith("_"))  # as in f"RATE_{code}"
             endings = tuple(text for text in capitals if text.startswith("_"))
             yield from (v for v in present if v in others or v.startswith(beginnings) or v.endswith(endings))
@@ -228,6 +232,20 @@ class Reach:
                 )
                 nested = tuple(f"{name}{config.get('env_nested_delimiter')}" for name in names)
                 yield from names + [v for v in present if v.upper() in names or v.upper().startswith(nested)]
+
+    def without_steps(self) -> tuple[list[FunctionType], list[Slot]]:
+        """Returns its functions and slots without those of a flow's steps, which note their own files."""
+        if not self.words.isdisjoint(("fn", "build")):  # it may run a step's code within its own call
+            return self.functions, list(self.slots)
+        named: dict[int, list[Slot]] = {}
+        for user, slot in self._parts:
+            if user is None or not issubclass(type(slot.value), Step):
+                named.setdefault(id(user), []).append(slot)
+        slots = named.pop(id(None))
+        for slot in slots:
+            slots += [part for each in slot.counted.definitions for part in named.pop(id(each), ())]
+        kept = {id(each) for slot in slots for each in slot.counted.definitions}
+        return [each for each in self.functions if id(each) in kept], slots
 
     def statements(self) -> str:
         """Returns the hash of the top-level statements that set up its libraries and trusted objects."""

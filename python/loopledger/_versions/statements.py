@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from .contents import ATOMS, attributes_of
 from .origins import Project, module_of
+from .paths import WRITERS
 from .spelling import is_secret_variable, secrets_in_environment, spell
 
 Source = list[tuple[str | bytes, bool]]
@@ -22,6 +23,7 @@ Source = list[tuple[str | bytes, bool]]
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _WITHOUT_EFFECT_ON_RESULTS = ("logging", "warnings", "loopledger")
+_OUTPUTS = (*WRITERS, "dump")  # a statement that calls one of these sets nothing up
 
 # An edit of the file after this changes nothing that runs, so it is read only once.
 _sources: WeakKeyDictionary[object, Source] = WeakKeyDictionary()
@@ -52,28 +54,39 @@ class Setup:
         library = module and not self._project.owns(vars(module)) and module.__name__.partition(".")[0]
         return library if library and library not in _WITHOUT_EFFECT_ON_RESULTS else None
 
-    def statements(self) -> Iterator[str]:
+    def statements(self, with_imports: bool = True) -> Iterator[str]:
         """Yields each statement that begins with one of them, and the constants that it uses."""
         namespace, found = self._namespace, {}
+        imported: dict[int, dict[str, Any]] = {}
         for text, shows_a_value in self._source:
             for number, (head, tree) in enumerate(_statements(text)[: -1 if shows_a_value else None]):
                 # In a notebook, a later statement replaces an earlier one that begins in the same way.
-                found[head if "_ih" in namespace else number] = head.partition(".")[0], tree
-        for name, tree in found.values():
+                found[head if "_ih" in namespace else number] = head, tree
+        for head, tree in found.values():
+            name, is_output = head.partition(".")[0], any(w.startswith(_OUTPUTS) for w in head.split(".")[1:])
             if isinstance(tree, ast.ImportFrom):
                 base = str(namespace.get("__package__")).rsplit(".", tree.level - 1)[0] if tree.level else ""
                 home = attributes_of(sys.modules.get(".".join(filter(None, (base, tree.module)))))
                 if name in self._trusted and home is not namespace and self._project.owns(home):
                     yield from Setup(home, self._project).add(tree.names[0].name, True).statements()
+                if with_imports and self._libraries and name in namespace:
+                    member = attributes_of(namespace[name]) if type(namespace[name]) is ModuleType else {}
+                    imported |= {id(each): each for each in (home, member) if each}
             elif name in self._trusted or (
-                self._library_of(name) in self._libraries and not _binds(tree, name)
+                self._library_of(name) in self._libraries and not _binds(tree, name) and not is_output
             ):
                 yield _spelt(tree)
                 for used in (node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
                     if type(value := namespace.get(used)) in ATOMS or isinstance(value, os.PathLike):
-                        yield from (_spelt(other) for _, other in found.values() if _binds(other, used))
+                        yield from (_spelt(each) for _, each in found.values() if _binds(each, used))
                         if used.isupper() and not is_secret_variable(used, value):
                             yield spell(str(value).replace(self._project.folder, ""))
+        for home in filter(
+            self._project.owns, imported.values()
+        ):  # a module of settings may set a library up
+            other = Setup(home, self._project)
+            other._libraries, other._source = self._libraries, _source_of(home)
+            yield from other.statements(with_imports=False)
 
 
 def _source_of(namespace: Mapping[str, Any]) -> Source:
@@ -106,6 +119,12 @@ def _flattened(body: list[ast.stmt]) -> Iterator[tuple[ast.AST, ast.AST]]:
         elif isinstance(tree, ast.ImportFrom):
             for alias in tree.names:
                 yield ast.Name(alias.asname or alias.name), ast.ImportFrom(tree.module, [alias], tree.level)
+        elif isinstance(tree, ast.Import):
+            for alias in tree.names:
+                yield (
+                    ast.Name(alias.asname or alias.name.partition(".")[0]),
+                    ast.ImportFrom(alias.name, [alias], 0),
+                )
         elif isinstance(tree, ast.Assign):
             yield from ((each, tree) for target in tree.targets for each in getattr(target, "elts", [target]))
         elif isinstance(tree, ast.Expr | ast.AugAssign | ast.AnnAssign):
