@@ -80,6 +80,7 @@ class Services:
     def kill(self):
         for process in self.processes:
             process.kill()
+        for process in self.processes:
             process.wait(DEADLINE)
 
     def kill_and_restart(self):
@@ -89,7 +90,7 @@ class Services:
     def clients(self, headers):
         """One for each process."""
         urls = (f"http://127.0.0.1:{each.getsockname()[1]}/desk" for each in self.listeners)
-        return [Client(url, headers | {"connection": "close"}) for url in urls]
+        return [Client(url, headers) for url in urls]
 
     def user(self, name, tenant="shop"):
         return self.clients({"X-Tenant": tenant, "X-User": name})
