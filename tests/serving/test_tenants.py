@@ -143,6 +143,23 @@ def test_a_tenant_cannot_pass_a_gate_by_chatting_with_it(ann, operator):
     assert (statuses, ann.read("/runs")) == ([403, 200], [])
 
 
+@loopledger.flow
+def publish(message: str = ""):
+    loopledger.step.checkpoint("editor").call(text=message)
+    return {"reply": "published"}
+
+
+@pytest.mark.parametrize("is_in_graph", [False, True])
+def test_a_tenant_cannot_pass_a_gate_that_a_flow_makes_as_it_runs(tmp_path, is_in_graph):
+    definition = {"name": "publish", "nodes": [{"id": "a", "type": "inner"}]}
+    workflow = (
+        loopledger.Workflow(definition, executors={"inner": publish}) if is_in_graph else publish.build()
+    )
+    client = TestClient(create_app(tmp_path / "runs.db", workflow, authorize=by_header))
+    body, headers = {"workflow": "publish", "message": "hi"}, {"x-access": '{"tags": {"user": "ann"}}'}
+    assert client.post("/api/chats/c/messages", json=body, headers=headers).status_code == 403
+
+
 def test_a_tenants_stop_spares_a_managers_decision(tmp_path):
     paying, may_end = threading.Event(), threading.Event()
     manager = loopledger.step.checkpoint("manager", answer=Verdict)

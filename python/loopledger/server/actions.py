@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from .._chats import Said
 from .._definition import input_reads
-from .._flows import bad_arguments
+from .._flows import Flow, bad_arguments
 from .._stores import repository_of
 from .._workflow import Workflow, compiled_of
 from .access import Caller
@@ -53,12 +53,18 @@ async def send(caller: Caller, workflow: str, own_id: str, message: Said, messag
     """Queues a turn in one of the caller's chats, and returns its run id."""
     agent, id = caller.workflow(workflow).as_agent(), own_id and caller.chat_id(own_id)  # "" is refused
     # In a run, a pause without fields is for operators. As a chat, the caller could answer it.
-    has_bare_pause = not all(compiled_of(agent.workflow).pause_fields.values())
-    if has_bare_pause and not (caller.access.operator or is_chat(agent.workflow)):
-        reason = "it does not read `messages`, and has a checkpoint without fields"
+    if not (caller.access.operator or is_chat(agent.workflow)) and _may_pause_without_fields(agent.workflow):
+        reason = "it does not read `messages`, and has a flow or a checkpoint without fields"
         raise HTTPException(403, f"only an operator may chat with `{workflow}`: {reason}")
     session = agent.session(id=id, store=caller.store, tags=caller.access.tags)
     return await session.astart(message, message_id=message_id, group=caller.group)
+
+
+def _may_pause_without_fields(workflow: Workflow) -> bool:
+    """Any flow may, since it can make a checkpoint as it runs."""
+    compiled = compiled_of(workflow)
+    has_flow = any(isinstance(each, Flow) for each in compiled.roster.registered.values())
+    return has_flow or not all(compiled.pause_fields.values())
 
 
 def answer(caller: Caller, run_id: str, pause: str, given: Mapping[str, Any]) -> None:
