@@ -17,6 +17,10 @@ def asking():
     [
         (lambda w: w.resume(w.run(), pause="ask[0]"), InputError, "no answer"),
         (lambda w: w.resume(w.run(), fresh=3), InputError, "`fresh`"),
+        (lambda w: w.resume(w.run(), {}, upgrade=None), InputError, "`upgrade`"),
+        (lambda w: w.run(run_id=""), InputError, "`run_id`"),
+        (lambda w: w.run(group=None), TypeError, "`group`"),
+        (lambda w: w.start(store=None), InputError, "`store`"),
         (lambda w: w.stream(kinds=["token", 3]), InputError, "`kinds`"),
         (lambda w: w.stream(timout=3), TypeError, "`timout`"),
         (lambda w: w.astream_resume(w.run(), timeout="soon"), InputError, "`timeout`"),

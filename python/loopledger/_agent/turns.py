@@ -225,7 +225,7 @@ def _queued(
         stored.answer(turn, _answer(message), arrival, terms)
         return turn.run_id
     # Its real input is known only when the turns before it have ended. See `with_history`.
-    request = request._replace(input=_turn_input(call.compiled, Chat(), [], message), arrival=arrival)
+    request = replace(request, input=_turn_input(call.compiled, Chat(), [], message), arrival=arrival)
     new = queued_run(call.compiled, request)
     _wait_for(stored.repository.begin(new, True).last)
     return new.run_id

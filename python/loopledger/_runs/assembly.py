@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._compile import Compiled
 from .._core import Run
@@ -42,7 +42,8 @@ from .upgrading import flows_differ
 T = TypeVar("T")
 
 
-class RunSettings(NamedTuple):
+@dataclass(slots=True)
+class RunSettings:
     """What `_core.Run` is made with, beside its program and input."""
 
     id: str | None

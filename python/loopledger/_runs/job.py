@@ -74,24 +74,23 @@ class Settling(Hook):
 
 
 class Job:
-    recorder: Recorder | None = None
-    lease: Lease | None = None
-    roster: Roster | None = None  # in place of the workflow's, for the lease
-    header: RunHeader | None = None  # None stands for one start, with the job's versions
-    reusing: Reusing | None = None
-    notes: Mapping[str, Any] | None = None  # for the stored summary
-    annotate: Callable[[Result], Mapping[str, Any]] | None = None  # gives more of them
-    snapshots: Mapping[int, Any] | None = None  # of the stateful executors, by seat
-    is_patient = False  # it queues for shared executors instead of failing
-    is_abandoned = False  # it was discarded, so nothing should wait for long
-    has_deps = has_timeout = has_started = False
-    _hooks: tuple[Hook, ...] = ()
-
     def __init__(self, compiled: Compiled, run: Run, context: Context, versions: Versions) -> None:
         self.compiled = compiled
         self.versions = versions
         self.run = run
         self.context = context
+        self.recorder: Recorder | None = None
+        self.lease: Lease | None = None
+        self.roster: Roster | None = None  # in place of the workflow's, for the lease
+        self.header: RunHeader | None = None  # None stands for one start, with the job's versions
+        self.reusing: Reusing | None = None
+        self.notes: Mapping[str, Any] | None = None  # for the stored summary
+        self.annotate: Callable[[Result], Mapping[str, Any]] | None = None  # gives more of them
+        self.snapshots: Mapping[int, Any] | None = None  # of the stateful executors, by seat
+        self.is_patient = False  # it queues for shared executors instead of failing
+        self.is_abandoned = False  # it was discarded, so nothing should wait for long
+        self.has_deps = self.has_timeout = self.has_started = False
+        self._hooks: tuple[Hook, ...] = ()
 
     def arm(self, timeout: float | None = None) -> Job:
         """Starts the timeout and the workflow's hooks, which only a job that will be driven may have."""

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextvars import Context
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
 from math import ceil
@@ -83,7 +84,8 @@ class Replay(NamedTuple):
     permits: Any = None  # the `Permits` of `rules.py`
 
 
-class RunRequest(NamedTuple):
+@dataclass(slots=True)  # quicker to make and to read than a named tuple
+class RunRequest:
     """Everything that is asked of one run. A call, a batch, a chat, a replay and a worker each make one."""
 
     context: Context  # the context variables that executors see
@@ -110,34 +112,27 @@ class RunRequest(NamedTuple):
 
 def run_request(context: Context, input: Any, options: Mapping[str, Any], **own: Any) -> RunRequest:
     """Checks a caller's `RunOptions` and returns the request. `own` sets its other fields."""
-    check_options(options, RUN_OPTIONS)
-    request = _request(context, input, None, options, own)
+    request = RunRequest(context, input, **_opened(check_options(options, RUN_OPTIONS)), **own)
     check_tags_are_kept(request.tags, request.store)
     return request
 
 
-def start_request(input: Any, options: Mapping[str, Any], **own: Any) -> RunRequest:
-    """Checks a caller's `StartOptions` and returns the request. `own` sets its other fields."""
-    check_options(options, StartOptions.__optional_keys__)
-    if options.get("store") is None:
+def start_request(input: Any, options: Mapping[str, Any]) -> RunRequest:
+    """Checks a caller's `StartOptions` and returns the request."""
+    given = check_options(options, StartOptions.__optional_keys__)
+    if "store" not in given:
         raise InputError("`start` needs the `store` from which a worker will take the run")
-    if options.get("deps") is not None:
+    if "deps" in given:
         raise InputError("`start` takes no `deps`, since they are never stored. Give them to the `Worker`")
-    if (at := options.get("at")) is not None:
+    if (at := given.pop("at", None)) is not None:
         if not isinstance(at, datetime | timedelta):
             raise InputError(f"`at` is a datetime, or a timedelta from now, not {at!r:.80}")
         try:
             seconds = at.total_seconds() if isinstance(at, timedelta) else at.timestamp() - time.time()
         except (OSError, OverflowError, ValueError) as error:
             raise InputError(f"`at` is too far from now for this system's clock: {at!r}") from error
-        own["due_in"] = ceil(seconds * 1000)
-    if (group := options.get("group")) is not None:
-        if not _is_label(group):
-            raise InputError(
-                f"`group` is printable text of 1 to {_MAX_TAG_LENGTH} characters, not {group!r:.80}"
-            )
-        own["group"] = str.__str__(group)
-    return _request(Context(), input, None, options, own)
+        given["due_in"] = ceil(seconds * 1000)
+    return RunRequest(Context(), input, **_opened(given))
 
 
 def resume_request(
@@ -149,53 +144,54 @@ def resume_request(
     **own: Any,
 ) -> RunRequest:
     """Checks a caller's `ResumeOptions` and returns the request. `own` sets its other fields."""
-    check_options(options, RESUME_OPTIONS)
+    checked = check_options(options, RESUME_OPTIONS)
+    given = {name: value for name, value in checked.items() if name in RUN_OPTIONS}
     get = options.get
     changes = get("pause"), get("answers"), get("fresh") or (), get("upgrade", False), get("restart") or ()
     resume = Resume(origin, answer, *changes, revives, "store" not in options)
-    return _request(context, get("input"), resume, options, own)
+    return RunRequest(context, get("input"), resume, **_opened(given), **own)
 
 
-def _request(
-    context: Context, input: Any, resume: Resume | None, options: Mapping[str, Any], own: Mapping[str, Any]
-) -> RunRequest:
-    get = options.get
-    return RunRequest(
-        context,
-        input,
-        resume,
-        get("timeout"),
-        store_at(get("store")),
-        get("run_id"),
-        whole_number(get("token_budget")),
-        checked_tags(get("tags")),
-        get("deps"),
-        get("reuse"),
-        get("rerun"),
-        **own,
-    )
+def _opened(given: dict[str, Any]) -> dict[str, Any]:
+    if "store" in given:
+        given["store"] = store_at(given["store"])
+    return given
 
 
-def check_options(options: Mapping[str, Any], known: Collection[str]) -> None:
-    """Raises for an option that is not among the `known`, and for a limit or an id of the wrong kind."""
-    if unknown := options.keys() - known:
-        names = ", ".join(sorted({"check", *known}))
-        raise TypeError(f"there is no option `{min(unknown)}`; there are {names}. The input is one mapping")
-    timeout, token_budget, run_id = (
-        options.get("timeout"),
-        whole_number(options.get("token_budget")),
-        options.get("run_id"),
-    )
-    if timeout is not None and (
-        isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0
-    ):
+def check_options(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Returns the options that are not None. Raises for one that is not `known`, or of the wrong kind."""
+    given = {}
+    for name, value in options.items():
+        if name not in known:
+            names = ", ".join(sorted({"check", *known}))
+            raise TypeError(f"there is no option `{name}`; there are {names}. The input is one mapping")
+        if value is not None:
+            given[name] = _CHECKS[name](value) if name in _CHECKS else value
+    return given
+
+
+def _checked_timeout(timeout: object) -> float:
+    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout >= 0:
         raise InputError(f"`timeout` must be a number of seconds, not {timeout!r}")
-    if token_budget is not None and (type(token_budget) is not int or not 0 <= token_budget < 2**64):
-        raise InputError(f"`token_budget` must be a whole number, not {token_budget!r}")
-    if run_id is not None and not (isinstance(run_id, str) and run_id and run_id.isprintable()):
+    return timeout
+
+
+def _checked_budget(given: object) -> int:
+    if type(budget := whole_number(given)) is not int or not 0 <= budget < 2**64:
+        raise InputError(f"`token_budget` must be a whole number, not {budget!r}")
+    return budget
+
+
+def _checked_run_id(run_id: object) -> str:
+    if not (isinstance(run_id, str) and run_id and run_id.isprintable()):
         raise InputError(f"`run_id` must be printable text, not {run_id!r}")
-    if options.get("tags") is not None:
-        checked_tags(options["tags"])
+    return run_id
+
+
+def _checked_group(group: Any) -> str:
+    if not _is_label(group):
+        raise InputError(f"`group` is printable text of 1 to {_MAX_TAG_LENGTH} characters, not {group!r:.80}")
+    return str.__str__(group)
 
 
 def checked_tags(tags: object) -> dict[str, str]:
@@ -213,6 +209,15 @@ def checked_tags(tags: object) -> dict[str, str]:
                 f"not {name!r:.80} and {value!r:.80}"
             )
     return {str.__str__(name): str.__str__(value) for name, value in tags.items()}
+
+
+_CHECKS: Mapping[str, Callable[[Any], Any]] = {
+    "timeout": _checked_timeout,
+    "token_budget": _checked_budget,
+    "run_id": _checked_run_id,
+    "group": _checked_group,
+    "tags": checked_tags,
+}
 
 
 def _is_label(text: object) -> bool:

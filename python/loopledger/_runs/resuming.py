@@ -38,7 +38,7 @@ from .upgrading import Position, last_change_of_flows, obstacles_to, upgrades_af
 def with_own_store(request: RunRequest, resume: Resume) -> RunRequest:
     """Gives a request the store that its run came from, which would otherwise keep offering the pause."""
     if resume.keeps_store and isinstance(resume.origin, Result | Checkpoint):
-        return request._replace(store=contents_of(resume.origin).store)
+        return replace(request, store=contents_of(resume.origin).store)
     return request
 
 
