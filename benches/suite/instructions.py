@@ -52,6 +52,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/run instructions", description=__doc__)
     # The other workloads check their answers at a cost that the difference would include.
     countable = [name for name, row in WORKLOADS.items() if row.unit not in ("record", "node", "process")]
+    # These come in one size, and their seeds are not for profiling.
+    countable = [name for name in countable if not name.startswith("realistic")]
     parser.add_argument(
         "-w", "--workloads", type=names_in(countable), default=DEFAULT_WORKLOADS, help=", ".join(countable)
     )
