@@ -128,13 +128,16 @@ def test_a_step_in_postgres_against_the_peers(compare, postgres):
 
 @pytest.mark.parametrize("steps", [1000, 100_000])
 def test_size_of_a_step(report, tmp_path, steps):
+    with loopledger.Store(tmp_path / "empty") as store:
+        counting(1).run({}, store=store)
+    tables = os.path.getsize(tmp_path / "empty")
     reading_all = loopledger.Workflow(
         graphs.loop(steps, seen="step[*].n"), executors={"step": lambda seen: {"n": len(seen) + 1}}
     )
     for name, workflow in {"counting": counting(steps), "reading the whole history": reading_all}.items():
         with loopledger.Store(tmp_path / name) as store:
             workflow.run({}, store=store)
-        size = os.path.getsize(tmp_path / name) / steps
+        size = (os.path.getsize(tmp_path / name) - tables) / steps
         report(f"{name}: {size:.0f} bytes a step in SQLite")
         assert size <= 300
 
