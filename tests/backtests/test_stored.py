@@ -115,8 +115,11 @@ def test_scores_are_compared_and_one_that_raises_fails_only_its_cell(week):
 
 
 def test_a_score_that_was_changed_is_worked_out_again(week):
-    cheers().backtest(week, name="n", score={"s": lambda result: 1})
-    assert cheers().backtest(week, name="n", score={"s": lambda result: 2}).scores["s"].after == 2
+    scores = {"bye": says_bye, "first": lambda result: 1, "second": lambda result: 1}
+    cheers().backtest(week, name="n", score=scores)
+    noted()
+    report = cheers().backtest(week, name="n", score=scores | {"second": lambda result: 2})
+    assert (report.scores["first"].after, report.scores["second"].after, noted()) == (1, 2, [])
 
 
 def test_runs_that_cannot_be_used_are_counted_and_stop_nothing(store, week, tmp_path):

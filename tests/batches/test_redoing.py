@@ -79,6 +79,17 @@ def test_deps_count_if_a_step_used_them(store):
     assert y(chain(lambda x: x), store, deps={"by": 2}) == (1, True)
 
 
+def test_a_function_in_deps_counts_although_steps_write_beside_it(store):
+    def scale(ctx, x):
+        ctx.deps["calls"].append(x)
+        return ctx.deps["f"](x)
+
+    deps = {"f": lambda x: x * 2, "calls": []}
+    assert y(chain(scale), store, deps=deps) == (2, False)
+    deps["f"] = lambda x: x * 3
+    assert y(chain(scale), store, deps=deps) == (3, False)
+
+
 def flaky(x):
     if Outside.is_down:
         raise ConnectionError("down")

@@ -30,6 +30,19 @@ def test_an_edit_in_place_counts_although_steps_write_beside_it(project, plain_r
         assert price(earlier := workflow.run(reuse=earlier)) == rate
 
 
+@pytest.mark.parametrize("plain_runs", [0, 2])
+def test_a_function_of_the_same_name_counts_although_steps_write_beside_it(project, plain_runs):
+    steps = project("S = dict(f=lambda: 1, calls=0)\ndef step(x):\n S['calls'] += 1\n return S['f']()")
+    workflow = load(steps)
+    earlier = workflow.run()
+    assert workflow.run(reuse=earlier).executions["price"][0].reused
+    for rate in (2, 3):
+        for _ in range(plain_runs):
+            workflow.run()
+        exec(f"S['f'] = lambda: {rate}", vars(steps))
+        assert price(earlier := workflow.run(reuse=earlier)) == rate
+
+
 def test_a_run_is_stored_under_the_values_that_it_had(project, tmp_path):
     steps = project("S = dict(rate=1)\ndef step(x): return S['rate']")
     workflow = load(steps)

@@ -60,7 +60,10 @@ def run_backtest(
         name,
         live if isinstance(live, bool) else sorted(set(names_in(live or (), "live"))),
         dry_run,
-        {title: (scorer, versions.deps_digest(scorer)) for title, scorer in scorers.items()},
+        {
+            title: (each, versions.deps_digest(each, f"the score `{title}`"))
+            for title, each in scorers.items()
+        },
         bool(wanted.workflow or wanted.backtest or selection.ids),
     )
     trials = Trials(workflow, selection.repository, options, plan)

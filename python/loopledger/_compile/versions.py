@@ -108,10 +108,10 @@ class Versions:
         keys = [key for key in self._makeup.ingredients.subjects if isinstance(key, str)]
         return {key: self.snapshot.statements(key) for key in keys} | dict(self._makeup.statements)
 
-    def deps_digest(self, deps: object) -> str:
-        """Returns the version of a batch's `deps`. From now on the snapshot follows them too."""
+    def deps_digest(self, deps: object, label: str = "`deps`") -> str:
+        """Returns the version of a batch's `deps`, or of a score. From now on the snapshot follows it too."""
         owner = deps if hasattr(type(deps), "__weakref__") else Versions
-        self.snapshot.add(key := ("deps", id(deps)), Subject("`deps`", deps, owner=owner), "deps")
+        self.snapshot.add(key := (label, id(deps)), Subject(label, deps, owner=owner), "deps")
         salts = sorted(reader.salt for reader in self.snapshot.readers.values())
         return digest(spell([salts, self.snapshot.hashed(key).whole]))[:_VERSION_DIGITS]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from inspect import unwrap
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import Any
+from typing import Any, Self
 
 from .._core import buffer_digest, file_digest, walk_value
 from .bytecode import code_digest, names_in
@@ -51,8 +51,12 @@ class Reading:
 
     @cached_property
     def pieces(self) -> frozenset[int]:
-        """A hash of each two plain values that stand side by side in the value."""
-        return frozenset(memoryview(self._pieces).cast("Q"))
+        """A hash of each two plain values that stand side by side, and the id of each definition."""
+        return frozenset(memoryview(self._pieces).cast("Q")).union(map(id, self.definitions))
+
+    def is_like(self, other: Self) -> bool:
+        """Compares two readings. The digest has only the names of definitions, and two may share one."""
+        return (self.digest, *map(id, self.definitions)) == (other.digest, *map(id, other.definitions))
 
     def hides(self, key: str, value: object) -> bool:
         """Tells the walk whether an entry is a secret, which then is left out of other texts too."""

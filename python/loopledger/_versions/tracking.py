@@ -82,7 +82,7 @@ class Slot:
         """Takes the value's first reading. If steps have not left it like this, the user has edited it."""
         self.first = self.counted = reading
         if entry := self.written:
-            if entry.last.digest != reading.digest:
+            if not reading.is_like(entry.last):
                 entry.steady = reading.pieces - (entry.last.pieces - entry.steady)
                 entry.counted = entry.last = reading
             self.counted = entry.counted
@@ -100,7 +100,7 @@ class Slot:
         ):
             return
         reading = survey.read(self.name, value)
-        if reading.digest == (entry.last if entry else self.first).digest:
+        if reading.is_like(entry.last if entry else self.first):
             return
         if is_sure or (entry.steady <= reading.pieces if entry else is_rebound):
             entry = entry or Written(self.first)
