@@ -27,7 +27,9 @@ def project(tmp_path_factory):
             package = folder / f"example_{path.parent.name}"
             package.mkdir(exist_ok=True)
             (package / "__init__.py").touch()
-            text = re.sub(r"(?m)^from (steps|tools) ", r"from .\1 ", path.read_text(encoding="utf-8"))
+            text = re.sub(
+                r"(?m)^from (steps|tools|mailroom) ", r"from .\1 ", path.read_text(encoding="utf-8")
+            )
             (package / path.name).write_text(
                 re.sub(r"(?m)^import steps", "from . import steps", text), "utf-8"
             )

@@ -1,6 +1,7 @@
 """Child processes that run a function and send back what it returned or raised."""
 
 import multiprocessing
+import os
 import time
 
 DEADLINE = 60
@@ -12,7 +13,8 @@ else:
     context = multiprocessing.get_context("spawn")
 
 
-def _report(sender, function, arguments):
+def _report(sender, function, arguments, environment):
+    os.environ.update(environment)  # the fork server has that of the first test which needed it
     try:
         sender.send(function(*arguments))
     except Exception as error:
@@ -22,7 +24,7 @@ def _report(sender, function, arguments):
 class Child:
     def __init__(self, function, arguments):
         self._receiver, sender = context.Pipe(duplex=False)
-        self._process = context.Process(target=_report, args=(sender, function, arguments))
+        self._process = context.Process(target=_report, args=(sender, function, arguments, dict(os.environ)))
         self._process.start()
         self.pid = self._process.pid
         sender.close()
