@@ -37,14 +37,16 @@ print(len(threads))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
-def test_under_a_memory_limit_calls_queue_for_fewer_threads():
+def test_under_a_memory_limit_calls_queue_for_fewer_threads(monkeypatch):
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "512")  # glibc's default on 64 cores
     finished = python("""
-import asyncio, resource, time, loopledger
+import asyncio, mmap, resource, time, loopledger
 resource.setrlimit(resource.RLIMIT_AS, (2_500_000_000, 2_500_000_000))
-workflow = loopledger.loads("nodes: [{id: step, type: step}]", executors={"step": lambda: time.sleep(0.05)})
+workflow = loopledger.loads("nodes: [{id: step, type: step}]", executors={"step": lambda: time.sleep(0.02)})
 async def main():
     print(len(await asyncio.gather(*(workflow.arun() for _ in range(1000)))))
 asyncio.run(main())
+room_to_spare = mmap.mmap(-1, 200_000_000)
 """)
     assert (finished.stdout, finished.stderr) == ("1000\n", "")
 

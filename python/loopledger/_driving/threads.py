@@ -44,8 +44,9 @@ def after_fork(forget: Callable[[], object]) -> None:
 
 
 _IDLE_SECONDS = 2.0
-# A thread's stack takes 8 MB of address space, and the allocator reserves more beside it.
-_ADDRESS_SPACE_A_THREAD = 32 << 20
+# A thread's stack takes 8 MB of address space, and glibc reserves up to 64 MB beside it. The rest stays free:
+# `Thread.start` waits for ever if the new thread finds no memory.
+_ADDRESS_SPACE_A_THREAD = 128 << 20
 
 Task = Callable[[], bool]
 """Work for a pool. It returns False if it was written off meanwhile."""
@@ -164,11 +165,13 @@ class ThreadPool:
 
 
 def _affordable_threads() -> int:
-    """Returns how many threads fit in the process's limit on address space, with room for all else."""
-    if sys.platform != "win32":
+    """Returns how many threads fit in what is left of the process's limit on address space."""
+    if sys.platform == "linux":
         import resource
 
         if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            with suppress(OSError), open("/proc/self/statm", "rb") as pages:
+                limit -= int(pages.read().split()[0]) * resource.getpagesize()
             return max(1, limit // _ADDRESS_SPACE_A_THREAD)
     return sys.maxsize
 
