@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import loopledger
@@ -73,6 +74,20 @@ def test_a_killed_worker_costs_no_result_and_repeats_no_finished_step(dask_execu
     assert logs[80].lines() == numbers(range(3), range(2, 3))
     # The worker's other thread may have had a step under way too.
     assert sum(len(log.lines()) for log in logs) - sum(input["to"] for input in batch) in (1, 2)
+
+
+def test_a_worker_that_dies_as_its_result_is_fetched_costs_no_result(dask_executor, monkeypatch):
+    """No kill can be timed that closely, so Dask's executor is told once that the result it holds is lost."""
+    status, lies = distributed.Future.status.fget, ["lost"]
+
+    def lost_once(future):
+        is_executor = sys._getframe(1).f_globals["__name__"] == "distributed.cfexecutor"
+        return lies.pop() if is_executor and lies else status(future)
+
+    monkeypatch.setattr(distributed.Future, "status", property(lost_once))
+
+    assert answers(one_step(lambda n: n).map(inputs(range(20)), on=dask_executor)) == [*range(20)]
+    assert not lies
 
 
 def test_an_input_that_kills_every_worker_fails_alone(dask_executor):

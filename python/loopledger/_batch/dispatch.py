@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future, wait
 from itertools import islice
 from queue import SimpleQueue
+from traceback import walk_tb
 
 from .._errors import LoopledgerError
 from .assignment import Assignment, ChunkResults, Item, ItemOutcome, tokens_in
@@ -121,9 +122,9 @@ class Dispatcher:
         try:
             outcomes, seconds = future.result()
         except Exception as error:
-            if type(error).__name__ != "KilledWorker":
+            if not _has_lost_its_worker(error):
                 self._give_up(error)
-            elif len(items) > 1:  # Dask has lost several workers to this chunk: find the input that does it
+            elif len(items) > 1:  # one of these inputs may be what kills workers: find it
                 self._suspects += reversed(items)
             elif not self._is_trying_accused:  # Dask blames every task that a dead worker had
                 self._accused += items
@@ -151,3 +152,14 @@ class Dispatcher:
         if self._capacity:
             self._fault = error
         self._capacity = 0
+
+
+def _has_lost_its_worker(error: Exception) -> bool:
+    """Tells whether a chunk's error comes from the death of a Dask worker.
+
+    If the worker dies just as its result is fetched, Dask's executor mistakes the result for an exception,
+    and raises a `ValueError` of its own.
+    """
+    modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
+    is_mistaken = isinstance(error, ValueError) and modules[-1] == "distributed.cfexecutor"
+    return is_mistaken or type(error).__name__ == "KilledWorker"
