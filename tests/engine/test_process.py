@@ -307,6 +307,35 @@ time.sleep(0.05)
     assert [python(code).returncode for _ in range(4)] == [0] * 4
 
 
+@pytest.mark.parametrize("waker", ["the watchdog", "a thread that emits"])
+def test_a_daemon_thread_that_is_waking_a_run_does_not_abort_the_exit(waker):
+    ended = python(f"""
+import asyncio, sys, threading, time, loopledger
+woken = threading.Event()
+class StuckLoop(asyncio.SelectorEventLoop):
+    def call_soon_threadsafe(self, *arguments, **options):
+        woken.set()
+        while True:
+            time.sleep(0.001)
+class SlowExit:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+async def step(ctx):
+    if {waker!r} == "a thread that emits":
+        threading.Thread(target=lambda: (time.sleep(0.05), ctx.emit("news")), daemon=True).start()
+        await asyncio.Future()
+    raise ValueError
+node = {{"id": "a", "type": "step", "config": {{"error_handling": {{"retry": 1, "retry_delay_ms": 200}}}}}}
+async def main():
+    async with loopledger.Workflow({{"nodes": [node]}}, executors=[step]).astream() as events:
+        [event async for event in events]
+threading.Thread(target=StuckLoop().run_until_complete, args=[main()], daemon=True).start()
+assert woken.wait({DEADLINE})
+sys.modules["slow_exit"] = SlowExit()
+""")
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs CPython's test module")
 def test_a_subinterpreter_is_refused_in_words():
     pytest.importorskip("_testcapi")

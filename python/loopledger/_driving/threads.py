@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
 
-from .._core import Run, fire_alarms, forget_parents_runs
+from .._core import Run, fire_alarms, forget_parents_runs, park_at_shutdown
 from .._errors import LoopledgerError
 
 MAX_THREADS = 256
@@ -178,7 +178,12 @@ def _affordable_threads() -> int:
 
 def start_daemon(name: str, target: Callable[[], object]) -> int:
     """Starts a thread, and returns its id. It inherits no context variables, since it outlives the run."""
-    thread = threading.Thread(name=name, target=target, daemon=True)
+
+    def run() -> None:
+        park_at_shutdown()
+        target()
+
+    thread = threading.Thread(name=name, target=run, daemon=True)
     try:
         Context().run(thread.start)
     except RuntimeError as error:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -20,7 +19,7 @@ from typing import Any, NamedTuple
 
 from .._agent import with_history
 from .._compile import Compiled
-from .._driving import Promise, Soon, asyncio_part, block
+from .._driving import Promise, Soon, asyncio_part, block, start_daemon
 from .._errors import AnswerAtStake, LoopledgerError, ResumeError, StoreError
 from .._results import Change, Ending, Result, Status, StoredContents, contents_of
 from .._runs import Job, Resume, RunRequest, make_job
@@ -117,7 +116,7 @@ class Shift:
 
     def start(self, loop: asyncio.AbstractEventLoop, context: Context) -> None:
         self._loop, self._context = loop, context
-        threading.Thread(target=self._work, name="loopledger-queue", daemon=True).start()
+        start_daemon("loopledger-queue", self._work)
 
     def stop(self) -> None:
         self._is_leaving = True

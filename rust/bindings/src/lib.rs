@@ -36,6 +36,8 @@ mod _core {
     #[pymodule_export]
     use crate::program::Program;
     #[pymodule_export]
+    use crate::raw::park_at_shutdown;
+    #[pymodule_export]
     use crate::record::Record;
     #[pymodule_export]
     use crate::report::Report;

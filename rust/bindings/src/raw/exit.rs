@@ -13,6 +13,7 @@
 /// Has this thread parked if Python ends it at shutdown. Call it on each thread that may run Python code beneath our frames.
 #[cfg(all(target_os = "linux", target_env = "gnu", not(Py_3_14)))]
 #[inline]
+#[pyo3::pyfunction]
 pub fn park_at_shutdown() {
     use std::cell::{Cell, UnsafeCell};
     use std::ffi::c_void;
@@ -49,4 +50,5 @@ pub fn park_at_shutdown() {
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu", not(Py_3_14))))]
+#[pyo3::pyfunction]
 pub fn park_at_shutdown() {}

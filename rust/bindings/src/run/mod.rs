@@ -140,6 +140,7 @@ impl Run {
 
     /// Tells the machine of something, and does what follows from that.
     fn update<T>(run: &Bound<'_, Run>, change: impl FnOnce(&mut Machine<PythonHost>) -> T) -> PyResult<T> {
+        crate::raw::park_at_shutdown();
         let mut engine = run.get().lock(run.py())?;
         engine.machine.set_time(now());
         let result = change(&mut engine.machine);
