@@ -7,6 +7,7 @@ import sqlite3
 import stat
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -178,6 +179,20 @@ def test_a_pause_and_a_result_are_synced_before_they_are_returned(path, synced):
 
     approval().resume("r", {"n": 1}, store=path)
     assert os.path.getsize(f"{path}-wal") in synced
+
+
+def test_a_store_that_is_closed_right_after_a_run_stays_one_file(tmp_path):
+    workflow = approval()
+
+    def run_and_close(number):
+        with Store(tmp_path / f"{number}.db") as store:
+            workflow.run({"question": "?"}, store=store)
+        return store  # dropping it would close it again
+
+    with ThreadPoolExecutor(4) as threads:
+        stores = [*threads.map(run_and_close, range(100))]
+
+    assert (len(stores), [*tmp_path.glob("*-wal")]) == (100, [])
 
 
 def test_a_batchs_result_is_synced_before_it_is_returned(path, synced):
