@@ -13,14 +13,14 @@ from .server import sql
 from .service_flows import poison, status_of, steps, ticket, work
 
 RUNS = int(os.environ.get("LOOPLEDGER_STARTED_RUNS", 60))
+KILLS = RUNS // 6
 
 
 def test_runs_end_rightly_while_a_worker_is_killed_again_and_again(store, where, log, children):
     chance, deadline_ms = random.Random(1), 1500
-    workflow, options = ticket(deadline_ms), {"concurrency": 8, "max_recoveries": 8}
+    workflow, options = ticket(deadline_ms), {"concurrency": 8, "max_recoveries": KILLS + 1}
     workers = [children.start(work, where, deadline_ms, options) for _ in range(3)]
-    kill_every = 1.0 if RUNS >= 1000 else 0.3
-    unstarted, next_kill, answered = list(range(RUNS)), time.monotonic() + kill_every, set()
+    unstarted, answered = list(range(RUNS)), set()
     killed, finished_before, give_up = [], {}, time.monotonic() + DEADLINE + RUNS / 10
 
     while unstarted or len(store.runs(status="Success")) < RUNS:
@@ -41,7 +41,9 @@ def test_runs_end_rightly_while_a_worker_is_killed_again_and_again(store, where,
         busy = {
             name for (name,) in sql(where, "SELECT holder FROM loopledger3_runs WHERE status = 'Running'")
         }
-        if time.monotonic() > next_kill and busy:
+        # The work sets the pace. By the clock, a slow machine's workers would die before their first record.
+        share_done = len({tuple(line.split()[:2]) for line in log.lines()}) / (2 * RUNS)
+        if busy and len(killed) < share_done * KILLS:
             pid = int(chance.choice(sorted(busy)).split()[1])
             victim = next((worker for worker in workers if worker.pid == pid), workers[0])
             victim.kill()
@@ -54,7 +56,6 @@ def test_runs_end_rightly_while_a_worker_is_killed_again_and_again(store, where,
                         finished_before.setdefault((run.run_id, step), calls)
             killed.append(str(victim.pid))
             workers[workers.index(victim)] = children.start(work, where, deadline_ms, options)
-            next_kill = time.monotonic() + kill_every
         time.sleep(0.02)
 
     calls = {}
