@@ -164,3 +164,15 @@ def test_the_yaml_of_all_that_loads_to_the_same_workflow():
     assert built._compiled.definition == loaded._compiled.definition
     assert versions(built) == versions(loaded)
     assert built._compiled.versions.makeup.wiring.digest == loaded._compiled.versions.makeup.wiring.digest
+
+
+def test_the_yaml_leaves_out_secrets_and_keeps_the_names_of_variables():
+    graph = Graph()
+    graph.provider("given", kind="openai", api_key="sesame-1")
+    graph.provider("named", kind="openai", api_key="${KEY}")
+    graph.mcp_server("tools", "http://ann:sesame-2@127.0.0.1:1", auth={"type": "bearer", "token": "sesame-3"})
+    graph.generate("ask", "given", model="m", user_prompt="Hello")
+
+    text = graph.to_yaml()
+    assert "sesame" not in text
+    assert yaml.safe_load(text)["providers"]["named"]["api_key"] == "${KEY}"

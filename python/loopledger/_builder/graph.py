@@ -405,12 +405,15 @@ class Graph(Drafted, Generic[Input, Deps]):
         return workflow
 
     def to_yaml(self) -> str:
-        """Writes the graph as a file. Load that with `executors=graph.executors, schemas=graph.schemas`."""
+        """Writes the graph as a file, without its secrets.
+
+        Load that with `executors=graph.executors, schemas=graph.schemas`.
+        """
         source, own = loadable(self)
         faults = Faults(source)
         parse(source, faults, own["executors"])
         faults.raise_if_any()
-        return source.to_yaml()
+        return source.redacted_text()
 
     def __repr__(self) -> str:
         return f"<Graph {self._draft.name or 'workflow'!r} of {len(self._draft.nodes)} nodes>"
