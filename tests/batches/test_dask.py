@@ -2,13 +2,12 @@
 
 import os
 import signal
-import sys
 import time
 
 import loopledger
 import pytest
 from stores.flows import COUNTER, Log, count, numbers, trail
-from stores.processes import DEADLINE
+from stores.processes import DEADLINE, wait_until
 
 from .flows import ON_LOOPBACK, Witness, answers, die_at_fifty, inputs, one_step
 
@@ -76,18 +75,58 @@ def test_a_killed_worker_costs_no_result_and_repeats_no_finished_step(dask_execu
     assert sum(len(log.lines()) for log in logs) - sum(input["to"] for input in batch) in (1, 2)
 
 
-def test_a_worker_that_dies_as_its_result_is_fetched_costs_no_result(dask_executor, monkeypatch):
-    """No kill can be timed that closely, so Dask's executor is told once that the result it holds is lost."""
-    status, lies = distributed.Future.status.fget, ["lost"]
+def note_process(log, is_fatal_again):
+    log.note(os.getpid())
+    return os._exit(1) if is_fatal_again and len(log.lines()) > 1 else "done"
 
-    def lost_once(future):
-        is_executor = sys._getframe(1).f_globals["__name__"] == "distributed.cfexecutor"
-        return lies.pop() if is_executor and lies else status(future)
 
-    monkeypatch.setattr(distributed.Future, "status", property(lost_once))
+@pytest.mark.parametrize("is_fatal_again", [False, True])
+def test_a_worker_that_dies_as_its_result_is_fetched_is_like_any_other(
+    dask_executor, monkeypatch, tmp_path, is_fatal_again
+):
+    log, fetch, killed = Log(tmp_path / "log"), distributed.Client._gather_remote, []
 
-    assert answers(one_step(lambda n: n).map(inputs(range(20)), on=dask_executor)) == [*range(20)]
-    assert not lies
+    async def kill_and_fetch(*arguments):
+        if not killed:
+            killed.append(int(log.lines()[0]))
+            os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
+        return await fetch(*arguments)
+
+    monkeypatch.setattr(distributed.Client, "_gather_remote", kill_and_fetch)
+    [result] = one_step(lambda n: note_process(log, is_fatal_again)).map(inputs([0]), on=dask_executor)
+
+    assert killed
+    if is_fatal_again:
+        assert "each worker that ran this input died" in result.error
+    else:
+        assert answers([result]) == ["done"]
+
+
+def test_leaving_a_batch_cancels_the_chunks_that_wait(cluster, dask_executor, tmp_path):
+    log = Log(tmp_path / "log")
+    workflow = one_step(lambda n: wait_until(log.is_open) if n else log.note(n))
+
+    def first_alone():  # or Dask might give every thread to the others
+        yield 0
+        log.wait_for(1)
+        yield from range(1, 30)
+
+    with workflow.map(inputs(first_alone()), on=dask_executor, workers=15) as results:
+        next(results)
+
+    try:
+        wait_until(lambda: not cluster.scheduler.tasks)
+    finally:
+        log.open_gate()
+
+
+def test_closing_the_client_ends_a_batch_with_an_error(cluster):
+    with distributed.Client(cluster) as client:
+        results = one_step(lambda n: time.sleep(n and 0.5)).map(inputs(range(99)), on=client.get_executor())
+        next(results)
+
+    with pytest.raises(Exception, match=r"(?i)cancelled|closed"):
+        list(results)
 
 
 def test_an_input_that_kills_every_worker_fails_alone(dask_executor):

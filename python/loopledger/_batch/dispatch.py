@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future, wait
 from itertools import islice
 from queue import SimpleQueue
-from traceback import walk_tb
 
 from .._errors import LoopledgerError
 from .assignment import Assignment, ChunkResults, Item, ItemOutcome, tokens_in
@@ -41,7 +40,6 @@ class Dispatcher:
         """`capacity` is how many chunks the executor is given at once."""
         self._shipper = Shipper(assignment, executor)
         self._items: Iterator[Item] | None = items
-        self._executor = executor
         self._workers = workers
         self._capacity = capacity
         self._tokens_left = token_budget
@@ -86,9 +84,7 @@ class Dispatcher:
             if self._tokens_left is not None:
                 items = [item._replace(tokens_left=self._tokens_left) for item in items]
             try:
-                future = self._executor.submit(
-                    run_chunk, Chunk(self._shipper, items), 2 * self._chunk_seconds
-                )
+                future = self._shipper.submit(run_chunk, Chunk(self._shipper, items), 2 * self._chunk_seconds)
             except Exception as error:
                 return self._give_up(error)
             self._under_way[future] = items
@@ -122,7 +118,7 @@ class Dispatcher:
         try:
             outcomes, seconds = future.result()
         except Exception as error:
-            if not _has_lost_its_worker(error):
+            if type(error).__name__ != "KilledWorker":
                 self._give_up(error)
             elif len(items) > 1:  # one of these inputs may be what kills workers: find it
                 self._suspects += reversed(items)
@@ -152,14 +148,3 @@ class Dispatcher:
         if self._capacity:
             self._fault = error
         self._capacity = 0
-
-
-def _has_lost_its_worker(error: Exception) -> bool:
-    """Tells whether a chunk's error comes from the death of a Dask worker.
-
-    If the worker dies just as its result is fetched, Dask's executor mistakes the result for an exception,
-    and raises a `ValueError` of its own.
-    """
-    modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
-    is_mistaken = isinstance(error, ValueError) and modules[-1] == "distributed.cfexecutor"
-    return is_mistaken or type(error).__name__ == "KilledWorker"

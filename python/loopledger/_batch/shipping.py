@@ -11,7 +11,7 @@ import os
 import pickle
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from functools import lru_cache, partial
 from typing import Any
 
@@ -30,11 +30,12 @@ class Shipper:
         self.sealed_assignment: bytes | None = None
         # Under older protocols numpy changes an array's byte order.
         self.dumps: Callable[[Any], bytes] = partial(pickle.dumps, protocol=5)
-        if type(executor).__module__.startswith("distributed."):
+        self.submit: Callable[..., Future[ChunkResults]] = executor.submit
+        if type(executor).__module__ == "distributed.cfexecutor":
             # Dask's users expect a notebook's functions to travel.
             import cloudpickle  # type: ignore[import-untyped]
 
-            self.dumps = cloudpickle.dumps
+            self.dumps, self.submit = cloudpickle.dumps, partial(_submit_to_dask, executor)
 
     def seal_assignment(self) -> bytes:
         if self.sealed_assignment is None:
@@ -52,6 +53,24 @@ class Shipper:
             return self.dumps(input)
         except Exception as error:
             return pickle.dumps(InputError(f"the input can't be sent to a worker: {error}"))
+
+
+def _submit_to_dask(executor: Any, *call: Any) -> Future[ChunkResults]:
+    """Submits through the client of Dask's executor, which has no public way to get at it.
+
+    If a worker dies as its result is fetched, the executor's own future gets a wrong error, or never ends.
+    """
+    import asyncio
+
+    task = executor._client.submit(*call, **executor._kwargs)  # noqa: SLF001
+
+    async def outcome() -> Any:
+        try:
+            return await task
+        finally:
+            task.release()  # which cancels it, if it has not begun
+
+    return asyncio.run_coroutine_threadsafe(outcome(), task.client.loop.asyncio_loop)
 
 
 class Chunk:
