@@ -7,6 +7,7 @@ import sqlite3
 import stat
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -193,6 +194,14 @@ def test_a_store_that_is_closed_right_after_a_run_stays_one_file(tmp_path):
         stores = [*threads.map(run_and_close, range(100))]
 
     assert (len(stores), [*tmp_path.glob("*-wal")]) == (100, [])
+
+
+def test_a_store_that_is_closed_after_a_wait_in_vain_stays_one_file(tmp_path):
+    with Store(tmp_path / "runs.db") as store, pytest.raises(TimeoutError):
+        store.wait(approval().start({"question": "?"}, store=store), timeout=0.05)
+
+    time.sleep(0.3)  # for the watcher's next look
+    assert [*tmp_path.glob("*-wal")] == []
 
 
 def test_a_batchs_result_is_synced_before_it_is_returned(path, synced):

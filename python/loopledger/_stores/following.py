@@ -141,8 +141,10 @@ class Watcher(news.Service[_Watch | Collection[int]]):
             self.post(items)
 
     def _look_for(self, run_ids: Collection[str]) -> None:
+        # To look for those who have given up would open a closed store again.
+        wanted = [id for id in run_ids if not all(each.promise.is_kept for each in self._watches.get(id, []))]
         try:
-            sights, problem = self._database.run(partial(_look, run_ids)) if run_ids else {}, None
+            sights, problem = self._database.run(partial(_look, wanted)) if wanted else {}, None
         except Exception as error:
             sights, problem = {}, str(error)
         for run_id in run_ids:

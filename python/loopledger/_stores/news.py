@@ -25,6 +25,7 @@ WORK = 0
 
 # Starting a thread costs more than a short run, so an idle one stays for a moment.
 _IDLE_SECONDS = 0.5
+_STUCK_SECONDS = 5  # a store that does not answer can still be closed
 
 _subscribers: dict[Subscriber, str] = {}
 _services: weakref.WeakSet[Service[object]] = weakref.WeakSet()
@@ -61,7 +62,7 @@ class Service(ABC, Generic[T]):
         """Sets up its state, at first and again in a forked process, which has none of the threads."""
         # Both of these allow a signal handler to post while it has interrupted a `post`.
         self._inbox: SimpleQueue[T] = SimpleQueue()
-        self._starting = RLock()
+        self._starting, self._working = RLock(), RLock()
         self._is_awake = False
 
     def post(self, item: T) -> None:
@@ -79,6 +80,11 @@ class Service(ABC, Generic[T]):
     def rest(self) -> None:
         """Lets go of what the thread has used, just before it ends."""
 
+    def finish_round(self) -> None:
+        """Waits for the call of `work` that is under way, if any."""
+        if self._working.acquire(timeout=_STUCK_SECONDS):
+            self._working.release()
+
     def _serve(self) -> None:
         inbox, again_in, busy_at = self._inbox, None, time.monotonic()
         while True:
@@ -88,7 +94,8 @@ class Service(ABC, Generic[T]):
             except Empty:
                 items = []
             if items or again_in is not None:
-                again_in, busy_at = self.work(items), time.monotonic()
+                with self._working:
+                    again_in, busy_at = self.work(items), time.monotonic()
                 del items
             elif time.monotonic() - busy_at >= _IDLE_SECONDS:
                 with self._starting:

@@ -56,6 +56,13 @@ class Repository:
     def __reduce__(self) -> tuple[Any, ...]:
         return shared_repository, (self.database.where, self.database.lease)
 
+    def close(self) -> None:
+        """Closes the connections after the threads' rounds under way, which would open them again."""
+        if not self.database.is_reentered():
+            self.keeper.finish_round()
+            self.watcher.finish_round()
+        self.database.close()
+
     def queue(self, fits: Collection[tuple[str, Fit]], upgrades: bool, group_limit: int | None) -> Queue:
         return Queue(self.keeper, fits, upgrades, group_limit)
 

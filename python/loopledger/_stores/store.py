@@ -88,7 +88,7 @@ class Store:
 
     def close(self) -> None:
         """Closes the store's connections. They are opened again if it is used again."""
-        self._repository.keeper.close_database()
+        self._repository.close()
 
     def runs(
         self,

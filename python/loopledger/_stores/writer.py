@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 from .._core import checksum, pack_row
-from .._driving import KEPT, Promise, RLock
+from .._driving import KEPT, Promise
 from .._errors import InputError, StoreError
 from .._results import Change, Fit, Listener, NewRun, Terms, Verdict
 from . import chats, loans, news, pauses, runs
@@ -36,7 +36,6 @@ from .schema import (
 
 # With the sync itself, this keeps what a power cut can lose to about 50 ms.
 SYNC_SECONDS = 0.04
-_STUCK_SECONDS = 5  # a store that does not answer can still be closed
 
 
 class Writer:
@@ -400,7 +399,6 @@ class Keeper(news.Service[Collection[int]]):
     def start_empty(self) -> None:
         super().start_empty()
         self.writers: dict[Writer, bool] = {}
-        self._working = RLock()
         self._is_ticking = False
         self._next_tick = self._next_renewal = 0.0
 
@@ -410,17 +408,7 @@ class Keeper(news.Service[Collection[int]]):
             self._is_ticking = True
             self.post(())
 
-    def close_database(self) -> None:
-        """Closes the connections after the round under way, which would open them again."""
-        if not self.database.is_reentered() and self._working.acquire(timeout=_STUCK_SECONDS):
-            self._working.release()
-        self.database.close()
-
     def work(self, items: list[Collection[int]]) -> float | None:
-        with self._working:
-            return self._do_round(items)
-
-    def _do_round(self, items: list[Collection[int]]) -> float | None:
         now, database = time.monotonic(), self.database
         news.subscribe(database.where, self._hear)
         if self.writers and now >= self._next_tick:  # without any, it would open a closed store again
