@@ -51,6 +51,27 @@ room_to_spare = mmap.mmap(-1, 200_000_000)
     assert (finished.stdout, finished.stderr) == ("1000\n", "")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
+def test_a_busy_pool_grows_again_when_memory_has_come_free():
+    finished = python(f"""
+import asyncio, mmap, resource, threading, loopledger
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 4_000_000_000,) * 2)
+gate = threading.Event()
+def one_step(step):
+    return loopledger.loads("nodes: [{{id: step, type: step}}]", executors={{"step": step}})
+waiting, opening = one_step(lambda: gate.wait({DEADLINE})), one_step(lambda: gate.set())
+async def main():
+    with mmap.mmap(-1, 3_700_000_000):
+        runs = asyncio.gather(*(waiting.arun() for _ in range(3)))
+        await asyncio.sleep(0.3)
+    await opening.arun()
+    print([result.read("step.result") for result in await runs])
+asyncio.run(main())
+""")
+    assert (finished.stdout, finished.stderr) == ("[True, True, True]\n", "")
+
+
 @pytest.mark.parametrize("how", ["run", "asyncio.run", "the caller's loop"])
 def test_nested_runs_go_on_while_their_parents_have_every_thread(how):
     inner, full = single(lambda: 1), threading.Barrier(MAX_THREADS, timeout=4 * DEADLINE)
@@ -331,6 +352,34 @@ async def main():
         [event async for event in events]
 threading.Thread(target=StuckLoop().run_until_complete, args=[main()], daemon=True).start()
 assert woken.wait({DEADLINE})
+sys.modules["slow_exit"] = SlowExit()
+""")
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("call", ["ctx.emit(Stuck(2))", "ctx.remember('key', Stuck(2))"])
+def test_a_daemon_thread_that_is_handing_over_a_value_does_not_abort_the_exit(call):
+    ended = python(f"""
+import dataclasses, sys, threading, time, loopledger
+inside = threading.Event()
+@dataclasses.dataclass
+class Stuck:
+    x: int
+    def __getattribute__(self, name, sleep=time.sleep):
+        if threading.current_thread().name == "late":
+            inside.set()
+            while True:
+                sleep(0.001)
+        return object.__getattribute__(self, name)
+class SlowExit:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+def step(ctx):
+    ctx.emit(Stuck(1))
+    threading.Thread(target=lambda: {call}, name="late", daemon=True).start()
+    assert inside.wait({DEADLINE})
+with loopledger.loads("nodes: [{{id: step, type: step}}]", executors=[step]).stream() as events:
+    list(events)
 sys.modules["slow_exit"] = SlowExit()
 """)
     assert (ended.returncode, ended.stderr) == (0, "")

@@ -44,9 +44,6 @@ def after_fork(forget: Callable[[], object]) -> None:
 
 
 _IDLE_SECONDS = 2.0
-# A thread's stack takes 8 MB of address space, and glibc reserves up to 64 MB beside it. The rest stays free:
-# `Thread.start` waits for ever if the new thread finds no memory.
-_ADDRESS_SPACE_A_THREAD = 128 << 20
 
 Task = Callable[[], bool]
 """Work for a pool. It returns False if it was written off meanwhile."""
@@ -71,8 +68,7 @@ class ThreadPool:
         self._idle: list[SimpleQueue[tuple[Task, Hashable]]] = []
         self._queues: dict[Hashable, deque[Task]] = {}
         self._busy: dict[Hashable, int] = {}
-        self._total = 0
-        self._affordable: int | None = None  # as many as fit in memory
+        self._total = self._most = 0
 
     def grow_to(self, size: int) -> None:
         with self._lock:
@@ -80,9 +76,7 @@ class ThreadPool:
 
     def submit(self, task: Task, origin: Hashable) -> None:
         with self._lock:
-            if not self._busy:  # the program may have set a limit since
-                self._affordable = None
-            if origin in self._busy and self._is_full():
+            if origin in self._busy and self._total >= self.size:
                 return self._queues.setdefault(origin, deque()).append(task)
             self._count(origin, 1)
         self._start(task, origin)
@@ -104,11 +98,6 @@ class ThreadPool:
                 with self._lock:
                     self._count(origin, 1)
 
-    def _is_full(self) -> bool:
-        if self._affordable is None:
-            self._affordable = _affordable_threads()
-        return self._total >= self.size or self._total >= self._affordable
-
     def _count(self, origin: Hashable, change: int) -> None:
         self._total += change
         if busy := self._busy.pop(origin, 0) + change:
@@ -119,7 +108,7 @@ class ThreadPool:
         with self._lock:
             self._count(origin, -1)
             if origin in self._busy or origin not in self._queues:
-                if not self._queues or self._is_full():
+                if not self._queues or self._total >= self.size:
                     return None
                 origin = next(iter(self._queues))
             queue = self._queues.pop(origin)
@@ -133,17 +122,29 @@ class ThreadPool:
         try:
             inbox = self._idle.pop()
         except IndexError:
+            # The heaps of threads that have ended stay reserved, and new threads take those first.
+            share = 0.9 if self._total <= self._most else 2 / 3
+            if _share_of_address_space() > share and self._put_back(task, origin):
+                return
+            self._most = max(self._most, self._total)
             inbox = SimpleQueue()
             try:
                 start_daemon("loopledger-worker", lambda: self._serve(inbox))
             except LoopledgerError:
                 with self._lock:
+                    if self._put_back(task, origin):
+                        return
                     self._count(origin, -1)
-                    if origin not in self._busy:
-                        raise
-                    self._affordable = self._total
-                    return self._queues.setdefault(origin, deque()).append(task)
+                raise
         inbox.put((task, origin))
+
+    def _put_back(self, task: Task, origin: Hashable) -> bool:
+        """Queues a task that was counted in. Returns False if its origin has no other under way."""
+        with self._lock:
+            if has_others := self._busy[origin] > 1:
+                self._count(origin, -1)
+                self._queues.setdefault(origin, deque()).append(task)
+            return has_others
 
     def _serve(self, inbox: SimpleQueue[tuple[Task, Hashable]]) -> None:
         while True:
@@ -164,16 +165,18 @@ class ThreadPool:
         self._current.origin = None
 
 
-def _affordable_threads() -> int:
-    """Returns how many threads fit in what is left of the process's limit on address space."""
+def _share_of_address_space() -> float:
+    """Returns how much of its limit on address space the process has used up, from 0 to 1.
+
+    A thread takes up to 72 MB with glibc, and `Thread.start` waits for ever if the thread finds no memory.
+    """
     if sys.platform == "linux":
         import resource
 
         if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
             with suppress(OSError), open("/proc/self/statm", "rb") as pages:
-                limit -= int(pages.read().split()[0]) * resource.getpagesize()
-            return max(1, limit // _ADDRESS_SPACE_A_THREAD)
-    return sys.maxsize
+                return int(pages.read().split()[0]) * resource.getpagesize() / limit
+    return 0
 
 
 def start_daemon(name: str, target: Callable[[], object]) -> int:

@@ -79,6 +79,7 @@ impl Context {
     }
 
     fn freeze(&self, object: &Obj) -> Result<PyValue, Box<Refusal>> {
+        crate::raw::park_at_shutdown();
         let run = self.run.get();
         Freezer::new(object.py(), run.classes.get(), Some(&run.lender)).freeze(object)
     }
