@@ -72,8 +72,10 @@ def test_a_slow_reader_holds_the_run_back_and_one_that_leaves_stops_it(which):
         time.sleep(0.1)
         assert len(made) < 200
         assert sum(1 for _ in zip(range(20_000), events, strict=False)) == 20_000
-    assert events.result.status == "Cancelled"
-    assert len(made) < 30_000
+        assert len(made) < 30_000
+    at_the_end = len(made)
+    time.sleep(0.05)
+    assert (events.result.status, len(made)) == ("Cancelled", at_the_end)
 
 
 @pytest.mark.parametrize("which", range(4))

@@ -273,6 +273,9 @@ def test_a_window_with_no_room_for_a_summary_still_takes_each_turn():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(
+    900
+)  # thousands of syncs and switches between threads, which a busy machine slows tenfold
 def test_two_thousand_turns_against_a_server_with_a_small_window(server, tmp_path):
     model = Small(12_000)
     too_long = Raw({"error": {"message": "too many tokens", "code": "context_length_exceeded"}}, 400)

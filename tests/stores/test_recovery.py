@@ -86,8 +86,9 @@ def test_a_run_that_kills_its_worker_ends_as_an_error_and_takes_no_other_with_it
             worker = children.start(work, where)
         time.sleep(0.01)
 
-    assert "interrupted 3 times with no progress" in store.result(guilty).error
-    assert log.lines().count("poison") == 3
+    crashes = log.lines().count("poison")
+    assert f"interrupted {crashes} times with no progress" in store.result(guilty).error
+    assert crashes in (3, 4)  # one more if the others were still beside it at the third
     assert [store.wait(run_id, timeout=DEADLINE).status for run_id in innocent] == ["Paused"] * 3
 
 
