@@ -120,13 +120,16 @@ def test_leaving_a_batch_cancels_the_chunks_that_wait(cluster, dask_executor, tm
         log.open_gate()
 
 
-def test_closing_the_client_ends_a_batch_with_an_error(cluster):
+@pytest.mark.parametrize("what", ["client", "executor"])
+def test_a_shutdown_ends_a_batch_with_an_error(cluster, what):
     with distributed.Client(cluster) as client:
-        results = one_step(lambda n: time.sleep(n and 0.5)).map(inputs(range(99)), on=client.get_executor())
+        executor = client.get_executor()
+        results = one_step(lambda n: time.sleep(n and 0.5)).map(inputs(range(99)), on=executor, workers=2)
         next(results)
+        client.close() if what == "client" else executor.shutdown()
 
-    with pytest.raises(Exception, match=r"(?i)cancelled|closed"):
-        list(results)
+        with pytest.raises(Exception, match=r"(?i)cancelled|closed|shutdown"):
+            list(results)
 
 
 def test_an_input_that_kills_every_worker_fails_alone(dask_executor):

@@ -62,7 +62,10 @@ def _submit_to_dask(executor: Any, *call: Any) -> Future[ChunkResults]:
     """
     import asyncio
 
+    if executor._shutdown:  # noqa: SLF001
+        raise RuntimeError("cannot schedule new futures after shutdown")
     task = executor._client.submit(*call, **executor._kwargs)  # noqa: SLF001
+    executor._futures.add(task)  # noqa: SLF001
 
     async def outcome() -> Any:
         try:
