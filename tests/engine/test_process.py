@@ -52,6 +52,22 @@ room_to_spare = mmap.mmap(-1, 200_000_000)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
+def test_the_pool_grows_while_a_small_share_of_a_large_limit_is_free():
+    finished = python(f"""
+import asyncio, mmap, resource, threading, loopledger
+resource.setrlimit(resource.RLIMIT_AS, (100 << 30,) * 2)
+model, together = mmap.mmap(-1, 90 << 30, mmap.MAP_PRIVATE, 0), threading.Barrier(8, timeout={DEADLINE})
+def step():
+    together.wait()
+workflow = loopledger.loads("nodes: [{{id: step, type: step}}]", executors=[step])
+async def main():
+    print(len(await asyncio.gather(*(workflow.arun() for _ in range(8)))))
+asyncio.run(main())
+""")
+    assert (finished.stdout, finished.stderr) == ("8\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 def test_a_busy_pool_grows_again_when_memory_has_come_free():
     finished = python(f"""
 import asyncio, mmap, resource, threading, loopledger

@@ -123,8 +123,8 @@ class ThreadPool:
             inbox = self._idle.pop()
         except IndexError:
             # The heaps of threads that have ended stay reserved, and new threads take those first.
-            share = 0.9 if self._total <= self._most else 2 / 3
-            if _share_of_address_space() > share and self._put_back(task, origin):
+            share = 1 / 10 if self._total <= self._most else 1 / 3
+            if not _has_free_address_space(share) and self._put_back(task, origin):
                 return
             self._most = max(self._most, self._total)
             inbox = SimpleQueue()
@@ -165,8 +165,8 @@ class ThreadPool:
         self._current.origin = None
 
 
-def _share_of_address_space() -> float:
-    """Returns how much of its limit on address space the process has used up, from 0 to 1.
+def _has_free_address_space(share: float) -> bool:
+    """Tells whether this share of the process's limit on address space is free, or else 1 GB.
 
     A thread takes up to 72 MB with glibc, and `Thread.start` waits for ever if the thread finds no memory.
     """
@@ -175,8 +175,9 @@ def _share_of_address_space() -> float:
 
         if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
             with suppress(OSError), open("/proc/self/statm", "rb") as pages:
-                return int(pages.read().split()[0]) * resource.getpagesize() / limit
-    return 0
+                free = limit - int(pages.read().split()[0]) * resource.getpagesize()
+                return free >= min(share * limit, 1 << 30)
+    return True
 
 
 def start_daemon(name: str, target: Callable[[], object]) -> int:
