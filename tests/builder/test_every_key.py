@@ -171,8 +171,12 @@ def test_the_yaml_leaves_out_secrets_and_keeps_the_names_of_variables():
     graph.provider("given", kind="openai", api_key="sesame-1")
     graph.provider("named", kind="openai", api_key="${KEY}")
     graph.mcp_server("tools", "http://ann:sesame-2@127.0.0.1:1", auth={"type": "bearer", "token": "sesame-3"})
-    graph.generate("ask", "given", model="m", user_prompt="Hello")
+    graph.provider("local", kind="openai", api_key="${K:-sesame-4}", base_url="${U:-http://h/?key=sesame-5}")
+    graph.generate("ask", "given", model="m", user_prompt="End with {{token}}").takes(token="<eos>")
 
     text = graph.to_yaml()
     assert "sesame" not in text
-    assert yaml.safe_load(text)["providers"]["named"]["api_key"] == "${KEY}"
+    assert "<eos>" in text
+    _, named, local = yaml.safe_load(text)["providers"].values()
+    assert named["api_key"] == "${KEY}"
+    assert (local["api_key"], local["base_url"]) == ("${K:-}", "${U:-http://h/?key=left-out}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from .. import _core
 from .._compile import LoadOptions
-from .._definition import Faults, parse
+from .._definition import Faults, parse, redact
 from .._errors import PathError
 from .._executors import NodeType, Roster, name_of_executor, shape_behind
 from .._types import Deps, Input
@@ -405,7 +405,7 @@ class Graph(Drafted, Generic[Input, Deps]):
         return workflow
 
     def to_yaml(self) -> str:
-        """Writes the graph as a file, without its secrets.
+        """Writes the graph as a file, without the secrets of its providers and MCP servers.
 
         Load that with `executors=graph.executors, schemas=graph.schemas`.
         """
@@ -413,7 +413,7 @@ class Graph(Drafted, Generic[Input, Deps]):
         faults = Faults(source)
         parse(source, faults, own["executors"])
         faults.raise_if_any()
-        return source.redacted_text()
+        return redact(source.to_yaml(), in_nodes=False)
 
     def __repr__(self) -> str:
         return f"<Graph {self._draft.name or 'workflow'!r} of {len(self._draft.nodes)} nodes>"

@@ -22,7 +22,7 @@ from .model import (
     template_ids,
 )
 from .parsing import flaw_in_provider, parse
-from .secrets import may_hold_a_secret, without_secrets
+from .secrets import may_hold_a_secret, redact, without_secrets
 from .source import Faults, Source, error_for
 from .wording import did_you_mean, listed, misspelling_of, quote
 
@@ -60,6 +60,7 @@ __all__ = [
     "parse",
     "parse_binding",
     "quote",
+    "redact",
     "template_ids",
     "whole_number",
     "with_fields",

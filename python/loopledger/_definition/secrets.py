@@ -52,7 +52,7 @@ def _names_a_value(found: re.Match[str]) -> bool:
     return found.string[found.end() : found.end() + 8].lstrip("\"' \t").startswith((":", "="))
 
 
-def redact(text: str) -> str:
+def redact(text: str, *, in_nodes: bool = True) -> str:
     """Removes the secrets from the text of a valid workflow. A bare `${NAME}` stays.
 
     A provider's or a server's secret becomes null, and can be given again at load. One in a node's `config`
@@ -65,7 +65,8 @@ def redact(text: str) -> str:
     edits = [(span, "null") for span in _commented_out(outline)]
     secrets: dict[Spot, str] = {}
     for root in _workflows(outline.documents[:1]):
-        secrets |= dict.fromkeys(_credentials(root), "null") | dict.fromkeys(_in_nodes(root), f'"{LEFT_OUT}"')
+        secrets |= {spot: _without_default(spot.value or "") for spot in _credentials(root)}
+        secrets |= dict.fromkeys(_in_nodes(root) if in_nodes else (), f'"{LEFT_OUT}"')
         edits += [(span, "left-out") for span in _in_urls(root, text)]
     for spot, stand_in in secrets.items():
         if spot.value and not re.fullmatch(_ENVIRONMENT_REFERENCE, spot.value):
@@ -78,6 +79,12 @@ def redact(text: str) -> str:
         pieces += [text[done:start], replacement]
         done = end
     return "".join([*pieces, text[done:]])
+
+
+def _without_default(credential: str) -> str:
+    """Returns what stands for a credential: null, unless it reads a variable."""
+    found = re.fullmatch(r"\$\{(\w+):-[^}]*\}", credential)
+    return f'"${{{found[1]}:-}}"' if found else "null"
 
 
 def secret_spans(outline: Outline) -> Iterator[Span]:
@@ -140,7 +147,9 @@ def _in_urls(root: Spot, text: str) -> Iterator[Span]:
         for url in (*_under(entry, "url"), *_under(entry, "base_url")):
             for found in re.compile(_SECRET_IN_URL).finditer(text, url.start, url.end):
                 if not re.fullmatch(_ENVIRONMENT_REFERENCE, found[1] or found[2]):
-                    yield found.span(1 if found[1] else 2)
+                    start, end = found.span(1 if found[1] else 2)
+                    ends_a_default = (url.value or "").startswith("${") and text[end - 1] == "}"
+                    yield start, end - (ends_a_default and "${" not in text[start:end])
 
 
 def _in_nodes(root: Spot) -> Iterator[Spot]:
