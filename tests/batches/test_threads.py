@@ -12,7 +12,6 @@ import loopledger
 import pandas
 import pytest
 from loopledger import InputError
-from stores.flows import counter
 from stores.processes import DEADLINE, wait_until
 
 from .flows import answers, fail_at_three, inputs, one_step, square
@@ -50,7 +49,8 @@ def test_a_failed_or_refused_input_gives_a_failed_result_and_the_rest_go_on():
 
 
 def test_a_timeout_applies_to_each_run():
-    results = counter().map([{"to": 10**9}, {"to": 2}], timeout=0.2)
+    workflow = one_step(lambda ctx, n: wait_until(lambda: n or ctx.cancelled) or n)
+    results = workflow.map(inputs([0, 1]), timeout=2, workers=1)
 
     assert [result.status for result in results] == ["Timeout", "Success"]
 

@@ -91,13 +91,13 @@ def test_a_wait_sleeps_until_a_time(spell):
 
 
 def test_a_resumed_wait_keeps_its_times():
-    workflow = waiting(seconds=0.2)
-    stopped = workflow.run(timeout=0.02, check=False)
+    workflow = waiting(seconds=1.5)
+    stopped = workflow.run(timeout=0.5, check=False)
     assert stopped.status == "Timeout"
-    time.sleep(0.25)
+    time.sleep(1.5)
     resumed_at = time.time() * 1000
     [record] = workflow.resume(Checkpoint.from_json(stopped.checkpoint.to_json())).executions["nap"]
-    assert record.started_at < resumed_at - 200
+    assert record.started_at < resumed_at - 1500
 
 
 @pytest.mark.parametrize(

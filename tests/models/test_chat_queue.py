@@ -136,7 +136,7 @@ def test_an_answer_that_fails_leaves_the_question_open(store):
 def test_the_same_text_has_a_worker_resume_the_turn_that_failed(store):
     desk = Desk(store, "shipped")
     with Worker(store, desk.workflow):
-        run_id = desk.session.start("look", timeout=0.5)
+        run_id = desk.session.start("look", timeout=2)
         assert (desk.session.start("look"), desk.ended(run_id)) == (run_id, ["Timeout"])
         desk.held.clear()
         assert (desk.session.start("look", timeout=DEADLINE), desk.ended(run_id)) == (run_id, ["Success"])
