@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .._core import Report
 from .._results import Charge, executions_of
+from .comparison import place_of
 
 Charges = Sequence[tuple[str, Charge]]
 """Each request's charge, after the key of the execution that made it."""
@@ -44,7 +45,7 @@ def _moved(key: str, moves: dict[str, str]) -> str:
 
 
 def _has_record(run: Report, key: str) -> bool:
-    name, _, index = key[:-1].rpartition("[")
-    frame, _, node = name.rpartition("/") if "]/" in name else ("", "", name)
+    frame, node = place_of(key)
+    index = key[:-1].rpartition("[")[2]
     ledger = run.frame(frame) if frame else run
     return ledger is not None and int(index) < len(executions_of(ledger).get(node, ()))
