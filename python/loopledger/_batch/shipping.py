@@ -56,9 +56,10 @@ class Shipper:
 
 
 def _submit_to_dask(executor: Any, *call: Any) -> Future[ChunkResults]:
-    """Submits through the client of Dask's executor, which has no public way to get at it.
+    """Submits a call directly to the Dask client behind an executor.
 
-    If a worker dies as its result is fetched, the executor's own future gets a wrong error, or never ends.
+    The executor's own futures get a wrong error, or never end, if a worker dies while its result is fetched.
+    Dask has no public way to get the client, so this reads the executor's private attributes.
     """
     import asyncio
 

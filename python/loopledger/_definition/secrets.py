@@ -55,8 +55,9 @@ def _names_a_value(found: re.Match[str]) -> bool:
 def redact(text: str, *, in_nodes: bool = True) -> str:
     """Removes the secrets from the text of a valid workflow. A bare `${NAME}` stays.
 
-    A provider's or a server's secret becomes null, and can be given again at load. One in a node's `config`
-    becomes a marker that `load` refuses, since the node would run with a wrong value.
+    A provider's or a server's secret becomes null, and can be given again at load. If it is the default in
+    `${NAME:-default}`, only the default goes. With `in_nodes`, a secret in a node's `config` becomes a marker
+    that `load` refuses, since the node would run with a wrong value.
     """
     # A backslash could spell one of these keys with an escape.
     if not re.search(r"(?i)key|auth|token|passw|secret|sig|@|\\[xuU]", text):

@@ -141,7 +141,7 @@ class Watcher(news.Service[_Watch | Collection[int]]):
             self.post(items)
 
     def _look_for(self, run_ids: Collection[str]) -> None:
-        # To look for those who have given up would open a closed store again.
+        # Skip the runs that nobody waits for any more, since a query would reopen a closed store.
         wanted = [id for id in run_ids if not all(each.promise.is_kept for each in self._watches.get(id, []))]
         try:
             sights, problem = self._database.run(partial(_look, wanted)) if wanted else {}, None

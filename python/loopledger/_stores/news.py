@@ -60,7 +60,7 @@ class Service(ABC, Generic[T]):
 
     def start_empty(self) -> None:
         """Sets up its state, at first and again in a forked process, which has none of the threads."""
-        # Both of these allow a signal handler to post while it has interrupted a `post`.
+        # The inbox and `_starting` allow a signal handler to post while it has interrupted a `post`.
         self._inbox: SimpleQueue[T] = SimpleQueue()
         self._starting, self._working = RLock(), RLock()
         self._is_awake = False

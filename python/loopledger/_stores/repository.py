@@ -57,7 +57,7 @@ class Repository:
         return shared_repository, (self.database.where, self.database.lease)
 
     def close(self) -> None:
-        """Closes the connections after the threads' rounds under way, which would open them again."""
+        """Closes the connections. It first waits for the background threads, which could reopen them."""
         if not self.database.is_reentered():
             self.keeper.finish_round()
             self.watcher.finish_round()
